@@ -1,0 +1,148 @@
+//! Replies, and refusals.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::Dialect;
+use crate::invite::Join;
+use crate::keys::VerifyingKey;
+use crate::text::clip;
+use crate::{Channel, Code, MessageId, Qos, State, Timestamp, Transport, to_json};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Reply {
+    /// On disk, except for the items named.
+    Accepted { refused: Vec<RefusedItem> },
+    Stats(Stats),
+    /// Ids that the relay does not know are left out.
+    Messages { messages: Vec<MessageStatus> },
+    /// In the order asked; `null` for a display that was never seen.
+    Presence { displays: Vec<Option<Presence>> },
+    /// `closed` are the invites that can bring no further joins.
+    Joins { joins: Vec<JoinRecord>, closed: Vec<VerifyingKey> },
+    Refused(Refusal),
+}
+
+impl Reply {
+    pub const ACCEPTED: Self = Self::Accepted { refused: Vec::new() };
+
+    /// The body of the reply over REQ/REP.
+    pub fn to_frame(&self, dialect: Dialect) -> String {
+        match (dialect, self) {
+            (Dialect::Xibo, Self::Accepted { .. }) => "1".into(),
+            (Dialect::Xibo, Self::Refused(_)) => String::new(),
+            (_, Self::Stats(stats)) => to_json(stats),
+            _ => to_json(self),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{reason}")]
+pub struct Refusal {
+    pub kind: RefusalKind,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RefusalKind {
+    /// The same request would be refused again.
+    Invalid,
+    TooLarge,
+    /// This sender may not use the relay.
+    Forbidden,
+    /// The relay is full or cannot write. Try again later.
+    Unavailable,
+}
+
+impl Refusal {
+    pub fn new(kind: RefusalKind, reason: impl fmt::Display) -> Self {
+        Self { kind, reason: clip(reason.to_string(), 512) }
+    }
+
+    pub fn invalid(reason: impl fmt::Display) -> Self {
+        Self::new(RefusalKind::Invalid, reason)
+    }
+
+    pub fn unavailable(reason: impl fmt::Display) -> Self {
+        Self::new(RefusalKind::Unavailable, reason)
+    }
+
+    /// The same refusal, naming the envelope of a batch that caused it.
+    pub fn of_item(self, index: usize) -> Self {
+        Self { reason: format!("messages[{index}]: {}", self.reason), ..self }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RefusedItem {
+    pub index: usize,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MessageStatus {
+    pub id: MessageId,
+    /// Only in history, where the asker holds it already.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub channel: Option<Channel>,
+    /// Its place in the order of acceptance.
+    pub position: i64,
+    pub qos: Qos,
+    pub state: State,
+    /// Whether the relay has finished with it. `sent` is final once a stock player's TCP took it.
+    #[serde(rename = "final")]
+    pub is_final: bool,
+    pub accepted: Timestamp,
+    pub updated: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Presence {
+    pub online: bool,
+    /// When it came online, or went offline.
+    pub since: Timestamp,
+    pub last_seen: Timestamp,
+    pub transport: Transport,
+    pub address: SocketAddr,
+    pub agent: Option<AgentFacts>,
+    /// Why the last connection ended.
+    pub last_end: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AgentFacts {
+    pub version: Code,
+    /// How far the agent's clock is ahead of the relay's.
+    pub skew_ms: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JoinRecord {
+    /// Rises with each join of one invite.
+    pub serial: i64,
+    pub join: Join,
+}
+
+/// XMR's statistics. Reading them starts the counters again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stats {
+    pub peak_queue_size: u64,
+    pub current_queue_size: u64,
+    pub message_counters: MessageCounters,
+}
+
+/// `total`, `sent`, and `qos1` to `qos10`.
+pub type MessageCounters = BTreeMap<String, u64>;

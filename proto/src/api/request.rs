@@ -1,0 +1,222 @@
+//! Requests: Xibo's three, and Beckon's own.
+
+use std::fmt;
+
+use serde::de::{self, SeqAccess};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use super::{MAX_ITEMS, Refusal};
+use crate::keys::VerifyingKey;
+use crate::{Channel, Envelope, MessageId, State, Timestamp, to_json};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Request {
+    /// Accept all of these envelopes, or none. A bare envelope is a `Multi` of one.
+    Multi { messages: Vec<Envelope> },
+    /// Admit WebSocket players that present `key`. `id` is the Xibo CMS's own secret.
+    Keys { id: String, key: String },
+    Stats,
+    /// Accept each of these envelopes that can be, and name the rest.
+    Submit { messages: Vec<Envelope> },
+    Status { ids: Vec<MessageId> },
+    Cancel { ids: Vec<MessageId> },
+    Presence { channels: Vec<Channel> },
+    History(HistoryQuery),
+    Invite(InviteTerms),
+    Joins { invites: Vec<JoinCursor> },
+}
+
+/// Messages to any of `channels`, newest first.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HistoryQuery {
+    #[serde(deserialize_with = "bounded")]
+    pub channels: Vec<Channel>,
+    /// Empty for every state.
+    #[serde(default, deserialize_with = "bounded")]
+    pub states: Vec<State>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// Only messages whose `position` is lower.
+    pub before: Option<i64>,
+    pub limit: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InviteTerms {
+    pub key: VerifyingKey,
+    pub uses: u32,
+    /// Counted from acceptance, so that the two machines' clocks need not agree.
+    pub valid_seconds: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JoinCursor {
+    pub key: VerifyingKey,
+    /// The `serial` of the last join already seen, or 0.
+    pub after: i64,
+}
+
+impl Request {
+    /// The request as JSON. Over REQ/REP, which has no headers, the token travels inside.
+    pub fn encode(&self, token: Option<&str>) -> String {
+        #[derive(Serialize)]
+        struct WithToken<'a> {
+            #[serde(flatten)]
+            request: &'a Request,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            token: Option<&'a str>,
+        }
+        to_json(&WithToken { request: self, token })
+    }
+}
+
+/// Whose conventions the reply must follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Xibo,
+    Beckon,
+}
+
+/// A request read only far enough to decide whether its sender may make it.
+#[derive(Default, Deserialize)]
+#[serde(expecting = "a JSON object")]
+pub struct Head<'a> {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    pub token: Option<String>,
+    #[serde(borrow, default, deserialize_with = "bounded_some")]
+    messages: Option<Vec<&'a RawValue>>,
+    #[serde(skip)]
+    bytes: &'a [u8],
+}
+
+impl<'a> Head<'a> {
+    pub fn read(bytes: &'a [u8]) -> Result<Self, Refusal> {
+        if bytes == b"stats" {
+            return Ok(Self { kind: Some("stats".into()), ..Self::default() });
+        }
+        Ok(Self { bytes, ..parse(bytes)? })
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        match self.kind.as_deref() {
+            None | Some("multi" | "keys" | "stats") => Dialect::Xibo,
+            Some(_) => Dialect::Beckon,
+        }
+    }
+
+    pub fn into_request(self) -> Result<Request, Refusal> {
+        #[derive(Deserialize)]
+        struct Keys {
+            id: String,
+            key: String,
+        }
+        #[derive(Deserialize)]
+        struct Ids {
+            #[serde(deserialize_with = "bounded")]
+            ids: Vec<MessageId>,
+        }
+        #[derive(Deserialize)]
+        struct Channels {
+            #[serde(deserialize_with = "bounded")]
+            channels: Vec<Channel>,
+        }
+        #[derive(Deserialize)]
+        struct Invites {
+            #[serde(deserialize_with = "bounded")]
+            invites: Vec<JoinCursor>,
+        }
+
+        let bytes = self.bytes;
+        Ok(match self.kind.as_deref() {
+            None => Request::Multi { messages: vec![parse(bytes)?] },
+            Some("multi") => Request::Multi { messages: self.envelopes()? },
+            Some("submit") => Request::Submit { messages: self.envelopes()? },
+            Some("keys") => match parse(bytes)? {
+                Keys { key, .. } if key.is_empty() => return Err(Refusal::invalid("the key is empty")),
+                Keys { id, key } => Request::Keys { id, key },
+            },
+            Some("stats") => Request::Stats,
+            Some("status") => Request::Status { ids: parse::<Ids>(bytes)?.ids },
+            Some("cancel") => Request::Cancel { ids: parse::<Ids>(bytes)?.ids },
+            Some("presence") => Request::Presence { channels: parse::<Channels>(bytes)?.channels },
+            Some("history") => Request::History(parse(bytes)?),
+            Some("invite") => Request::Invite(parse(bytes)?),
+            Some("joins") => Request::Joins { invites: parse::<Invites>(bytes)?.invites },
+            Some(other) => return Err(Refusal::invalid(format_args!("no request has the type {other:?}"))),
+        })
+    }
+
+    fn envelopes(&self) -> Result<Vec<Envelope>, Refusal> {
+        let items = self.messages.as_ref().ok_or_else(|| Refusal::invalid("missing field `messages`"))?;
+        let envelope = |(index, item): (usize, &&RawValue)| {
+            serde_json::from_str(item.get()).map_err(|error| Refusal::invalid(error).of_item(index))
+        };
+        items.iter().enumerate().map(envelope).collect()
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(bytes).map_err(Refusal::invalid)
+}
+
+/// Reads a list, and stops at the first item past the limit.
+fn bounded<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    struct Items<T>(Vec<T>);
+
+    impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Items<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Vec<T>, A::Error> {
+            while let Some(item) = list.next_element()? {
+                if self.0.len() == MAX_ITEMS {
+                    return Err(de::Error::custom(format_args!("a list has over {MAX_ITEMS} items")));
+                }
+                self.0.push(item);
+            }
+            Ok(self.0)
+        }
+    }
+
+    deserializer.deserialize_seq(Items(Vec::new()))
+}
+
+fn bounded_some<'de, D: Deserializer<'de>, T: Deserialize<'de>>(list: D) -> Result<Option<Vec<T>>, D::Error> {
+    bounded(list).map(Some)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(json: &str) -> String {
+        Head::read(json.as_bytes()).and_then(Head::into_request).unwrap_err().reason
+    }
+
+    #[test]
+    fn a_refusal_names_the_item_and_the_cause() {
+        let reason = refusal(
+            r#"{"type":"multi","messages":[{"channel":"a","key":"k","message":"m"},{"channel":"b","key":"k"}]}"#,
+        );
+        assert!(reason.starts_with("messages[1]: missing field `message`"), "{reason}");
+        assert!(refusal(r#"{"channel":"a","key":"k","message":"m","qos":11}"#).contains("1 to 10"));
+    }
+
+    #[test]
+    fn an_overlong_list_is_refused() {
+        let items = vec!["0"; MAX_ITEMS + 1].join(",");
+        assert!(refusal(&format!(r#"{{"type":"multi","messages":[{items}]}}"#)).contains("over 100000 items"));
+    }
+
+    #[test]
+    fn deep_nesting_does_not_exhaust_the_stack() {
+        let nested = format!("{}{}", "[".repeat(1_000_000), "]".repeat(1_000_000));
+        assert!(refusal(&format!(r#"{{"extra":{nested}}}"#)).contains("missing field `channel`"));
+    }
+}

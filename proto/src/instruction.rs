@@ -1,0 +1,154 @@
+//! What a display is told to do, in the JSON that Xibo's players read.
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::{Code, Qos, Timestamp, Ttl};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instruction {
+    #[serde(flatten)]
+    pub action: Action,
+    /// Whole seconds on the wire.
+    #[serde(rename = "createdDt", with = "created_dt")]
+    pub created: Timestamp,
+    pub ttl: Ttl,
+}
+
+impl Instruction {
+    pub fn expires(&self) -> Timestamp {
+        self.created + self.ttl.duration()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Action {
+    CollectNow,
+    RevertToSchedule,
+    ScreenShot,
+    RekeyAction,
+    LicenceCheck,
+    ClearStatsAndLogs,
+    PurgeAll,
+    ChangeLayout { layout_id: u32, duration: u32, download_required: bool, change_mode: ChangeMode },
+    OverlayLayout { layout_id: u32, duration: u32, download_required: bool },
+    CommandAction { command_code: Code },
+    TriggerWebhook { trigger_code: Code },
+    DataUpdate { widget_id: u32 },
+    CriteriaUpdate { criteria_updates: Vec<Criterion> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ChangeMode {
+    Replace,
+    /// Xibo does not check the mode, and its players queue unless told to replace.
+    #[serde(other)]
+    Queue,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Criterion {
+    pub metric: Code,
+    #[serde(deserialize_with = "null_as_empty")]
+    pub value: String,
+    /// Seconds for which the value holds, apart from the instruction's own timeout.
+    pub ttl: u32,
+}
+
+impl Action {
+    /// The value of `action` on the wire.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::CollectNow => "collectNow",
+            Self::RevertToSchedule => "revertToSchedule",
+            Self::ScreenShot => "screenShot",
+            Self::RekeyAction => "rekeyAction",
+            Self::LicenceCheck => "licenceCheck",
+            Self::ClearStatsAndLogs => "clearStatsAndLogs",
+            Self::PurgeAll => "purgeAll",
+            Self::ChangeLayout { .. } => "changeLayout",
+            Self::OverlayLayout { .. } => "overlayLayout",
+            Self::CommandAction { .. } => "commandAction",
+            Self::TriggerWebhook { .. } => "triggerWebhook",
+            Self::DataUpdate { .. } => "dataUpdate",
+            Self::CriteriaUpdate { .. } => "criteriaUpdate",
+        }
+    }
+
+    /// The priority that a current Xibo CMS gives it.
+    pub fn default_qos(&self) -> Qos {
+        Qos::known(match self {
+            Self::ChangeLayout { .. }
+            | Self::OverlayLayout { .. }
+            | Self::RevertToSchedule
+            | Self::CriteriaUpdate { .. } => 10,
+            Self::CommandAction { .. } => 8,
+            Self::CollectNow | Self::ScreenShot | Self::DataUpdate { .. } => 5,
+            Self::LicenceCheck => 4,
+            Self::TriggerWebhook { .. } => 3,
+            Self::PurgeAll | Self::ClearStatsAndLogs => 2,
+            Self::RekeyAction => 1,
+        })
+    }
+
+    /// Whether doing it twice comes to the same as doing it once.
+    pub fn is_harmless(&self) -> bool {
+        matches!(self, Self::CollectNow | Self::ScreenShot | Self::DataUpdate { .. } | Self::LicenceCheck)
+    }
+}
+
+fn null_as_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+mod created_dt {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    use crate::Timestamp;
+
+    /// With a numeric offset, as Xibo writes it: not every player reads `Z`.
+    pub fn serialize<S: Serializer>(created: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!(
+            "{:.0}",
+            created.to_calendar().display_with_offset(jiff::tz::Offset::UTC)
+        ))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Timestamp, D::Error> {
+        let time: jiff::Timestamp = String::deserialize(deserializer)?.parse().map_err(de::Error::custom)?;
+        Ok(Timestamp(time.as_millisecond()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_has_exactly_xibos_fields() {
+        let instruction = Instruction {
+            action: Action::CommandAction { command_code: "reboot".parse().unwrap() },
+            created: Timestamp(1_772_439_300_999),
+            ttl: Ttl::DEFAULT,
+        };
+        assert_eq!(
+            crate::to_json(&instruction),
+            r#"{"action":"commandAction","commandCode":"reboot","createdDt":"2026-03-02T08:15:00+00:00","ttl":120}"#
+        );
+    }
+
+    #[test]
+    fn xibos_offsets_and_loose_values_are_read() {
+        let instruction: Instruction = serde_json::from_str(
+            r#"{"ttl":120,"createdDt":"2026-03-02T09:15:00+01:00","action":"criteriaUpdate",
+                "criteriaUpdates":[{"metric":"emergency_alert_category","value":null,"ttl":0}]}"#,
+        )
+        .unwrap();
+        assert_eq!(instruction.created, Timestamp(1_772_439_300_000));
+        let metric = "emergency_alert_category".parse().unwrap();
+        let criteria_updates = vec![Criterion { metric, value: String::new(), ttl: 0 }];
+        assert_eq!(instruction.action, Action::CriteriaUpdate { criteria_updates });
+        assert_eq!(serde_json::from_str::<ChangeMode>(r#""anything""#).unwrap(), ChangeMode::Queue);
+    }
+}

@@ -1,0 +1,105 @@
+//! Joining: the token that a CMS hands out, and the request that an agent answers it with.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use rand::{CryptoRng, RngExt};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::keys::{Purpose, SealingKey, Signature, SigningKey, VerifyingKey};
+use crate::{Channel, Invalid, Name};
+
+const PREFIX: &str = "beckon1_";
+const CHECK_BYTES: usize = 4;
+
+/// Everything that an agent needs to join. `Display` writes it as a token.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Invite {
+    pub display_url: String,
+    pub cms: VerifyingKey,
+    secret: [u8; 16],
+}
+
+impl Invite {
+    pub fn generate(display_url: String, cms: VerifyingKey, rng: &mut impl CryptoRng) -> Self {
+        Self { display_url, cms, secret: rng.random() }
+    }
+
+    /// Names the invite to the relay, which can check a join with it but cannot make one.
+    pub fn verifying_key(&self) -> VerifyingKey {
+        self.signing_key().verifying_key()
+    }
+
+    fn signing_key(&self) -> SigningKey {
+        SigningKey::from_secret(&Sha256::digest([b"beckon invite\0".as_slice(), &self.secret].concat()).into())
+    }
+
+    pub fn join(&self, name: Name, identity: VerifyingKey, sealing_key: SealingKey) -> Join {
+        let key = self.signing_key();
+        let signature = key.sign(Purpose::Join, &[&signed_part(&identity, &sealing_key, &name)]);
+        Join { invite: key.verifying_key(), name, identity, sealing_key, signature }
+    }
+}
+
+impl fmt::Display for Invite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut bytes = [self.cms.0.as_slice(), &self.secret, self.display_url.as_bytes()].concat();
+        bytes.extend_from_slice(&Sha256::digest(&bytes)[..CHECK_BYTES]);
+        write!(f, "{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))
+    }
+}
+
+impl FromStr for Invite {
+    type Err = Invalid;
+
+    fn from_str(token: &str) -> Result<Self, Invalid> {
+        // Mail and terminals break long lines.
+        let token: String = token.split_whitespace().collect();
+        let encoded = token.strip_prefix(PREFIX).ok_or_else(|| {
+            Invalid::new(format!("that is not an invite token: those from `beckon invite` begin with {PREFIX}"))
+        })?;
+        decode(encoded).ok_or_else(|| Invalid::new("the invite token is cut short or mistyped; copy it again"))
+    }
+}
+
+fn decode(encoded: &str) -> Option<Invite> {
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?;
+    let (content, check) = bytes.split_last_chunk::<CHECK_BYTES>()?;
+    let (cms, rest) = content.split_first_chunk()?;
+    let (secret, url) = rest.split_first_chunk()?;
+    let display_url = String::from_utf8(url.to_vec()).ok()?;
+    Sha256::digest(content).starts_with(check).then_some(Invite {
+        display_url,
+        cms: VerifyingKey(*cms),
+        secret: *secret,
+    })
+}
+
+/// An agent's public keys and chosen name, vouched for by an invite.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Join {
+    pub invite: VerifyingKey,
+    pub name: Name,
+    pub identity: VerifyingKey,
+    pub sealing_key: SealingKey,
+    pub signature: Signature,
+}
+
+impl Join {
+    pub fn channel(&self) -> Channel {
+        Channel::of_agent(&self.identity)
+    }
+
+    /// Whether the holder of the invite's token made it, exactly so.
+    pub fn is_genuine(&self) -> bool {
+        let signed = signed_part(&self.identity, &self.sealing_key, &self.name);
+        self.invite.signed(Purpose::Join, &[&signed], &self.signature)
+    }
+}
+
+fn signed_part(identity: &VerifyingKey, sealing_key: &SealingKey, name: &Name) -> Vec<u8> {
+    [identity.0.as_slice(), &Sha256::digest(sealing_key.to_der()), name.as_str().as_bytes()].concat()
+}

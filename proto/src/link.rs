@@ -1,0 +1,115 @@
+//! The conversation between a relay and an agent. Each frame is one JSON object, on either transport.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::id::hex_bytes;
+use crate::invite::Join;
+use crate::keys::{Purpose, Signature, SigningKey, VerifyingKey};
+use crate::{Body, Channel, Code, MessageId, Outcome, Timestamp};
+
+pub const VERSION: u16 = 1;
+/// Over ZeroMQ, the middle frame of a message from the relay that carries a link frame.
+pub const ZMTP_MARKER: &str = "beckon-link";
+/// The most bytes in one frame from a display. A result at its limits, fully escaped, fits.
+pub const MAX_UPSTREAM_BYTES: usize = 32 * 1024;
+/// The most bytes in one frame from a relay. A body at its limit, fully escaped, fits.
+pub const MAX_DOWNSTREAM_BYTES: usize = 7 * Body::MAX_BYTES;
+
+hex_bytes!(Nonce, 32, "a nonce");
+
+/// From the relay. Each `time` is the relay's clock.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Downstream {
+    Challenge {
+        versions: Vec<u16>,
+        nonce: Nonce,
+    },
+    Welcome {
+        time: Timestamp,
+        heartbeat_ms: u32,
+    },
+    /// The handshake or a join is refused.
+    Refused {
+        reason: String,
+    },
+    Joined,
+    /// `seq` counts from 1 on each connection.
+    Deliver {
+        seq: u64,
+        id: MessageId,
+        time: Timestamp,
+        body: Arc<Body>,
+    },
+    /// The result for this message is on the relay's disk.
+    Stored {
+        id: MessageId,
+    },
+    /// When the relay last gave up on a message for this agent.
+    Missed {
+        at: Timestamp,
+    },
+    Heartbeat {
+        time: Timestamp,
+    },
+}
+
+/// From the agent. Each `time` is the agent's clock.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Upstream {
+    Hello(Hello),
+    Join(Box<Join>),
+    /// Every message up to `seq` is on the device's disk.
+    Receipt { seq: u64 },
+    Result { id: MessageId, outcome: Outcome },
+    Alive { time: Timestamp },
+}
+
+/// The answer to a challenge.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u16,
+    pub identity: VerifyingKey,
+    pub signature: Signature,
+    pub agent_version: Code,
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HelloError {
+    #[error("the agent speaks link version {0}, and this relay speaks {VERSION}")]
+    Version(u16),
+    #[error("the agent's key does not belong to its channel")]
+    WrongChannel,
+    #[error("the signature on the challenge is wrong")]
+    BadSignature,
+}
+
+impl Hello {
+    pub fn answer(nonce: &Nonce, identity: &SigningKey, agent_version: Code, time: Timestamp) -> Self {
+        let signature = identity.sign(Purpose::Link, &[&VERSION.to_be_bytes(), &nonce.0]);
+        Self { version: VERSION, identity: identity.verifying_key(), signature, agent_version, time }
+    }
+
+    pub fn check(&self, nonce: &Nonce, channel: &Channel) -> Result<(), HelloError> {
+        if self.version != VERSION {
+            Err(HelloError::Version(self.version))
+        } else if Channel::of_agent(&self.identity) != *channel {
+            Err(HelloError::WrongChannel)
+        } else if self.identity.signed(Purpose::Link, &[&self.version.to_be_bytes(), &nonce.0], &self.signature) {
+            Ok(())
+        } else {
+            Err(HelloError::BadSignature)
+        }
+    }
+}
+
+/// Xibo's first frame on a WebSocket. An agent sends it too, with no key.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Opening {
+    Init { key: String, channel: Channel },
+}
