@@ -1,0 +1,63 @@
+//! Owner-only files and folders, locks, and the files that users write.
+
+use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::io::Read;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::de::DeserializeOwned;
+
+/// The most bytes in a configuration or key file.
+const MAX_TEXT_BYTES: u64 = 1024 * 1024;
+
+/// Where `program` keeps its data unless told otherwise.
+pub fn default_folder(program: &str) -> PathBuf {
+    dirs::data_local_dir().unwrap_or_else(|| "/var/lib".into()).join(program)
+}
+
+/// Opens `path`. If it or its folder is missing, makes it, for the owner alone.
+pub fn open_private(path: &Path) -> Result<File> {
+    let folder = path.parent().unwrap_or(path);
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)
+        .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+    OpenOptions::new()
+        .create(true)
+        .append(true)
+        .mode(0o600)
+        .open(path)
+        .with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// Keeps a second `program` out of `folder` for as long as the returned file is open.
+pub fn claim_folder(folder: &Path, program: &str) -> Result<File> {
+    let file = open_private(&folder.join("lock"))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            bail!("another {program} is using {}; stop it, or choose another folder", folder.display())
+        }
+        Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", folder.display())),
+    }
+}
+
+/// Reads a small UTF-8 file, without its byte-order mark.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_string(&mut text))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(text.len() as u64 <= MAX_TEXT_BYTES, "{} is over the limit of 1 MiB", path.display());
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Parses the `text` of the TOML file at `path`. An error names the line, and never quotes it.
+pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let line = 1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
+        anyhow!("{}, line {line}: {}", path.display(), error.message())
+    })
+}

@@ -1,0 +1,15 @@
+//! The little I/O that Beckon's programs share.
+
+pub mod address;
+pub mod files;
+pub mod logging;
+pub mod store;
+pub mod tls;
+#[cfg(feature = "zeromq")]
+pub mod zeromq;
+
+mod clock;
+mod process;
+
+pub use clock::{Clock, wall_clock};
+pub use process::{exit_status, stop_signal};
