@@ -1,0 +1,127 @@
+//! The relay's settings, read from text that may come from flags, variables or files.
+
+mod choices;
+mod table;
+mod xmr;
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use beckon_host::logging::{Format, Level};
+use beckon_host::{address, files};
+use beckon_proto::text::{parse_duration, show_duration};
+use clap::ValueEnum;
+use url::Url;
+
+pub use choices::Choices;
+pub use table::command;
+
+use crate::cms::Allowed;
+use crate::delivery::{Pace, Rules};
+use crate::journal::Retention;
+use crate::listen::{ListenAddress, Port};
+
+const OFF: &str = "off";
+const MIN_TOKEN_CHARS: usize = 16;
+
+pub struct Settings {
+    pub data_dir: PathBuf,
+    pub log_level: Level,
+    pub log_format: Format,
+    pub(crate) listen: Vec<(Port, ListenAddress)>,
+    pub(crate) cms_allow: Vec<Allowed>,
+    pub(crate) cms_token: Option<String>,
+    pub(crate) heartbeat: Duration,
+    pub(crate) rules: Rules,
+    pub(crate) retention: Retention,
+    pub(crate) forward_zmq: Option<Url>,
+    pub(crate) forward_http: Option<Url>,
+}
+
+impl Settings {
+    pub fn read(choices: &Choices) -> Result<Self> {
+        let mut listen = Vec::new();
+        for port in Port::ALL {
+            let addresses = choices.read(port.setting(), |text| list(text, ListenAddress::parse))?;
+            listen.extend(addresses.into_iter().map(|address| (port, address)));
+        }
+        let forward_zmq = choices.read("forward_zmq", |text| peer(text, true))?;
+        let forward_http = choices.read("forward_http", |text| peer(text, false))?;
+        let token_in_file = choices.read("cms_token_file", |path| match is_off(path) {
+            true => Ok(None),
+            false => token(files::read_text(path.as_ref())?.trim()).map(Some),
+        })?;
+        let token_as_text = choices.read("cms_token", |text| (!is_off(text)).then(|| token(text)).transpose())?;
+        ensure!(token_in_file.is_none() || token_as_text.is_none(), "set cms_token or cms_token_file, not both");
+        let hour = Duration::from_hours(1);
+        Ok(Self {
+            data_dir: choices.read("data_dir", |text| Ok(text.into()))?,
+            log_level: choices.read("log_level", |text| Ok(text.parse()?))?,
+            log_format: choices
+                .read("log_format", |text| Format::from_str(text, true).map_err(|_| anyhow!("expected text or json")))?,
+            listen,
+            cms_allow: choices.read("cms_allow", |text| list(text, Allowed::parse))?,
+            cms_token: token_in_file.or(token_as_text),
+            heartbeat: choices.read("heartbeat", |text| duration(text, Duration::from_millis(100)..=hour))?,
+            rules: Rules {
+                pace: Pace { base: choices.read("pace", rate)?, ceiling: choices.read("pace_ceiling", rate)? },
+                max_messages: choices.read("outbox_max_messages", count)? as usize,
+                forward_zeromq: forward_zmq.is_some(),
+                forward_websocket: forward_http.is_some(),
+                ..Rules::default()
+            },
+            retention: Retention {
+                age: choices.read("history_age", |text| duration(text, Duration::from_secs(1)..=Duration::MAX))?,
+                bytes: u64::from(choices.read("history_megabytes", count)?) << 20,
+            },
+            forward_zmq,
+            forward_http,
+        })
+    }
+}
+
+/// XMR writes "off" as `false` or as nothing.
+fn is_off(text: &str) -> bool {
+    ["", OFF, "false"].iter().any(|word| text.eq_ignore_ascii_case(word))
+}
+
+fn list<T>(text: &str, item: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
+    text.split([',', ' ']).filter(|text| !is_off(text)).map(item).collect()
+}
+
+fn rate(text: &str) -> Result<f64> {
+    let rate = text.parse().ok().filter(|rate| (0.001..=1e6).contains(rate));
+    rate.ok_or_else(|| anyhow!("expected messages a second, from 0.001 to 1000000"))
+}
+
+fn count(text: &str) -> Result<u32> {
+    text.parse().ok().filter(|&count| count > 0).ok_or_else(|| anyhow!("expected a whole number above 0"))
+}
+
+fn duration(text: &str, allowed: RangeInclusive<Duration>) -> Result<Duration> {
+    let duration = parse_duration(text)?;
+    ensure!(duration >= *allowed.start(), "the least allowed is {}", show_duration(*allowed.start()));
+    ensure!(duration <= *allowed.end(), "the most allowed is {}", show_duration(*allowed.end()));
+    Ok(duration)
+}
+
+fn token(text: &str) -> Result<String> {
+    let is_plain = text.chars().all(|letter| letter.is_ascii_graphic());
+    ensure!(
+        is_plain && text.len() >= MIN_TOKEN_CHARS,
+        "a token is {MIN_TOKEN_CHARS} or more ASCII characters with no spaces; `openssl rand -hex 24` makes one"
+    );
+    Ok(text.to_owned())
+}
+
+fn peer(text: &str, is_zeromq: bool) -> Result<Option<Url>> {
+    if is_off(text) {
+        return Ok(None);
+    }
+    let scheme = if is_zeromq { "tcp://" } else { "http://" };
+    let url = address::cms_url(&if text.contains("://") { text.to_owned() } else { format!("{scheme}{text}") })?;
+    ensure!((url.scheme() == "tcp") == is_zeromq, "expected {scheme}HOST:PORT");
+    Ok(Some(url))
+}

@@ -1,0 +1,85 @@
+//! Every setting, once. Its flag, its variable and its key in a file all come from its name.
+
+use std::path::PathBuf;
+
+use beckon_host::files;
+use clap::{Arg, ArgAction, Command, value_parser};
+
+use super::OFF;
+use crate::delivery::Rules;
+use crate::journal::Retention;
+
+pub struct Setting {
+    pub name: &'static str,
+    placeholder: &'static str,
+    pub default: String,
+    help: &'static str,
+}
+
+impl Setting {
+    pub fn flag(&self) -> String {
+        self.name.replace('_', "-")
+    }
+
+    pub fn variable(&self) -> String {
+        format!("BECKON_{}", self.name.to_uppercase())
+    }
+
+    /// A secret has no flag, since any user can read a command line.
+    pub fn is_secret(&self) -> bool {
+        self.name == "cms_token"
+    }
+}
+
+pub fn settings() -> Vec<Setting> {
+    let (rules, retention) = (Rules::default(), Retention::default());
+    let setting =
+        |name, placeholder, default: &dyn ToString, help| Setting { name, placeholder, default: default.to_string(), help };
+    vec![
+        setting("data_dir", "DIR", &files::default_folder("beckon-relay").display(), "Where the outbox is kept"),
+        setting("cms_zmq", "ADDR", &"localhost:50001", "Where a CMS sends over ZeroMQ"),
+        setting("cms_http", "ADDR", &"localhost:8081", "Where a CMS sends over HTTP"),
+        setting("display_zmq", "ADDR", &"*:9505", "Where displays listen over ZeroMQ"),
+        setting("display_ws", "ADDR", &"*:8080", "Where displays listen over WebSocket"),
+        setting("cms_allow", "HOSTS", &OFF, "Hosts, addresses and networks that may send, besides this machine"),
+        setting("cms_token", "TOKEN", &OFF, "A token that lets its holder send from anywhere"),
+        setting("cms_token_file", "FILE", &OFF, "A file with a token that lets its holder send from anywhere"),
+        setting("pace", "RATE", &rules.pace.base, "Bulk messages a second, when there is time to spare"),
+        setting("pace_ceiling", "RATE", &rules.pace.ceiling, "Bulk messages a second, at the most"),
+        setting("heartbeat", "TIME", &"30s", "The time between heartbeats"),
+        setting("history_age", "TIME", &humantime::format_duration(retention.age), "How long outcomes are kept"),
+        setting("history_megabytes", "N", &(retention.bytes >> 20), "How much disk outcomes may take"),
+        setting("outbox_max_messages", "N", &rules.max_messages, "How many messages may wait"),
+        setting("forward_zmq", "URL", &OFF, "A relay that gets every message for stock ZeroMQ players"),
+        setting("forward_http", "URL", &OFF, "A relay that gets keys, and messages for absent WebSocket players"),
+        setting("log_level", "LEVEL", &"info", "error, warn, info, or debug to follow each message and handshake"),
+        setting("log_format", "FORMAT", &"text", "text or json"),
+    ]
+}
+
+const AFTER_HELP: &str = "\
+ADDR is HOST:PORT (* for every address), several of those with commas between, or off.
+Each flag has a variable, as in BECKON_DATA_DIR, and a key in a TOML file, as in data_dir.
+
+Examples:
+  beckon-relay
+  beckon-relay --cms-http '*:8081' --cms-allow cms.example,192.0.2.0/24
+  beckon-relay --config /opt/xmr/config.json check";
+
+pub fn command() -> Command {
+    let flags = settings().into_iter().filter(|setting| !setting.is_secret()).map(|setting| {
+        let help = format!("{} [default: {}]", setting.help, setting.default);
+        Arg::new(setting.name).long(setting.flag()).value_name(setting.placeholder).help(help).global(true)
+    });
+    let config = Arg::new("config")
+        .long("config")
+        .env("BECKON_CONFIG")
+        .value_name("FILE")
+        .value_parser(value_parser!(PathBuf))
+        .action(ArgAction::Append)
+        .global(true)
+        .help("Beckon's TOML file or XMR's config.json; may be given once for each");
+    let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
+    let check = Command::new("check").about("Print the settings in force and where each came from").arg(json);
+    clap::command!().arg(config).args(flags).subcommand(check).after_help(AFTER_HELP)
+}

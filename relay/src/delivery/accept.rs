@@ -1,0 +1,110 @@
+//! Taking messages in: from a CMS, or from the records after a restart.
+
+use std::sync::Arc;
+
+use beckon_proto::api::{Refusal, RefusedItem, Reply};
+use beckon_proto::{Channel, Now, State};
+
+use super::mailbox::Reader;
+use super::outbox::{Message, Stage};
+use super::timeouts::RESULT_GRACE;
+use super::{Accepted, Arrival, Core, Restored, Submission};
+
+impl Core {
+    pub(super) fn accept(&mut self, Submission { ticket, arrivals, whole }: Submission, now: Now) {
+        let accepted_before = self.gathering.records.accepted.len();
+        let mut refused = Vec::new();
+        for (index, arrival) in arrivals.into_iter().enumerate() {
+            match self.admit(arrival, now) {
+                Ok(()) => {}
+                Err(refusal) if whole => {
+                    for undone in self.gathering.records.accepted.split_off(accepted_before) {
+                        self.outbox.remove(undone.position);
+                    }
+                    return self.answer(ticket, Reply::Refused(refusal.of_item(index)));
+                }
+                Err(refusal) => refused.push(RefusedItem { index, reason: refusal.reason }),
+            }
+        }
+        self.gathering.answers.push((ticket, Reply::Accepted { refused }));
+    }
+
+    fn admit(&mut self, Arrival { id, envelope, stored_for }: Arrival, now: Now) -> Result<(), Refusal> {
+        let live_for = self.outbox.find(id).map(|(_, message)| &self.outbox.mailboxes[message.mailbox].channel);
+        match live_for.or(stored_for.as_ref()) {
+            Some(channel) if *channel == envelope.channel => return Ok(()),
+            Some(_) => return Err(Refusal::invalid("its id belongs to a message for another channel")),
+            None => {}
+        }
+        let size = envelope.body.size() as u32;
+        self.check_room(&envelope.channel, Reader::of(&envelope.channel, envelope.transport), size)?;
+
+        let position = self.outbox.next_position();
+        let message = Message {
+            id,
+            mailbox: self.outbox.mailboxes.open(&envelope.channel, envelope.transport),
+            qos: envelope.qos,
+            repeatable: envelope.harmless || envelope.channel.is_agent(),
+            size,
+            deadline: now.uptime + envelope.ttl.duration(),
+            stage: Stage::Parked,
+            maybe_delivered: false,
+            mismatch: None,
+            carriers: 0,
+        };
+        self.gathering.records.accepted.push(Accepted {
+            position,
+            id,
+            channel: envelope.channel,
+            transport: envelope.transport,
+            qos: envelope.qos,
+            harmless: envelope.harmless,
+            accepted: now.wall,
+            expires: now.wall + envelope.ttl.duration(),
+            body: Arc::new(envelope.body),
+            progress: message.progress(),
+        });
+        self.outbox.insert(position, message);
+        self.line_up(position, now);
+        Ok(())
+    }
+
+    fn check_room(&self, channel: &Channel, reader: Reader, size: u32) -> Result<(), Refusal> {
+        let (rules, mailboxes) = (&self.rules, &self.outbox.mailboxes);
+        let full = if self.outbox.len() >= rules.max_messages {
+            format!("the outbox is full, at {} messages (outbox_max_messages)", rules.max_messages)
+        } else if self.outbox.bytes() + u64::from(size) > rules.max_bytes {
+            format!("the outbox is full, at {} bytes", rules.max_bytes)
+        } else if mailboxes.find(channel, reader).is_some_and(|id| mailboxes[id].messages >= rules.max_per_channel) {
+            format!("{} messages are already waiting for this display", rules.max_per_channel)
+        } else {
+            return Ok(());
+        };
+        Err(Refusal::unavailable(full))
+    }
+
+    /// Takes back a message that was not final when the relay last stopped.
+    pub fn restore(&mut self, stored: Restored, now: Now) {
+        // If the clock has gone back, still allow no more than the whole timeout.
+        let deadline = now.uptime + stored.expires.since(now.wall.max(stored.accepted));
+        let received = stored.state == State::Received;
+        let message = Message {
+            id: stored.id,
+            mailbox: self.outbox.mailboxes.open(&stored.channel, stored.transport),
+            qos: stored.qos,
+            repeatable: stored.harmless || stored.channel.is_agent(),
+            size: stored.size,
+            deadline: if received { deadline + RESULT_GRACE } else { deadline },
+            stage: if received { Stage::Received { reviews: 0 } } else { Stage::Parked },
+            maybe_delivered: stored.state != State::Queued,
+            mismatch: None,
+            carriers: 0,
+        };
+        self.outbox.insert(stored.position, message);
+        if received {
+            self.outbox.watch_deadline(stored.position);
+        } else {
+            self.recover(stored.position, "the relay stopped while the message was on its way", now);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Group commit: whatever has gathered goes to disk at once, and only then has any effect outside.
+
+use std::mem::take;
+use std::time::Duration;
+
+use beckon_proto::api::{Refusal, Reply};
+use beckon_proto::{MessageId, Now, State};
+
+use super::mailbox::Reader;
+use super::outbox::Stage;
+use super::{Action, Core, Detail, Notice, Position, Progress, Records, SessionId, Ticket};
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// Records, and what waits for them to be on disk.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub records: Records,
+    pub answers: Vec<(Ticket, Reply)>,
+    pub claims: Vec<Position>,
+    pub results: Vec<(SessionId, MessageId)>,
+}
+
+impl Core {
+    pub(super) fn answer(&mut self, ticket: Ticket, reply: Reply) {
+        self.actions.push_back(Action::Answer { ticket, reply });
+    }
+
+    /// Gives a message its final state.
+    pub(super) fn settle(&mut self, position: Position, state: State, detail: Detail) {
+        let Some(message) = self.outbox.get(position) else { return };
+        let (id, channel) = (message.id.short(), self.outbox.mailboxes[message.mailbox].channel.short());
+        let reason = match &detail {
+            Detail::None => None,
+            Detail::Reason(reason) => Some(*reason),
+            Detail::Reported(outcome) => outcome.reason.as_deref(),
+        };
+        if state.is_unsuccessful() {
+            tracing::info!(%id, %channel, %state, reason, "final");
+        } else {
+            tracing::debug!(%id, %channel, %state, reason, "final");
+        }
+        drop(channel);
+        self.outbox.remove(position);
+        self.gathering.records.progress.push((position, Progress { state, is_final: true, detail }));
+    }
+
+    pub(super) fn start_commit(&mut self, now: Now) {
+        let batch = &self.gathering;
+        let has_work = !batch.records.is_empty() || !batch.claims.is_empty() || self.outbox.has_changes();
+        // While the disk is failing, only a waiting sender is worth an early try.
+        if batch.answers.is_empty() && !(has_work && self.retry_at.is_none()) {
+            return;
+        }
+        let mut batch = take(&mut self.gathering);
+        let mut records = Box::new(take(&mut batch.records));
+        records.at = now.wall;
+        records.progress.extend(self.outbox.take_changes());
+        for accepted in &mut records.accepted {
+            if let Some(message) = self.outbox.get(accepted.position) {
+                accepted.progress = message.progress();
+            }
+            self.outbox.mark_stored(accepted.position);
+        }
+        self.committing = Some(batch);
+        self.actions.push_back(Action::Commit(records));
+    }
+
+    pub(super) fn finish_commit(&mut self, records: Box<Records>, result: Result<(), String>, now: Now) {
+        let Some(batch) = self.committing.take() else { return };
+        match result {
+            Ok(()) => self.carry_out(batch, &records, now),
+            Err(cause) => self.roll_back(batch, *records, &cause, now),
+        }
+    }
+
+    fn carry_out(&mut self, batch: Batch, records: &Records, now: Now) {
+        self.retry_at = None;
+        for accepted in &records.accepted {
+            let (id, channel, qos) = (accepted.id.short(), accepted.channel.short(), accepted.qos.level());
+            tracing::debug!(%id, %channel, qos, "accepted");
+            self.counters.count_accepted(accepted.qos, self.outbox.len());
+            if accepted.progress.state == State::Queued {
+                self.outbox.watch_deadline(accepted.position);
+            }
+        }
+        for (ticket, reply) in batch.answers {
+            self.answer(ticket, reply);
+        }
+        for position in batch.claims {
+            let fresh = records.accepted.binary_search_by_key(&position, |accepted| accepted.position);
+            self.send_claimed(position, fresh.ok().map(|index| records.accepted[index].body.clone()), now);
+        }
+        for (session, id) in batch.results {
+            self.actions.push_back(Action::Notify { session, notice: Notice::Stored(id) });
+        }
+        let mailboxes = &self.outbox.mailboxes;
+        for mailbox in records.missed.iter().filter_map(|channel| mailboxes.find(channel, Reader::Agent)) {
+            let notice = Notice::Missed(records.at);
+            self.actions.extend(mailboxes.listeners(mailbox).map(|session| Action::Notify { session, notice }));
+        }
+    }
+
+    /// Refuses the newcomers, and keeps for the next try what only the core knows.
+    /// Agents send their results again, and presence is not worth the memory.
+    fn roll_back(&mut self, batch: Batch, records: Records, cause: &str, now: Now) {
+        self.retry_at = Some(now.uptime + RETRY_AFTER);
+        // Those who came during the commit go too: they may be repeats of what it lost.
+        for accepted in records.accepted.into_iter().chain(take(&mut self.gathering.records.accepted)) {
+            self.outbox.remove(accepted.position);
+        }
+        for (ticket, _) in batch.answers.into_iter().chain(take(&mut self.gathering.answers)) {
+            let refusal = Refusal::unavailable(format_args!("the relay cannot write its outbox: {cause}"));
+            self.answer(ticket, Reply::Refused(refusal));
+        }
+        for position in batch.claims {
+            if self.outbox.get(position).is_some_and(|message| message.stage == Stage::Claimed) {
+                self.line_up(position, now);
+            }
+        }
+        for (position, progress) in records.progress {
+            if progress.is_final {
+                self.gathering.records.progress.push((position, progress));
+            } else {
+                self.outbox.mark_changed(position);
+            }
+        }
+        self.gathering.records.missed.extend(records.missed);
+        self.gathering.records.late_results.clear();
+        self.gathering.records.sightings.clear();
+        self.gathering.results.clear();
+    }
+}

@@ -1,0 +1,155 @@
+//! What goes into the core, and what comes out.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use beckon_proto::api::{AgentFacts, Reply};
+use beckon_proto::{Body, Channel, Envelope, MessageId, Outcome, Qos, Timestamp, Transport, Ttl};
+
+use super::{Pace, Records};
+
+/// A message's place in the order of acceptance, and its key in the records.
+pub type Position = i64;
+
+/// Matches an answer to its request.
+pub type Ticket = usize;
+
+/// One connection's subscription to one channel. Never used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SessionId(pub u64);
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub pace: Pace,
+    pub max_messages: usize,
+    pub max_bytes: u64,
+    pub max_per_channel: u32,
+    /// Hand every message for a stock ZeroMQ player to a peer relay.
+    pub forward_zeromq: bool,
+    /// Hand a peer relay the messages for stock WebSocket players that are not connected here.
+    pub forward_websocket: bool,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            pace: Pace::default(),
+            max_messages: 2_000_000,
+            max_bytes: 4 << 30,
+            max_per_channel: 50_000,
+            forward_zeromq: false,
+            forward_websocket: false,
+        }
+    }
+}
+
+pub enum Event {
+    Submitted(Submission),
+    Cancelled {
+        ticket: Ticket,
+        ids: Vec<MessageId>,
+    },
+    Connected(Connected),
+    /// The first `count` deliveries of the session arrived: by receipt, or for a stock player by TCP.
+    Acknowledged {
+        session: SessionId,
+        count: u64,
+    },
+    Alive {
+        session: SessionId,
+        agent_time: Timestamp,
+    },
+    Result {
+        session: SessionId,
+        id: MessageId,
+        outcome: Box<Outcome>,
+    },
+    /// Deliveries after the first `written` certainly never left this machine.
+    Disconnected {
+        session: SessionId,
+        written: u64,
+        reason: String,
+    },
+    HandedOver {
+        transport: Transport,
+        handover: Handover,
+    },
+    /// Answers [`Action::Commit`], and gives the records back.
+    Committed {
+        records: Box<Records>,
+        result: Result<(), String>,
+    },
+    /// The relay is about to stop: start no more deliveries.
+    Draining,
+}
+
+pub struct Submission {
+    pub ticket: Ticket,
+    pub arrivals: Vec<Arrival>,
+    /// Refuse every envelope if one is refused.
+    pub whole: bool,
+}
+
+pub struct Arrival {
+    pub id: MessageId,
+    pub envelope: Envelope,
+    /// The channel of the stored message with this id, if there is one.
+    pub stored_for: Option<Channel>,
+}
+
+pub struct Connected {
+    pub session: SessionId,
+    pub channel: Channel,
+    pub transport: Transport,
+    pub address: SocketAddr,
+    /// Present once an agent has proved who it is.
+    pub agent: Option<Box<AgentFacts>>,
+}
+
+/// How handing a message to a peer relay went.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Handover {
+    Accepted,
+    Refused,
+    /// The peer certainly did not take it, and may later.
+    NotTaken,
+    /// It went out, and no answer came.
+    Unknown,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    /// Store these durably, all or none, then report [`Event::Committed`].
+    Commit(Box<Records>),
+    Answer { ticket: Ticket, reply: Reply },
+    /// Write a message to each session, under the sequence number beside it.
+    Deliver { delivery: Delivery, to: Vec<(SessionId, u64)> },
+    Notify { session: SessionId, notice: Notice },
+    /// The core has forgotten the session. End its connection.
+    Close { session: SessionId, reason: &'static str },
+    /// Offer a message to the peer relay, then report [`Event::HandedOver`].
+    HandOver { delivery: Delivery, transport: Transport, channel: Channel, qos: Qos, harmless: bool },
+}
+
+#[derive(Debug)]
+pub struct Delivery {
+    pub position: Position,
+    pub id: MessageId,
+    /// Absent when it must be read from the records.
+    pub body: Option<Arc<Body>>,
+    pub time_left: Duration,
+}
+
+impl Delivery {
+    pub fn ttl_left(&self) -> Ttl {
+        self.time_left.as_secs().max(1).try_into().unwrap_or(Ttl::MAX)
+    }
+}
+
+/// Something to tell an agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    Stored(MessageId),
+    Missed(Timestamp),
+}

@@ -1,0 +1,129 @@
+//! The delivery core: the outbox, pacing, presence and receipts of one shard of channels.
+//!
+//! It does no I/O. Give it [`Event`]s and the time, and carry out the [`Action`]s that [`Core::poll`]
+//! returns. One of those is to commit records; nothing is promised or written to a display until
+//! the core hears that the commit worked.
+
+mod accept;
+mod commit;
+mod dispatch;
+mod interface;
+mod mailbox;
+mod outbox;
+mod pacer;
+mod peer;
+mod records;
+mod sessions;
+mod stats;
+#[cfg(test)]
+mod tests;
+mod timeouts;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use beckon_proto::Now;
+use beckon_proto::api::Stats;
+use foldhash::HashMap;
+
+pub use interface::{
+    Action, Arrival, Connected, Delivery, Event, Handover, Notice, Position, Rules, SessionId, Submission, Ticket,
+};
+pub use pacer::Pace;
+pub use records::{Accepted, Detail, LateResult, Progress, Records, Restored, Sighting};
+
+use commit::Batch;
+use outbox::Outbox;
+use sessions::Session;
+use stats::Counters;
+
+/// The most messages on their way to one display and not yet acknowledged.
+pub const WINDOW: u32 = 128;
+
+pub struct Core {
+    rules: Rules,
+    outbox: Outbox,
+    sessions: HashMap<SessionId, Session>,
+    /// When to write an agent's unacknowledged messages again.
+    resends: BTreeSet<(Duration, SessionId)>,
+    /// What the next commit will carry.
+    gathering: Batch,
+    committing: Option<Batch>,
+    /// Set after a failed commit: no new deliveries start before then.
+    retry_at: Option<Duration>,
+    draining: bool,
+    counters: Counters,
+    actions: VecDeque<Action>,
+}
+
+impl Core {
+    /// An empty core. `next` is above every position that was ever stored.
+    pub fn new(rules: Rules, next: Position) -> Self {
+        Self {
+            outbox: Outbox::new(&rules, next),
+            rules,
+            sessions: HashMap::default(),
+            resends: BTreeSet::new(),
+            gathering: Batch::default(),
+            committing: None,
+            retry_at: None,
+            draining: false,
+            counters: Counters::default(),
+            actions: VecDeque::new(),
+        }
+    }
+
+    pub fn handle(&mut self, event: Event, now: Now) {
+        match event {
+            Event::Submitted(submission) => self.accept(submission, now),
+            Event::Cancelled { ticket, ids } => self.cancel(ticket, &ids),
+            Event::Connected(connected) => self.open_session(connected, now),
+            Event::Acknowledged { session, count } => self.acknowledge(session, count, now),
+            Event::Alive { session, agent_time } => self.note_alive(session, agent_time, now),
+            Event::Result { session, id, outcome } => self.take_result(session, id, outcome),
+            Event::Disconnected { session, written, reason } => self.end_session(session, written, reason, now),
+            Event::HandedOver { transport, handover } => self.finish_handover(transport, handover, now),
+            Event::Committed { records, result } => self.finish_commit(records, result, now),
+            Event::Draining => self.draining = true,
+        }
+    }
+
+    /// The next thing to do. After `None`, call again at the next event or at [`Self::wake_at`].
+    pub fn poll(&mut self, now: Now) -> Option<Action> {
+        if self.actions.is_empty() && self.committing.is_none() {
+            self.retry_at.take_if(|retry_at| *retry_at <= now.uptime);
+            self.expire_due(now);
+            self.resend_due(now);
+            if self.may_dispatch() {
+                self.dispatch(now);
+            }
+            self.start_commit(now);
+        }
+        self.actions.pop_front()
+    }
+
+    /// The uptime at which there will be work, even if nothing happens.
+    pub fn wake_at(&self) -> Option<Duration> {
+        let dispatch = self.may_dispatch().then(|| self.outbox.next_dispatch()).flatten();
+        let resend = self.resends.first().map(|&(at, _)| at);
+        [self.outbox.next_deadline(), resend, self.retry_at, dispatch].into_iter().flatten().min()
+    }
+
+    pub fn take_stats(&mut self) -> Stats {
+        self.counters.take(self.outbox.len())
+    }
+
+    /// The bytes of all the bodies that are waiting.
+    pub fn backlog_bytes(&self) -> u64 {
+        self.outbox.bytes()
+    }
+
+    /// Whether stopping now would leave no message in doubt.
+    pub fn is_at_rest(&self) -> bool {
+        self.outbox.in_flight() == 0
+    }
+
+    fn may_dispatch(&self) -> bool {
+        self.retry_at.is_none() && !self.draining
+    }
+}

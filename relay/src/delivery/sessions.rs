@@ -1,0 +1,268 @@
+//! Displays that are listening: their presence, and what each has yet to acknowledge.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use beckon_proto::api::{AgentFacts, Presence};
+use beckon_proto::{Channel, MessageId, Now, Outcome, State, Timestamp, Transport};
+
+use super::mailbox::{MailboxId, Reader};
+use super::outbox::Stage;
+use super::timeouts::RESULT_GRACE;
+use super::{Action, Connected, Core, Delivery, Detail, LateResult, Position, SessionId, Sighting, WINDOW};
+
+const FIRST_RESEND: Duration = Duration::from_secs(4);
+const LONGEST_RESEND: Duration = Duration::from_secs(64);
+/// How far one listener of a shared channel may fall behind the fastest.
+const MAX_UNACKNOWLEDGED: usize = 8192;
+
+pub(super) struct Session {
+    mailbox: MailboxId,
+    acknowledged: u64,
+    /// In the order written. Some may have become final by other means.
+    unacknowledged: VecDeque<Position>,
+    since: Timestamp,
+    last_seen: Timestamp,
+    transport: Transport,
+    address: SocketAddr,
+    agent: Option<Box<Agent>>,
+}
+
+struct Agent {
+    facts: AgentFacts,
+    resend_at: Option<Duration>,
+    resend_after: Duration,
+}
+
+impl Session {
+    fn presence(&self) -> Presence {
+        Presence {
+            online: true,
+            since: self.since,
+            last_seen: self.last_seen,
+            transport: self.transport,
+            address: self.address,
+            agent: self.agent.as_ref().map(|agent| agent.facts.clone()),
+            last_end: None,
+        }
+    }
+}
+
+impl Core {
+    /// The newest connection on `channel`. Asking vouches for the channel, as sending to it does.
+    pub fn presence(&mut self, channel: &Channel) -> Option<Presence> {
+        let mailboxes = &mut self.outbox.mailboxes;
+        let (session, mailbox) = [Transport::ZeroMq, Transport::WebSocket]
+            .into_iter()
+            .filter_map(|transport| mailboxes.find(channel, Reader::of(channel, transport)))
+            .filter_map(|mailbox| Some((mailboxes.listeners(mailbox).next_back()?, mailbox)))
+            .max()?;
+        mailboxes[mailbox].vouched_for = true;
+        self.sessions.get(&session).map(Session::presence)
+    }
+
+    /// Ends every session, as when the relay stops.
+    pub fn close_all(&mut self, reason: &'static str, now: Now) {
+        for session in self.sessions.keys().copied().collect::<Vec<_>>() {
+            self.close(session, reason, now);
+        }
+    }
+
+    pub(super) fn open_session(&mut self, connected: Connected, now: Now) {
+        let Connected { session: id, channel, transport, address, agent } = connected;
+        // Only stock ZeroMQ players share channels. Any other old connection is a dead one.
+        let reader = Reader::of(&channel, transport);
+        let mailboxes = &self.outbox.mailboxes;
+        let old = mailboxes.find(&channel, reader).and_then(|mailbox| mailboxes.listeners(mailbox).next());
+        if let Some(old) = old.filter(|_| reader != Reader::Stock(Transport::ZeroMq)) {
+            self.close(old, "a newer connection took its place", now);
+        }
+
+        let mailbox = self.outbox.mailboxes.open(&channel, transport);
+        self.outbox.mailboxes.add_listener(mailbox, id);
+        let session = Session {
+            mailbox,
+            acknowledged: 0,
+            unacknowledged: VecDeque::new(),
+            since: now.wall,
+            last_seen: now.wall,
+            transport,
+            address,
+            agent: agent.map(|facts| Box::new(Agent { facts: *facts, resend_at: None, resend_after: FIRST_RESEND })),
+        };
+        if self.outbox.mailboxes[mailbox].listeners == 1 {
+            self.record_presence(mailbox, session.presence());
+            for affected in self.outbox.mailboxes.sibling(mailbox).into_iter().chain([mailbox]) {
+                if affected == mailbox || self.outbox.mailboxes[affected].listeners == 0 {
+                    self.line_up_mailbox(affected, now);
+                }
+            }
+        } else {
+            self.doubt_written(mailbox, now);
+        }
+        self.sessions.insert(id, session);
+    }
+
+    /// A second listener may be the first one back on a new link, so what is unacknowledged may be lost.
+    fn doubt_written(&mut self, mailbox: MailboxId, now: Now) {
+        // Messages that wait behind a full window must not overtake those that go again.
+        let in_flight = self.outbox.mailboxes[mailbox].in_flight;
+        let most = if in_flight < WINDOW { in_flight as usize } else { usize::MAX };
+        let doubted: Vec<_> = (self.outbox.of_mailbox(mailbox))
+            .filter(|(_, message)| match message.stage {
+                Stage::Ready => in_flight >= WINDOW,
+                stage => matches!(stage, Stage::Written | Stage::Claimed),
+            })
+            .take(most)
+            .map(|(position, message)| (position, message.stage == Stage::Written, message.repeatable))
+            .collect();
+        for (position, written, repeatable) in doubted {
+            self.outbox.update(position, |message| message.maybe_delivered |= written);
+            if repeatable || !written {
+                self.line_up(position, now);
+            }
+        }
+    }
+
+    fn close(&mut self, session: SessionId, reason: &'static str, now: Now) {
+        self.end_session(session, u64::MAX, reason.into(), now);
+        self.actions.push_back(Action::Close { session, reason });
+    }
+
+    pub(super) fn end_session(&mut self, id: SessionId, written: u64, reason: String, now: Now) {
+        self.schedule_resend(id, None);
+        let Some(session) = self.sessions.remove(&id) else { return };
+        let mailbox = session.mailbox;
+        self.outbox.mailboxes.remove_listener(mailbox, id);
+        if self.outbox.mailboxes[mailbox].listeners == 0 {
+            let presence = Presence { online: false, since: now.wall, last_end: Some(reason), ..session.presence() };
+            self.record_presence(mailbox, presence);
+            self.line_up_mailbox(mailbox, now);
+        }
+        for (seq, position) in (session.acknowledged + 1..).zip(session.unacknowledged) {
+            let Some(message) = self.outbox.get_mut(position) else { continue };
+            message.carriers -= 1;
+            let stranded = message.carriers == 0 && message.stage == Stage::Written;
+            self.outbox.update(position, |message| message.maybe_delivered |= seq <= written);
+            if stranded {
+                self.recover(position, "the link broke while the message was on its way", now);
+            }
+        }
+        self.outbox.mailboxes.close_if_unused(mailbox);
+    }
+
+    fn record_presence(&mut self, mailbox: MailboxId, presence: Presence) {
+        let mailbox = &self.outbox.mailboxes[mailbox];
+        let sighting = Sighting { channel: mailbox.channel.clone(), presence, vouched_for: mailbox.vouched_for };
+        self.gathering.records.sightings.push(sighting);
+    }
+
+    pub(super) fn write_to_listeners(&mut self, mailbox: MailboxId, delivery: Delivery, now: Now) {
+        let mut to = Vec::with_capacity(self.outbox.mailboxes[mailbox].listeners as usize);
+        let mut lagging = Vec::new();
+        let mut needs_timer = None;
+        for id in self.outbox.mailboxes.listeners(mailbox) {
+            let Some(session) = self.sessions.get_mut(&id) else { continue };
+            session.unacknowledged.push_back(delivery.position);
+            to.push((id, session.acknowledged + session.unacknowledged.len() as u64));
+            if session.unacknowledged.len() > MAX_UNACKNOWLEDGED {
+                lagging.push(id);
+            }
+            if session.agent.as_ref().is_some_and(|agent| agent.resend_at.is_none()) {
+                needs_timer = Some(id);
+            }
+        }
+        self.outbox.update(delivery.position, |message| {
+            message.stage = Stage::Written;
+            message.carriers += to.len() as u32;
+        });
+        tracing::debug!(id = %delivery.id.short(), connections = to.len(), "written");
+        self.actions.push_back(Action::Deliver { delivery, to });
+        if let Some(id) = needs_timer {
+            self.schedule_resend(id, Some((now.uptime, FIRST_RESEND)));
+        }
+        for id in lagging {
+            self.close(id, "it fell too far behind", now);
+        }
+    }
+
+    pub(super) fn acknowledge(&mut self, id: SessionId, count: u64, now: Now) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        session.last_seen = now.wall;
+        let newly = count.saturating_sub(session.acknowledged).min(session.unacknowledged.len() as u64);
+        session.acknowledged += newly;
+        let arrived: Vec<_> = session.unacknowledged.drain(..newly as usize).collect();
+        let (is_agent, more_to_come) = (session.agent.is_some(), !session.unacknowledged.is_empty());
+        if is_agent && newly > 0 {
+            self.schedule_resend(id, more_to_come.then_some((now.uptime, FIRST_RESEND)));
+        }
+        for position in arrived {
+            if !is_agent {
+                self.settle(position, State::Sent, Detail::None);
+                continue;
+            }
+            self.outbox.update(position, |message| {
+                tracing::debug!(id = %message.id.short(), "received");
+                message.stage = Stage::Received { reviews: 0 };
+                message.deadline = message.deadline.max(now.uptime) + RESULT_GRACE;
+            });
+        }
+    }
+
+    pub(super) fn note_alive(&mut self, id: SessionId, agent_time: Timestamp, now: Now) {
+        if let Some(Session { last_seen, agent: Some(agent), .. }) = self.sessions.get_mut(&id) {
+            *last_seen = now.wall;
+            agent.facts.skew_ms = agent_time.ahead_of_ms(now.wall);
+        }
+    }
+
+    pub(super) fn take_result(&mut self, session: SessionId, id: MessageId, outcome: Box<Outcome>) {
+        let Some(&Session { mailbox, .. }) = self.sessions.get(&session) else { return };
+        match self.outbox.find_stored(id) {
+            Some((position, message)) if message.mailbox == mailbox => {
+                self.settle(position, outcome.state.into(), Detail::Reported(outcome));
+            }
+            _ => {
+                let channel = self.outbox.mailboxes[mailbox].channel.clone();
+                self.gathering.records.late_results.push(LateResult { id, channel, outcome });
+            }
+        }
+        self.gathering.results.push((session, id));
+    }
+
+    /// Sets an agent's resend timer to a start and a wait, or stops it.
+    fn schedule_resend(&mut self, id: SessionId, timer: Option<(Duration, Duration)>) {
+        let Some(agent) = self.sessions.get_mut(&id).and_then(|session| session.agent.as_mut()) else { return };
+        if let Some(at) = agent.resend_at.take() {
+            self.resends.remove(&(at, id));
+        }
+        if let Some((start, wait)) = timer {
+            (agent.resend_at, agent.resend_after) = (Some(start + wait), wait);
+            self.resends.insert((start + wait, id));
+        }
+    }
+
+    pub(super) fn resend_due(&mut self, now: Now) {
+        while let Some(&(_, id)) = self.resends.first().filter(|&&(at, _)| at <= now.uptime) {
+            let session = &self.sessions[&id];
+            let repeat = |(seq, &position): (u64, &Position)| {
+                let message = self.outbox.get(position)?;
+                let time_left = message.deadline.checked_sub(now.uptime)?;
+                let delivery = Delivery { position, id: message.id, body: None, time_left };
+                Some(Action::Deliver { delivery, to: vec![(id, seq)] })
+            };
+            let repeats: Option<Vec<_>> = (session.acknowledged + 1..).zip(&session.unacknowledged).map(repeat).collect();
+            let waited = session.agent.as_ref().map_or(FIRST_RESEND, |agent| agent.resend_after);
+            match repeats {
+                Some(repeats) => {
+                    tracing::debug!(session = id.0, messages = repeats.len(), "no receipt; writing again");
+                    self.actions.extend(repeats);
+                    self.schedule_resend(id, Some((now.uptime, (2 * waited).min(LONGEST_RESEND))));
+                }
+                // One of them must not go again, and only a new connection can skip a number.
+                None => self.close(id, "it sent no receipt in time", now),
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! How a message ends when no display finishes it: by its timeout, or by being cancelled.
+
+use std::time::Duration;
+
+use beckon_proto::api::Reply;
+use beckon_proto::{MessageId, Now, State};
+
+use super::mailbox::Reader;
+use super::outbox::Stage;
+use super::{Core, Detail, Position, Ticket};
+
+/// How long past its timeout a received message waits for an agent that is away: time for a reboot.
+pub(super) const RESULT_GRACE: Duration = Duration::from_mins(10);
+/// A connected agent gets this many such periods, a day in all, to finish.
+const MAX_REVIEWS: u8 = 144;
+const MAX_EXPIRIES_PER_COMMIT: usize = 8192;
+
+impl Core {
+    pub(super) fn expire_due(&mut self, now: Now) {
+        for _ in 0..MAX_EXPIRIES_PER_COMMIT {
+            let Some(position) = self.outbox.take_overdue(now.uptime) else { return };
+            match self.outbox.get(position).map(|message| message.stage) {
+                Some(Stage::Received { reviews }) => self.review_result(position, reviews, now),
+                Some(stage) if stage.is_waiting() => self.expire(position),
+                // In flight: an acknowledgement or the end of its connection decides.
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn expire(&mut self, position: Position) {
+        let Some(message) = self.outbox.get(position) else { return };
+        let mailbox = &self.outbox.mailboxes[message.mailbox];
+        if mailbox.reader == Reader::Agent {
+            self.gathering.records.missed.push(mailbox.channel.clone());
+        }
+        let (state, reason) = match message.stage {
+            _ if message.maybe_delivered => {
+                (State::Unconfirmed, "the link broke while it was on its way, and it timed out before a second try")
+            }
+            Stage::Parked => {
+                (State::Expired, message.mismatch_reason().unwrap_or("the display did not connect before the timeout"))
+            }
+            Stage::ForPeer(_) => (State::Expired, "the peer relay did not take it before the timeout"),
+            Stage::Paced(_) => (State::Expired, "it timed out waiting its turn; raise pace_ceiling or the timeout"),
+            _ => (State::Expired, "it timed out before it could be written to the display"),
+        };
+        self.settle(position, state, Detail::Reason(reason));
+    }
+
+    fn review_result(&mut self, position: Position, reviews: u8, now: Now) {
+        let connected =
+            self.outbox.get(position).is_some_and(|message| self.outbox.mailboxes[message.mailbox].listeners > 0);
+        if connected && reviews < MAX_REVIEWS {
+            self.outbox.update(position, |message| {
+                message.stage = Stage::Received { reviews: reviews + 1 };
+                message.deadline = now.uptime + RESULT_GRACE;
+            });
+        } else {
+            self.settle(position, State::Unconfirmed, Detail::Reason("the agent received it, but sent no result"));
+        }
+    }
+
+    /// Cancels those of the messages that certainly have not reached their display.
+    pub(super) fn cancel(&mut self, ticket: Ticket, ids: &[MessageId]) {
+        for &id in ids {
+            if let Some((position, message)) = self.outbox.find_stored(id)
+                && !message.maybe_delivered
+                && (message.stage.is_waiting() || message.stage == Stage::Claimed)
+            {
+                self.settle(position, State::Cancelled, Detail::None);
+            }
+        }
+        self.gathering.answers.push((ticket, Reply::ACCEPTED));
+    }
+}

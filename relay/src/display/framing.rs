@@ -1,0 +1,40 @@
+//! What a connection needs from a transport.
+
+use beckon_proto::{Body, Channel, Transport};
+
+use super::End;
+
+pub enum Incoming {
+    /// The transport's own handshake is over.
+    Ready,
+    /// `key` is what a WebSocket client presented.
+    Subscribe { channel: Channel, key: Option<String> },
+    Unsubscribe(Channel),
+    Link(Vec<u8>),
+}
+
+pub trait Framing: Send + 'static {
+    const TRANSPORT: Transport;
+    /// Whether every client answers a heartbeat, so that silence means a dead link.
+    const ANSWERS_HEARTBEATS: bool;
+
+    fn start(out: &mut Vec<u8>) -> Self;
+
+    /// Consumes `input` up to the next thing of interest. Answers go to `out`.
+    fn receive(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Incoming>, End>;
+
+    fn put_message(out: &mut Vec<u8>, channel: &Channel, body: &Body);
+
+    fn put_link(out: &mut Vec<u8>, channel: &Channel, json: &str);
+
+    /// `offset` is how many bytes come before it in the stream.
+    fn put_heartbeat(out: &mut Vec<u8>, offset: u64);
+
+    /// Where the TCP peer is only a proxy: how many bytes the display itself has confirmed.
+    fn confirmed_through_proxy(&self) -> Option<u64> {
+        None
+    }
+
+    /// Where the TCP peer is only a proxy: asks the display to confirm the bytes before `offset`.
+    fn put_probe(&self, _out: &mut Vec<u8>, _offset: u64) {}
+}

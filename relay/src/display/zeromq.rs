@@ -1,0 +1,52 @@
+//! Displays on a ZeroMQ SUB or XSUB socket.
+
+use beckon_proto::link::{MAX_UPSTREAM_BYTES, ZMTP_MARKER};
+use beckon_proto::zmtp::{self, Event, SocketType, put_message};
+use beckon_proto::{Body, Channel, Transport};
+
+use super::End;
+use super::framing::{Framing, Incoming};
+
+pub struct ZeroMq(zmtp::Connection);
+
+/// Channels match exactly. Any other topic, the heartbeat's included, subscribes to nothing.
+fn channel(topic: &[u8]) -> Option<Channel> {
+    str::from_utf8(topic).ok()?.parse().ok()
+}
+
+impl Framing for ZeroMq {
+    const TRANSPORT: Transport = Transport::ZeroMq;
+    const ANSWERS_HEARTBEATS: bool = false;
+
+    fn start(out: &mut Vec<u8>) -> Self {
+        Self(zmtp::Connection::new(SocketType::Pub, MAX_UPSTREAM_BYTES, out))
+    }
+
+    fn receive(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Incoming>, End> {
+        while let Some(event) = self.0.receive(input, out).map_err(|error| error.to_string())? {
+            let incoming = match event {
+                Event::Ready => Some(Incoming::Ready),
+                Event::Subscribe(topic) => channel(&topic).map(|channel| Incoming::Subscribe { channel, key: None }),
+                Event::Cancel(topic) => channel(&topic).map(Incoming::Unsubscribe),
+                Event::Message(mut frames) => frames.pop().map(Incoming::Link),
+                Event::Oversized(_) => return Err("it sent a frame past the size limit".into()),
+            };
+            if incoming.is_some() {
+                return Ok(incoming);
+            }
+        }
+        Ok(None)
+    }
+
+    fn put_message(out: &mut Vec<u8>, channel: &Channel, body: &Body) {
+        put_message(out, &[channel.as_str(), &body.key, &body.message]);
+    }
+
+    fn put_link(out: &mut Vec<u8>, channel: &Channel, json: &str) {
+        put_message(out, &[channel.as_str(), ZMTP_MARKER, json]);
+    }
+
+    fn put_heartbeat(out: &mut Vec<u8>, _offset: u64) {
+        put_message(out, &[Channel::HEARTBEAT, "", ""]);
+    }
+}

@@ -1,0 +1,47 @@
+//! A peer's HTTP port.
+
+use anyhow::Result;
+use beckon_host::tls;
+use hyper::StatusCode;
+use hyper::header::CONTENT_TYPE;
+use url::Url;
+
+use super::{CONNECT_LIMIT, Failure, REPLY_LIMIT};
+use crate::delivery::Handover;
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    url: Url,
+}
+
+impl Client {
+    pub fn new(url: &Url) -> Result<Self> {
+        let http = reqwest::Client::builder()
+            .tls_backend_preconfigured(tls::client_config(url)?)
+            .connect_timeout(CONNECT_LIMIT)
+            .timeout(REPLY_LIMIT)
+            .redirect(reqwest::redirect::Policy::none())
+            // A kept connection that has died would leave a message in doubt. A fresh one fails first.
+            .pool_max_idle_per_host(0)
+            .build()?;
+        Ok(Self { http, url: url.clone() })
+    }
+
+    pub async fn offer(&self, json: String) -> Result<(), Failure> {
+        let sent = self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(json).send().await;
+        let status = sent.map(|response| response.status()).map_err(|error| {
+            let handover = if error.is_connect() { Handover::NotTaken } else { Handover::Unknown };
+            (handover, format!("{:#}", anyhow::Error::from(error.without_url())))
+        })?;
+        let handover = match status {
+            _ if status.is_success() => return Ok(()),
+            StatusCode::UNPROCESSABLE_ENTITY | StatusCode::PAYLOAD_TOO_LARGE => Handover::Refused,
+            StatusCode::SERVICE_UNAVAILABLE => Handover::NotTaken,
+            _ if status.is_server_error() => Handover::Unknown,
+            // The peer's settings, or a proxy's, may yet be put right.
+            _ => Handover::NotTaken,
+        };
+        Err((handover, format!("it answered {status}")))
+    }
+}

@@ -1,0 +1,111 @@
+//! Handing messages and keys to peer relays, as XMR's `relayMessages` and `relayOldMessages` do.
+
+mod http;
+mod zeromq;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use beckon_host::address::without_secrets;
+use beckon_proto::api::Request;
+use beckon_proto::{Envelope, Transport, to_json};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use url::Url;
+
+use crate::config::Settings;
+use crate::delivery::{Event, Handover};
+use crate::engine::Handle;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(3);
+const REPLY_LIMIT: Duration = Duration::from_secs(10);
+/// Keys wait only in memory, since each comes with its CMS's secret. A CMS repeats its key anyway.
+const MAX_WAITING_KEYS: usize = 1024;
+const KEY_RETRY: Duration = Duration::from_secs(1);
+
+/// The ways to the tasks that speak to each peer.
+#[derive(Clone, Default)]
+pub struct Peers {
+    /// By transport. The core hands each one message at a time.
+    messages: [Option<mpsc::UnboundedSender<Envelope>>; 2],
+    keys: Option<mpsc::Sender<Request>>,
+}
+
+/// A failed handover, and its cause.
+type Failure = (Handover, String);
+
+enum Client {
+    ZeroMq(Url),
+    Http(http::Client),
+}
+
+impl Client {
+    async fn offer(&self, json: String) -> Result<(), Failure> {
+        match self {
+            Self::ZeroMq(url) => zeromq::offer(url, &json).await,
+            Self::Http(client) => client.offer(json).await,
+        }
+    }
+}
+
+impl Peers {
+    pub fn start(settings: &Settings, engine: &Handle, tasks: &mut JoinSet<()>) -> Result<Self> {
+        let mut peers = Self::default();
+        if let Some(url) = &settings.forward_zmq {
+            peers.start_messages(Transport::ZeroMq, Client::ZeroMq(url.clone()), url, engine, tasks);
+        }
+        if let Some(url) = &settings.forward_http {
+            let client = http::Client::new(url)?;
+            peers.start_messages(Transport::WebSocket, Client::Http(client.clone()), url, engine, tasks);
+            let (keys, waiting) = mpsc::channel(MAX_WAITING_KEYS);
+            peers.keys = Some(keys);
+            tasks.spawn(forward_keys(client, waiting));
+        }
+        Ok(peers)
+    }
+
+    fn start_messages(&mut self, transport: Transport, client: Client, url: &Url, engine: &Handle, tasks: &mut JoinSet<()>) {
+        let (messages, mut waiting) = mpsc::unbounded_channel::<Envelope>();
+        self.messages[transport as usize] = Some(messages);
+        let (engine, peer) = (engine.clone(), without_secrets(url));
+        tasks.spawn(async move {
+            let mut last = Handover::Accepted;
+            while let Some(envelope) = waiting.recv().await {
+                let offered = client.offer(to_json(&envelope)).await;
+                let (handover, cause) = offered.err().unwrap_or((Handover::Accepted, String::new()));
+                match handover {
+                    _ if handover == last => {}
+                    Handover::Accepted => tracing::info!(peer, "the peer relay takes messages again"),
+                    _ => tracing::warn!(peer, cause, "the peer relay is not taking messages"),
+                }
+                last = handover.clone();
+                engine.report(Event::HandedOver { transport, handover });
+            }
+        });
+    }
+
+    pub fn hand_over(&self, envelope: Envelope) {
+        if let Some(messages) = &self.messages[envelope.transport as usize] {
+            // The task ends only when the relay does.
+            drop(messages.send(envelope));
+        }
+    }
+
+    pub fn share_key(&self, id: String, key: String) {
+        if self.keys.as_ref().is_some_and(|keys| keys.try_send(Request::Keys { id, key }).is_err()) {
+            tracing::warn!("too many keys are waiting for the peer relay; one was not passed on");
+        }
+    }
+}
+
+async fn forward_keys(client: http::Client, mut waiting: mpsc::Receiver<Request>) {
+    while let Some(request) = waiting.recv().await {
+        while let Err((handover, cause)) = client.offer(request.encode(None)).await {
+            if handover == Handover::Refused {
+                tracing::warn!(cause, "the peer relay refused a key");
+                break;
+            }
+            tokio::time::sleep(KEY_RETRY).await;
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What lets a display in: a Xibo CMS's WebSocket keys, and a Beckon CMS's invites.
+
+use std::time::Duration;
+
+use beckon_host::store::Json;
+use beckon_proto::Timestamp;
+use beckon_proto::api::{InviteTerms, Refusal};
+use beckon_proto::invite::Join;
+use rusqlite::{OptionalExtension, Result, params};
+use sha2::{Digest, Sha256};
+
+use super::Journal;
+
+/// From the last time that a CMS announced it. A CMS rotates daily, and players lag by a collection.
+const KEY_LIFETIME: Duration = Duration::from_hours(7 * 24);
+const MAX_KEYS: u32 = 100_000;
+const MAX_INVITES: u32 = 1_000_000;
+
+fn key_hash(key: &str) -> [u8; 32] {
+    Sha256::digest(key).into()
+}
+
+impl Journal {
+    pub fn add_key(&self, key: &str, now: Timestamp) -> Result<Result<(), Refusal>> {
+        let stored = self.connection.execute(
+            "INSERT OR REPLACE INTO websocket_keys SELECT ?1, ?2
+             WHERE (SELECT count(*) FROM websocket_keys) < ?3 OR ?1 IN (SELECT hash FROM websocket_keys)",
+            params![key_hash(key), (now + KEY_LIFETIME).0, MAX_KEYS],
+        )?;
+        Ok(if stored > 0 { Ok(()) } else { Err(Refusal::unavailable(format_args!("the relay holds {MAX_KEYS} keys"))) })
+    }
+
+    pub fn knows_key(&self, key: &str, now: Timestamp) -> Result<bool> {
+        self.connection
+            .prepare_cached("SELECT 1 FROM websocket_keys WHERE hash = ? AND expires > ?")?
+            .exists(params![key_hash(key), now.0])
+    }
+
+    pub fn add_invite(&self, terms: InviteTerms, now: Timestamp) -> Result<Result<(), Refusal>> {
+        let held: u32 = self.connection.query_row("SELECT count(*) FROM invites", [], |row| row.get(0))?;
+        if held >= MAX_INVITES {
+            return Ok(Err(Refusal::unavailable(format_args!("the relay holds {MAX_INVITES} invites"))));
+        }
+        let expires = now + Duration::from_secs(terms.valid_seconds.into());
+        self.connection
+            .execute("INSERT OR IGNORE INTO invites VALUES (?, ?, ?)", params![terms.key.0, terms.uses, expires.0])?;
+        Ok(Ok(()))
+    }
+
+    /// Spends one use of the invite. Asking again, as after a lost reply, spends no more.
+    pub fn add_join(&mut self, join: &Join, now: Timestamp) -> Result<Result<(), &'static str>> {
+        let (invite, channel) = (join.invite.0, join.channel());
+        let transaction = self.connection.transaction()?;
+        let mut joined = transaction.prepare_cached("SELECT 1 FROM joins WHERE invite = ? AND channel = ?")?;
+        if joined.exists(params![invite, channel.as_str()])? {
+            return Ok(Ok(()));
+        }
+        drop(joined);
+        let terms: Option<(u32, i64)> = transaction
+            .query_row("SELECT uses_left, expires FROM invites WHERE key = ?", [invite], |row| row.try_into())
+            .optional()?;
+        match terms {
+            None => return Ok(Err("this relay does not know the invite; make a new one with `beckon invite`")),
+            Some((0, _)) => return Ok(Err("the invite is used up; make a new one with `beckon invite`")),
+            Some((_, expires)) if expires <= now.0 => {
+                return Ok(Err("the invite has expired; make a new one with `beckon invite`"));
+            }
+            Some(_) => {}
+        }
+        transaction.execute("UPDATE invites SET uses_left = uses_left - 1 WHERE key = ?", [invite])?;
+        // The time keeps serials rising even if the outbox is restored from a backup.
+        transaction.execute(
+            "INSERT INTO joins SELECT ?1, max(?2, coalesce(max(serial), 0) + 1), ?3, ?4 FROM joins WHERE invite = ?1",
+            params![invite, now.0, channel.as_str(), Json(join)],
+        )?;
+        transaction
+            .execute("INSERT OR IGNORE INTO displays (channel, updated) VALUES (?, ?)", params![channel.as_str(), now.0])?;
+        transaction.commit()?;
+        Ok(Ok(()))
+    }
+}

@@ -1,0 +1,19 @@
+//! Beckon's relay: takes envelopes from a CMS, keeps them on disk, and gets each to its display.
+//!
+//! [`delivery`] holds the rules and [`journal`] the records; [`shard`] joins the two, still without
+//! sockets or clocks. The rest is the thin shell that runs a shard on a thread and speaks to the network.
+
+pub mod config;
+pub mod delivery;
+pub mod journal;
+pub mod shard;
+
+mod cms;
+mod display;
+mod engine;
+mod forward;
+mod listen;
+mod server;
+
+pub use listen::Listeners;
+pub use server::{open_shard, run};

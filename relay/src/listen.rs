@@ -1,0 +1,150 @@
+//! Listening sockets.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::config::Settings;
+
+/// How long the kernel tries a silent peer. Long enough to ride out a short outage, since a stock
+/// player that misses our reset does not know to reconnect.
+const DEAD_LINK_AFTER: Duration = Duration::from_secs(120);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Port {
+    CmsZmq,
+    CmsHttp,
+    DisplayZmq,
+    DisplayWs,
+}
+
+impl Port {
+    pub const ALL: [Self; 4] = [Self::CmsZmq, Self::CmsHttp, Self::DisplayZmq, Self::DisplayWs];
+
+    pub fn setting(self) -> &'static str {
+        match self {
+            Self::CmsZmq => "cms_zmq",
+            Self::CmsHttp => "cms_http",
+            Self::DisplayZmq => "display_zmq",
+            Self::DisplayWs => "display_ws",
+        }
+    }
+}
+
+/// `HOST:PORT`, where the host may be a name, or `*` for every address of both families.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListenAddress {
+    host: String,
+    port: u16,
+}
+
+impl ListenAddress {
+    pub fn parse(text: &str) -> Result<Self> {
+        let (host, port) = text.trim_start_matches("tcp://").rsplit_once(':').context("expected HOST:PORT, or off")?;
+        let port = port.parse().map_err(|_| anyhow!("{port:?} is not a port number"))?;
+        let host = if host.is_empty() { "*" } else { host.trim_matches(['[', ']']) };
+        Ok(Self { host: host.to_owned(), port })
+    }
+
+    fn bind(&self) -> io::Result<Vec<Socket>> {
+        if self.host == "*" {
+            return match bind((Ipv6Addr::UNSPECIFIED, self.port).into()) {
+                Err(error) if lacks_family(&error) => bind((Ipv4Addr::UNSPECIFIED, self.port).into()),
+                dual_stack => dual_stack,
+            }
+            .map(|socket| vec![socket]);
+        }
+        let mut addresses: Vec<_> = (self.host.as_str(), self.port).to_socket_addrs()?.collect();
+        addresses.sort_unstable();
+        addresses.dedup();
+        let mut sockets = Vec::new();
+        for address in addresses {
+            match bind(address) {
+                // A name may have an IPv6 address on a machine that has no IPv6.
+                Err(error) if lacks_family(&error) && !sockets.is_empty() => {}
+                bound => sockets.push(bound?),
+            }
+        }
+        Ok(sockets)
+    }
+}
+
+fn lacks_family(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EAFNOSUPPORT | libc::EADDRNOTAVAIL))
+}
+
+fn bind(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    // Accepted sockets inherit these.
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(DEAD_LINK_AFTER / 2).with_interval(DEAD_LINK_AFTER / 8))?;
+    socket.set_tcp_user_timeout(Some(DEAD_LINK_AFTER))?;
+    socket.bind(&address.into())?;
+    // The kernel lowers this to its own limit.
+    socket.listen(i32::MAX)?;
+    Ok(socket)
+}
+
+pub struct Listeners(Vec<(Port, Socket)>);
+
+impl Listeners {
+    pub fn bind(settings: &Settings) -> Result<Self> {
+        let mut sockets = Vec::new();
+        for (port, address) in &settings.listen {
+            let (setting, ListenAddress { host, port: number }) = (port.setting(), address);
+            match address.bind() {
+                Ok(bound) => sockets.extend(bound.into_iter().map(|socket| (*port, socket))),
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => bail!(
+                    "cannot listen on {host}:{number}: the port is in use; stop the program that has it, or set --{} to another address or to off",
+                    setting.replace('_', "-")
+                ),
+                Err(error) => bail!("cannot listen on {host}:{number} ({setting}): {error}"),
+            }
+        }
+        Ok(Self(sockets))
+    }
+
+    pub(crate) fn into_sockets(self) -> io::Result<Vec<(Port, TcpListener)>> {
+        self.0.into_iter().map(|(port, socket)| Ok((port, TcpListener::from_std(socket.into())?))).collect()
+    }
+}
+
+/// Raises the limit on open files as far as allowed, and returns how many displays may connect.
+/// The rest is kept, so that displays cannot lock out the CMS or the outbox.
+pub(crate) fn make_room_for_displays() -> usize {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).is_ok();
+    let files = if raised { maximum } else { current }.unwrap_or(u64::MAX).min(1 << 24) as usize;
+    files - (files / 4).clamp(32, 1280).min(files)
+}
+
+pub(crate) async fn accept_all(listener: TcpListener, serve: impl Fn(TcpStream, SocketAddr)) {
+    let mut failing = false;
+    loop {
+        match listener.accept().await {
+            Ok((stream, address)) => {
+                failing = false;
+                serve(stream, SocketAddr::new(address.ip().to_canonical(), address.port()));
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                if !std::mem::replace(&mut failing, true) {
+                    tracing::error!(%error, "cannot accept connections for now");
+                }
+                // Out of descriptors, the listener stays readable, and trying again at once would spin.
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,26 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use beckon_host::{Clock, files, logging};
+use beckon_relay::Listeners;
+use beckon_relay::config::{self, Choices, Settings};
+
+fn main() -> ExitCode {
+    beckon_host::exit_status("beckon-relay", run().map(|()| ExitCode::SUCCESS))
+}
+
+fn run() -> Result<()> {
+    let arguments = config::command().get_matches();
+    let choices = Choices::gather(&arguments)?;
+    let settings = Settings::read(&choices)?;
+    if let Some(("check", check)) = arguments.subcommand() {
+        return choices.print(check.get_flag("json"));
+    }
+    logging::start(settings.log_level, settings.log_format);
+    let _claim = files::claim_folder(&settings.data_dir, "beckon-relay")?;
+    let listeners = Listeners::bind(&settings)?;
+    let clock = Clock::start();
+    let shard = beckon_relay::open_shard(&settings, clock.now())?;
+    tokio::runtime::Runtime::new()?
+        .block_on(async { beckon_relay::run(settings, listeners, shard, clock, beckon_host::stop_signal()?).await })
+}

@@ -1,0 +1,279 @@
+//! The delivery core joined to its journal. It has no sockets and no clock, so a simulation can drive it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use beckon_host::store::is_damage;
+use beckon_proto::api::{InviteTerms, Refusal, Reply};
+use beckon_proto::invite::Join;
+use beckon_proto::link::Downstream;
+use beckon_proto::{Body, Channel, Envelope, MessageId, Now, Transport};
+use rusqlite::Result;
+
+use crate::delivery::{
+    Action, Arrival, Connected, Core, Delivery, Event, Handover, Notice, Records, Rules, SessionId, Submission, Ticket,
+};
+use crate::journal::{Journal, Retention};
+
+const TIDY_RETRY: Duration = Duration::from_secs(5);
+const UNREADABLE: &str = "the relay cannot read its outbox";
+
+/// A request that needs the core, or the connection that writes.
+pub enum Task {
+    Submit { envelopes: Vec<Envelope>, whole: bool },
+    Cancel(Vec<MessageId>),
+    Presence(Vec<Channel>),
+    Stats,
+    AddKey(String),
+    AddInvite(InviteTerms),
+}
+
+pub enum Output {
+    Answer { ticket: Ticket, reply: Reply },
+    Order { session: SessionId, order: Order },
+    Close { session: SessionId, reason: &'static str },
+    HandOver(Envelope),
+}
+
+/// Something for a display's connection to write.
+#[derive(Debug)]
+pub enum Order {
+    /// A WebSocket player's key was good.
+    Admitted,
+    Deliver { seq: u64, id: MessageId, body: Arc<Body>, time_left: Duration },
+    Tell(Box<Downstream>),
+}
+
+/// An error from any method means that the journal is damaged, and nothing more may be written to it.
+pub struct Shard {
+    core: Core,
+    journal: Journal,
+    retention: Retention,
+    outputs: VecDeque<Output>,
+    /// Answered once the journal has caught up with the core.
+    presence_queries: Vec<(Ticket, Vec<Channel>)>,
+    last_made_id: u64,
+    is_failing: bool,
+    tidy_not_before: Duration,
+}
+
+impl Shard {
+    pub fn restore(journal: Journal, rules: Rules, retention: Retention, now: Now) -> Result<Self> {
+        let mut core = Core::new(rules, journal.next_position());
+        journal.unfinished(|stored| core.restore(stored, now))?;
+        Ok(Self {
+            core,
+            journal,
+            retention,
+            outputs: VecDeque::new(),
+            presence_queries: Vec::new(),
+            last_made_id: rand::random::<u64>() >> 9,
+            is_failing: false,
+            tidy_not_before: Duration::ZERO,
+        })
+    }
+
+    pub fn core(&mut self) -> &mut Core {
+        &mut self.core
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub fn into_journal(self) -> Journal {
+        self.journal
+    }
+
+    pub fn start_task(&mut self, ticket: Ticket, task: Task, now: Now) -> Result<()> {
+        let accepted = |stored: Result<(), Refusal>| Some(stored.map_or_else(Reply::Refused, |()| Reply::ACCEPTED));
+        let reply = match task {
+            Task::Submit { envelopes, whole } => self.submit(ticket, envelopes, whole, now).map(|()| None),
+            Task::Cancel(ids) => {
+                self.core.handle(Event::Cancelled { ticket, ids }, now);
+                Ok(None)
+            }
+            Task::Presence(channels) => {
+                self.presence_queries.push((ticket, channels));
+                Ok(None)
+            }
+            Task::Stats => Ok(Some(Reply::Stats(self.core.take_stats()))),
+            Task::AddKey(key) => self.journal.add_key(&key, now.wall).map(accepted),
+            Task::AddInvite(terms) => self.journal.add_invite(terms, now.wall).map(accepted),
+        };
+        reply.transpose().map_or(Ok(()), |reply| self.answer(ticket, reply))
+    }
+
+    fn answer(&mut self, ticket: Ticket, reply: Result<Reply>) -> Result<()> {
+        let reply = survive(reply)?.unwrap_or_else(|cause| {
+            Reply::Refused(Refusal::unavailable(format_args!("the relay cannot use its outbox: {cause}")))
+        });
+        self.outputs.push_back(Output::Answer { ticket, reply });
+        Ok(())
+    }
+
+    fn submit(&mut self, ticket: Ticket, envelopes: Vec<Envelope>, whole: bool, now: Now) -> Result<()> {
+        let stored = self.journal.channels_of(envelopes.iter().map(|envelope| envelope.id))?;
+        let arrival = |(envelope, stored_for): (Envelope, _)| Arrival {
+            id: envelope.id.unwrap_or_else(|| self.make_id(now)),
+            envelope,
+            stored_for,
+        };
+        let arrivals = envelopes.into_iter().zip(stored).map(arrival).collect();
+        self.core.handle(Event::Submitted(Submission { ticket, arrivals, whole }), now);
+        Ok(())
+    }
+
+    /// Rising, so that the index of ids grows at its end, with a random tail that logs leave out.
+    fn make_id(&mut self, now: Now) -> MessageId {
+        self.last_made_id += 1;
+        let (seconds, tail) = ((now.wall.0 / 1000) as u128, u128::from(rand::random::<u64>() >> 24));
+        MessageId((seconds << 96 | u128::from(self.last_made_id) << 40 | tail).to_be_bytes())
+    }
+
+    /// Admits a display. A stock WebSocket player brings the `key` that it presented.
+    pub fn connect(&mut self, connected: Connected, key: Option<&str>, now: Now) -> Result<()> {
+        let session = connected.session;
+        if let Some(key) = key {
+            if survive(self.journal.knows_key(key, now.wall))? != Ok(true) {
+                let (channel, address) = (connected.channel.short(), connected.address);
+                tracing::warn!(%channel, %address, "refused a WebSocket player: no CMS has announced its key lately");
+                self.outputs.push_back(Output::Close { session, reason: "its key is not known" });
+                return Ok(());
+            }
+            self.outputs.push_back(Output::Order { session, order: Order::Admitted });
+        }
+        if connected.agent.is_some()
+            && let Ok(Some(at)) = survive(self.journal.missed(&connected.channel))?
+        {
+            self.tell(session, Downstream::Missed { at });
+        }
+        self.core.handle(Event::Connected(connected), now);
+        Ok(())
+    }
+
+    /// Stores a join whose signature has been checked.
+    pub fn join(&mut self, session: SessionId, join: &Join, now: Now) -> Result<()> {
+        let (channel, name) = (join.channel(), join.name.as_str());
+        let reason = match survive(self.journal.add_join(join, now.wall))? {
+            Ok(Ok(())) => {
+                tracing::info!(channel = %channel.short(), name, "joined");
+                self.tell(session, Downstream::Joined);
+                return Ok(());
+            }
+            Ok(Err(reason)) => reason.to_owned(),
+            Err(cause) => format!("the relay cannot write its outbox: {cause}"),
+        };
+        tracing::warn!(channel = %channel.short(), name, reason, "refused a join");
+        self.tell(session, Downstream::Refused { reason });
+        Ok(())
+    }
+
+    fn tell(&mut self, session: SessionId, frame: Downstream) {
+        self.outputs.push_back(Output::Order { session, order: Order::Tell(Box::new(frame)) });
+    }
+
+    /// The next output, committing as needed. `now` is asked again after each commit.
+    pub fn poll(&mut self, now: &impl Fn() -> Now) -> Result<Option<Output>> {
+        loop {
+            if let Some(output) = self.outputs.pop_front() {
+                return Ok(Some(output));
+            }
+            if let Some(action) = self.core.poll(now()) {
+                self.carry_out(action, now)?;
+            } else if let Some((ticket, channels)) = self.presence_queries.pop() {
+                let online = channels.iter().map(|channel| self.core.presence(channel)).collect();
+                let displays = self.journal.reader().presence(&channels, online);
+                self.answer(ticket, displays.map(|displays| Reply::Presence { displays }))?;
+            } else {
+                return Ok(None);
+            }
+        }
+    }
+
+    fn carry_out(&mut self, action: Action, now: &impl Fn() -> Now) -> Result<()> {
+        match action {
+            Action::Commit(records) => self.commit(records, now)?,
+            Action::Answer { ticket, reply } => self.outputs.push_back(Output::Answer { ticket, reply }),
+            Action::Close { session, reason } => self.outputs.push_back(Output::Close { session, reason }),
+            Action::Notify { session, notice: Notice::Stored(id) } => self.tell(session, Downstream::Stored { id }),
+            Action::Notify { session, notice: Notice::Missed(at) } => self.tell(session, Downstream::Missed { at }),
+            Action::Deliver { delivery, to } => {
+                let (id, time_left) = (delivery.id, delivery.time_left);
+                let body = self.body_of(delivery)?;
+                self.outputs.extend(to.into_iter().map(|(session, seq)| match body.clone() {
+                    Some(body) => Output::Order { session, order: Order::Deliver { seq, id, body, time_left } },
+                    // The connection reports what it had written, and the core takes it from there.
+                    None => Output::Close { session, reason: UNREADABLE },
+                }));
+            }
+            Action::HandOver { delivery, transport, channel, qos, harmless } => {
+                let (id, ttl) = (Some(delivery.id), delivery.ttl_left());
+                match self.body_of(delivery)?.map(Arc::unwrap_or_clone) {
+                    Some(body) => {
+                        let envelope = Envelope { channel, body, qos, transport, id, ttl, harmless };
+                        self.outputs.push_back(Output::HandOver(envelope));
+                    }
+                    None => self.handed_over(transport, Handover::NotTaken, now()),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn handed_over(&mut self, transport: Transport, handover: Handover, now: Now) {
+        self.core.handle(Event::HandedOver { transport, handover }, now);
+    }
+
+    fn body_of(&self, delivery: Delivery) -> Result<Option<Arc<Body>>> {
+        let body = delivery.body.map_or_else(|| self.journal.body(delivery.position).map(Arc::new), Ok);
+        Ok(survive(body)?.inspect_err(|cause| tracing::error!(cause, "{UNREADABLE}")).ok())
+    }
+
+    fn commit(&mut self, mut records: Box<Records>, now: &impl Fn() -> Now) -> Result<()> {
+        let result = survive(self.journal.commit(&mut records))?;
+        match &result {
+            Err(cause) if !self.is_failing => {
+                tracing::error!(cause, "cannot write the outbox; refusing messages until it can be written");
+                self.is_failing = true;
+            }
+            // Only new rows prove that there is room again.
+            Ok(()) if self.is_failing && !records.accepted.is_empty() => {
+                tracing::info!("the outbox can be written again");
+                self.is_failing = false;
+            }
+            _ => {}
+        }
+        self.core.handle(Event::Committed { records, result }, now());
+        Ok(())
+    }
+
+    /// Does one step of upkeep, if any is due.
+    pub fn tidy(&mut self, now: Now) -> Result<()> {
+        if self.tidy_at() <= now.uptime
+            && let Err(cause) = survive(self.journal.tidy(self.retention, self.core.backlog_bytes(), now))?
+        {
+            tracing::debug!(cause, "cannot tidy the outbox");
+            self.tidy_not_before = now.uptime + TIDY_RETRY;
+        }
+        Ok(())
+    }
+
+    fn tidy_at(&self) -> Duration {
+        self.journal.tidy_at().max(self.tidy_not_before)
+    }
+
+    /// The uptime at which to call [`Self::poll`] and [`Self::tidy`], if nothing happens sooner.
+    pub fn wake_at(&self) -> Duration {
+        self.core.wake_at().map_or(self.tidy_at(), |at| at.min(self.tidy_at()))
+    }
+}
+
+/// Separates damage, which ends the relay, from faults that may pass, such as a full disk.
+fn survive<T>(result: Result<T>) -> Result<Result<T, String>> {
+    match result {
+        Err(error) if is_damage(&error) => Err(error),
+        other => Ok(other.map_err(|error| error.to_string())),
+    }
+}
