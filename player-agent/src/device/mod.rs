@@ -1,0 +1,203 @@
+//! Everything that the agent decides: link, then guard, then act.
+//!
+//! Give a [`Device`] its [`Input`]s and the time, and carry out the [`Output`]s that it returns.
+
+mod event;
+mod guard;
+mod link;
+mod work;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use beckon_proto::keys::VerifyingKey;
+use beckon_proto::link::Upstream;
+use beckon_proto::{Body, MessageId, Now, Outcome};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+pub use event::Event;
+pub use link::{Heard, Link, News, Traffic};
+pub use work::{Ending, Job};
+
+use crate::config::Config;
+use crate::state::{Admission, Identity, Lane, Report, Store};
+use guard::{Clocks, Guard};
+use work::Work;
+
+/// The most results that may be on their way to the relay at once.
+const REPORT_WINDOW: u32 = 64;
+/// With this many results undelivered, new messages are left with the relay.
+const MAX_UNREPORTED: u32 = 10_000;
+const DISK_RETRY: Duration = Duration::from_secs(2);
+
+pub enum Input {
+    Heard(Heard),
+    Ended(Lane, Ending),
+}
+
+#[derive(Debug)]
+pub enum Output {
+    Traffic(Traffic),
+    /// Run this, then report [`Input::Ended`].
+    Start(Job),
+    Event(Event),
+}
+
+pub struct Device {
+    link: Link,
+    guard: Guard,
+    work: Work,
+    store: Store,
+    outputs: VecDeque<Output>,
+    /// Results sent on this connection and not yet confirmed.
+    reported: BTreeSet<MessageId>,
+    /// Whether the store has changed since it was last searched for work and for results.
+    stirred: bool,
+    /// Set while the store cannot be used.
+    retry_at: Option<Duration>,
+}
+
+impl Device {
+    pub fn new(store: Store, identity: Identity, cms: VerifyingKey, config: Config, boot: Boot, now: Now) -> Self {
+        let Boot { id: boot_id, mut rng } = boot;
+        Self {
+            link: Link::new(identity.signing.clone(), StdRng::from_rng(&mut rng)),
+            work: Work::new(config, boot_id, StdRng::from_rng(&mut rng), now),
+            guard: Guard { channel: identity.channel(), cms, key: identity.opening, rng },
+            store,
+            outputs: VecDeque::new(),
+            reported: BTreeSet::new(),
+            stirred: true,
+            retry_at: None,
+        }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn into_store(self) -> Store {
+        self.store
+    }
+
+    /// Starts nothing more. What is running may still end, and be recorded.
+    pub fn wind_down(&mut self) {
+        self.work.wind_down();
+    }
+
+    pub fn handle(&mut self, input: Input, now: Now) {
+        let result = match input {
+            Input::Heard(heard) => self.link.hear(heard, now).map_or(Ok(()), |news| self.take(news, now)),
+            Input::Ended(lane, ending) => {
+                self.work.note_ending(lane, ending);
+                self.stirred = true;
+                Ok(())
+            }
+        };
+        self.survive(result, now);
+    }
+
+    pub fn poll(&mut self, now: Now) -> Option<Output> {
+        if self.outputs.is_empty() {
+            if let Some(news) = self.link.advance(now) {
+                let result = self.take(news, now);
+                self.survive(result, now);
+            }
+            let is_due = |at: Duration| at <= now.uptime;
+            if self.retry_at.map_or(self.stirred || self.work.wake_at().is_some_and(is_due), is_due) {
+                let result = self.advance(now);
+                self.retry_at.take_if(|_| result.is_ok());
+                self.survive(result, now);
+            }
+        }
+        self.link.next_traffic().map(Output::Traffic).or_else(|| self.outputs.pop_front())
+    }
+
+    /// The uptime at which to poll again, if nothing happens sooner.
+    pub fn wake_at(&self) -> Duration {
+        self.retry_at.or(self.work.wake_at()).map_or(self.link.wake_at(), |at| at.min(self.link.wake_at()))
+    }
+
+    fn survive(&mut self, result: rusqlite::Result<()>, now: Now) {
+        if let Err(error) = result
+            && self.retry_at.replace(now.uptime + DISK_RETRY).is_none()
+        {
+            self.emit(Event::Fault { reason: format!("cannot use the agent's state: {error}") });
+        }
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.outputs.push_back(Output::Event(event));
+    }
+
+    fn clocks(&self, now: Now) -> Clocks {
+        Clocks { own: now.wall, relay: self.link.relay_time(now) }
+    }
+
+    fn take(&mut self, news: News, now: Now) -> rusqlite::Result<()> {
+        self.stirred = true;
+        match news {
+            News::Online { receipts } => {
+                self.reported.clear();
+                self.emit(Event::Online { receipts });
+            }
+            News::Offline { reason } => self.emit(Event::Offline { reason }),
+            // A relay that could not store a result has not said so.
+            News::Heartbeat => self.reported.clear(),
+            News::Delivery { id, body } => {
+                if id.is_none() || self.store.unreported()? < MAX_UNREPORTED {
+                    self.receive(id, &body, now)?;
+                    self.link.acknowledge();
+                }
+            }
+            News::Stored(id) => {
+                self.store.forget_report(id)?;
+                self.reported.remove(&id);
+            }
+            News::Missed(at) => {
+                if self.store.note_missed(at)? {
+                    self.work.collect_soon(now);
+                    self.emit(Event::Missed);
+                }
+            }
+            News::Joined | News::Refused { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, relay_id: Option<MessageId>, body: &Body, now: Now) -> rusqlite::Result<()> {
+        let admission = self.guard.judge(body, relay_id, &self.store, self.clocks(now))?;
+        self.store.admit(&admission, relay_id)?;
+        let rejected = |id, outcome: Outcome| Event::Rejected { id, reason: outcome.reason.unwrap_or_default() };
+        self.emit(match admission {
+            Admission::New { id, verdict: Ok(instruction), .. } => Event::Received { id, action: instruction.action.name() },
+            Admission::New { id, verdict: Err(outcome), .. } => rejected(Some(id), outcome),
+            Admission::Refused(outcome) => rejected(relay_id, outcome),
+            Admission::Repeat(id) => Event::Repeat { id },
+        });
+        Ok(())
+    }
+
+    fn advance(&mut self, now: Now) -> rusqlite::Result<()> {
+        // Until a relay is heard, a clock that is behind could let a stale instruction run.
+        let clocks = self.link.has_been_online().then(|| self.clocks(now));
+        self.work.advance(&mut self.store, clocks, now, &mut self.outputs)?;
+        if self.link.takes_results() {
+            for Report { id, outcome } in self.store.reports(REPORT_WINDOW)? {
+                if self.reported.insert(id) {
+                    self.link.send(Upstream::Result { id, outcome });
+                }
+            }
+        }
+        self.stirred = false;
+        Ok(())
+    }
+}
+
+/// What differs from one start to the next.
+pub struct Boot {
+    /// Changes when the device restarts, and not when only the agent does.
+    pub id: String,
+    pub rng: StdRng,
+}

@@ -1,0 +1,13 @@
+//! Beckon's agent: links to a relay, guards against what must not run, and acts on the rest.
+//!
+//! [`device`] holds all the rules and does no I/O but for its [`state`], so a simulation can drive it.
+
+pub mod cli;
+pub mod config;
+pub mod device;
+pub mod state;
+
+mod join;
+mod program;
+mod run;
+mod transport;

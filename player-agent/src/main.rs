@@ -1,0 +1,8 @@
+use std::process::ExitCode;
+
+use beckon_agent::cli::Arguments;
+use clap::Parser;
+
+fn main() -> ExitCode {
+    beckon_host::exit_status("beckon-agent", Arguments::parse().run().map(|()| ExitCode::SUCCESS))
+}

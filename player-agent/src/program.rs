@@ -1,0 +1,106 @@
+//! Running a configured program: with no shell, with the instruction on its standard input, and not for ever.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use beckon_proto::text::show_duration;
+use beckon_proto::{Outcome, Verdict, to_json};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use crate::config::Program;
+use crate::device::{Ending, Job};
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// How long to read on after an exit, since something that the program started may hold the pipe.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+
+pub async fn run(job: &Job) -> Ending {
+    let input = to_json(&job.instruction) + "\n";
+    let mut retries = job.program.retries;
+    loop {
+        let ending = attempt(&job.program, &input).await.unwrap_or_else(|error| Ending {
+            outcome: Outcome::because(Verdict::Failed, format_args!("cannot run {}: {error}", job.program.path)),
+            was_killed: false,
+        });
+        if retries == 0 || ending.outcome.exit_status.is_none_or(|status| status == 0) {
+            return ending;
+        }
+        retries -= 1;
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// A child that takes everything it started with it, if it is dropped while it runs.
+struct Group(Child);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
+fn spawn(program: &Program) -> io::Result<(Group, Option<pipe::Receiver>)> {
+    let mut command = Command::new(&program.path);
+    // The agent's own standard output is for events.
+    command.args(&program.arguments).process_group(0).stdin(Stdio::piped()).stdout(io::stderr());
+    let mut output = None;
+    if program.returns_output {
+        let (reader, writer) = io::pipe()?;
+        command.stdout(writer.try_clone()?).stderr(writer);
+        output = Some(pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?);
+    }
+    Ok((Group(command.spawn()?), output))
+}
+
+async fn attempt(program: &Program, input: &str) -> io::Result<Ending> {
+    let (mut group, mut output) = spawn(program)?;
+    let stdin = group.0.stdin.take();
+    let mut tail = Vec::new();
+    let talk = async {
+        // A program need not read its input.
+        let feed = async { stdin?.write_all(input.as_bytes()).await.ok() };
+        tokio::join!(feed, keep_tail(&mut output, &mut tail));
+        std::future::pending().await
+    };
+    let status = tokio::select! {
+        status = timeout(program.timeout, group.0.wait()) => status.ok().transpose()?,
+        never = talk => never,
+    };
+    drop(group);
+    let _ = timeout(LAST_WORDS, keep_tail(&mut output, &mut tail)).await;
+    let output = program.returns_output.then(|| String::from_utf8_lossy(&tail).into_owned());
+    let was_killed = status.is_some_and(|status| status.signal().is_some());
+    Ok(Ending { outcome: Outcome { output, ..outcome_of(status, program) }.clipped(), was_killed })
+}
+
+/// Keeps the end of the output, which is where an error is explained.
+async fn keep_tail(output: &mut Option<pipe::Receiver>, tail: &mut Vec<u8>) {
+    let Some(output) = output else { return };
+    let mut chunk = vec![0; Outcome::MAX_OUTPUT_BYTES];
+    while let Ok(read @ 1..) = output.read(&mut chunk).await {
+        tail.extend_from_slice(&chunk[..read]);
+        tail.drain(..tail.len().saturating_sub(Outcome::MAX_OUTPUT_BYTES));
+    }
+}
+
+/// `status` is absent if the time ran out.
+fn outcome_of(status: Option<ExitStatus>, program: &Program) -> Outcome {
+    let failed = |reason| Outcome::because(Verdict::Failed, reason);
+    let Some(status) = status else {
+        return failed(format!("it was stopped at its time limit of {}", show_duration(program.timeout)));
+    };
+    match status.code() {
+        Some(0) => Outcome { exit_status: Some(0), ..Outcome::DONE },
+        Some(code) => Outcome { exit_status: Some(code), ..failed(format!("it exited with status {code}")) },
+        None => failed(format!("it was ended by {status}")),
+    }
+}

@@ -1,0 +1,177 @@
+//! The replay ledger, which is also the queue of work, and the results that wait for the relay.
+//!
+//! The ledger does not trust the clock. It forgets only when full, earliest expiry first, and then
+//! refuses anything that expires no later than what it forgot.
+
+use beckon_host::store::Json;
+use beckon_proto::{Action, Instruction, MessageId, Outcome, Timestamp};
+use rusqlite::{Connection, OptionalExtension, Result, Row, params};
+
+use super::Store;
+
+pub(super) const CAPACITY: u32 = 100_000;
+
+/// Each lane runs one program at a time, so that a long collection delays no command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Collect = 0,
+    Command = 1,
+    Hook = 2,
+}
+
+impl Lane {
+    pub const ALL: [Self; 3] = [Self::Collect, Self::Command, Self::Hook];
+
+    pub fn of(action: &Action) -> Self {
+        match action {
+            Action::CollectNow => Self::Collect,
+            Action::CommandAction { .. } => Self::Command,
+            _ => Self::Hook,
+        }
+    }
+}
+
+/// What the guard made of a message.
+pub enum Admission {
+    /// Genuine and new: to be run, or turned down for good.
+    New { id: MessageId, expires: Timestamp, verdict: Result<Instruction, Outcome> },
+    /// The relay has sent again what is already in the ledger.
+    Repeat(MessageId),
+    /// Turned down with no entry in the ledger, which a stranger must not be able to fill.
+    Refused(Outcome),
+}
+
+/// An instruction that has no outcome yet.
+pub struct Entry {
+    pub id: MessageId,
+    pub expires: Timestamp,
+    pub instruction: Instruction,
+    /// The boot in which it was started, if it was.
+    pub boot_id: Option<String>,
+}
+
+pub struct Report {
+    pub id: MessageId,
+    pub outcome: Outcome,
+}
+
+impl Store {
+    pub fn remembers(&self, id: MessageId) -> Result<bool> {
+        self.connection.prepare_cached("SELECT 1 FROM ledger WHERE id = ?")?.exists([id.0])
+    }
+
+    /// Whether an instruction with this expiry could have been evicted.
+    pub fn may_have_forgotten(&self, expires: Timestamp) -> Result<bool> {
+        self.connection.prepare_cached("SELECT 1 FROM agent WHERE floor >= ?")?.exists([expires.0])
+    }
+
+    pub fn owes_report(&self, id: MessageId) -> Result<bool> {
+        self.connection.prepare_cached("SELECT 1 FROM reports WHERE id = ?")?.exists([id.0])
+    }
+
+    pub fn unfinished(&self) -> Result<u32> {
+        self.count("SELECT count(*) FROM ledger WHERE outcome IS NULL")
+    }
+
+    pub fn unreported(&self) -> Result<u32> {
+        self.count("SELECT count(*) FROM reports")
+    }
+
+    fn count(&self, select: &str) -> Result<u32> {
+        self.connection.prepare_cached(select)?.query_row([], |row| row.get(0))
+    }
+
+    /// Stores a message durably. `report_as` is the relay's id for it, if the relay takes results.
+    pub fn admit(&mut self, admission: &Admission, report_as: Option<MessageId>) -> Result<()> {
+        let transaction = self.connection.transaction()?;
+        if let Admission::New { id, expires, verdict } = admission {
+            make_room(&transaction, self.capacity)?;
+            let (instruction, outcome) = (verdict.as_ref().ok(), verdict.as_ref().err());
+            let lane = instruction.map(|instruction| Lane::of(&instruction.action) as u8);
+            transaction
+                .prepare_cached("INSERT INTO ledger (id, expires, lane, instruction, outcome) VALUES (?, ?, ?, ?, ?)")?
+                .execute(params![id.0, expires.0, lane, instruction.map(Json), outcome.map(Json)])?;
+        }
+        if let Some(report_as) = report_as {
+            let (entry, refusal) = match admission {
+                Admission::New { id, .. } | Admission::Repeat(id) => (Some(id.0), None),
+                Admission::Refused(outcome) => (None, Some(Json(outcome))),
+            };
+            transaction
+                .prepare_cached(
+                    "INSERT OR IGNORE INTO reports VALUES (?1, ?2, coalesce(?3, (SELECT outcome FROM ledger WHERE id = ?2)))",
+                )?
+                .execute(params![report_as.0, entry, refusal])?;
+        }
+        transaction.commit()
+    }
+
+    /// The first `limit` unfinished entries of a lane, oldest first.
+    pub fn entries(&self, lane: Lane, limit: u32) -> Result<Vec<Entry>> {
+        let entry = |row: &Row<'_>| {
+            let (id, expires, Json(instruction), boot_id) = row.try_into()?;
+            Ok(Entry { id: MessageId(id), expires: Timestamp(expires), instruction, boot_id })
+        };
+        self.connection
+            .prepare_cached(
+                "SELECT id, expires, instruction, boot_id FROM ledger
+                 WHERE outcome IS NULL AND lane = ? ORDER BY arrival LIMIT ?",
+            )?
+            .query_map(params![lane as u8, limit], entry)?
+            .collect()
+    }
+
+    pub fn mark_started(&self, id: MessageId, boot_id: &str) -> Result<()> {
+        let mut update = self.connection.prepare_cached("UPDATE ledger SET boot_id = ? WHERE id = ?")?;
+        update.execute(params![boot_id, id.0]).map(drop)
+    }
+
+    pub fn finish(&mut self, ids: &[MessageId], outcome: &Outcome) -> Result<()> {
+        let transaction = self.connection.transaction()?;
+        for id in ids {
+            for update in [
+                "UPDATE ledger SET outcome = ?, lane = NULL, instruction = NULL WHERE id = ?",
+                "UPDATE reports SET outcome = ? WHERE entry = ?",
+            ] {
+                transaction.prepare_cached(update)?.execute(params![Json(outcome), id.0])?;
+            }
+        }
+        transaction.commit()
+    }
+
+    /// The oldest results that the relay has not confirmed.
+    pub fn reports(&self, limit: u32) -> Result<Vec<Report>> {
+        self.connection
+            .prepare_cached("SELECT id, outcome FROM reports WHERE outcome NOT NULL ORDER BY rowid LIMIT ?")?
+            .query_map([limit], |row| row.try_into().map(|(id, Json(outcome))| Report { id: MessageId(id), outcome }))?
+            .collect()
+    }
+
+    pub fn forget_report(&self, id: MessageId) -> Result<()> {
+        self.connection.prepare_cached("DELETE FROM reports WHERE id = ? AND outcome NOT NULL")?.execute([id.0]).map(drop)
+    }
+
+    /// Notes the relay's notice of a missed message, and returns whether it is a new one.
+    pub fn note_missed(&self, at: Timestamp) -> Result<bool> {
+        Ok(self.connection.execute("UPDATE agent SET missed = ?1 WHERE missed IS NOT ?1", [at.0])? > 0)
+    }
+}
+
+fn make_room(connection: &Connection, capacity: u32) -> Result<()> {
+    // Counting is slow, and cannot find the ledger full before this many have arrived.
+    let mut is_full = connection.prepare_cached(
+        "SELECT CASE WHEN (SELECT max(arrival) FROM ledger) >= ?1 THEN (SELECT count(*) FROM ledger) >= ?1 ELSE 0 END",
+    )?;
+    if !is_full.query_row([capacity], |row| row.get(0))? {
+        return Ok(());
+    }
+    let evicted: Option<i64> = connection
+        .prepare_cached(
+            "DELETE FROM ledger
+             WHERE arrival = (SELECT arrival FROM ledger WHERE outcome NOT NULL ORDER BY expires LIMIT 1)
+             RETURNING expires",
+        )?
+        .query_row([], |row| row.get(0))
+        .optional()?;
+    connection.execute("UPDATE agent SET floor = ?1 WHERE ?1 > floor OR floor IS NULL", [evicted]).map(drop)
+}

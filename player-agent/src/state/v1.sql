@@ -1,0 +1,31 @@
+CREATE TABLE agent (
+    only_row    INTEGER PRIMARY KEY CHECK (only_row = 1),
+    signing_key BLOB NOT NULL,
+    opening_key BLOB NOT NULL,
+    -- Set by joining.
+    name        TEXT,
+    cms_key     BLOB,
+    display_url TEXT,
+    -- The latest expiry that was evicted from the ledger.
+    floor       INTEGER,
+    -- The relay's last notice of a missed message.
+    missed      INTEGER
+);
+
+-- The replay ledger: every instruction that the CMS really signed for this display.
+CREATE TABLE ledger (
+    arrival     INTEGER PRIMARY KEY,
+    id          BLOB NOT NULL UNIQUE,
+    expires     INTEGER NOT NULL,
+    -- These two are cleared when the outcome is set.
+    lane        INTEGER,
+    instruction TEXT,
+    -- Set just before the action starts.
+    boot_id     TEXT,
+    outcome     TEXT
+);
+CREATE INDEX unfinished ON ledger (lane) WHERE outcome IS NULL;
+CREATE INDEX by_expiry ON ledger (expires);
+
+-- Results that the relay does not have yet, under the relay's id. `entry` is the ledger's id.
+CREATE TABLE reports (id BLOB NOT NULL UNIQUE, entry BLOB, outcome TEXT);

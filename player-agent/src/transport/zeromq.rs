@@ -1,0 +1,60 @@
+//! The link over libzmq. The socket is an XSUB, since a SUB cannot send.
+
+use std::os::fd::RawFd;
+
+use anyhow::{Context, Result, ensure};
+use beckon_host::zeromq::Connection;
+use beckon_proto::link::{MAX_DOWNSTREAM_BYTES, ZMTP_MARKER};
+use beckon_proto::{Body, Channel};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use url::Url;
+
+use super::{CLOSED, CONNECT_LIMIT, Ends, Never};
+use crate::device::Heard;
+
+pub async fn talk(url: Url, channel: Channel, mut ends: Ends) -> Result<Never> {
+    let open = move || Connection::open(zmq::XSUB, &url, MAX_DOWNSTREAM_BYTES, CONNECT_LIMIT);
+    let connection = tokio::task::spawn_blocking(open).await??;
+    let socket = &connection.socket;
+    for topic in [channel.as_str(), Channel::HEARTBEAT] {
+        socket.send([&[1], topic.as_bytes()].concat(), zmq::DONTWAIT)?;
+    }
+    let watch = |socket: &zmq::Socket| -> Result<AsyncFd<RawFd>> { Ok(AsyncFd::with_interest(socket.get_fd()?, Interest::READABLE)?) };
+    let (socket_stirs, monitor_stirs) = (watch(socket)?, watch(&connection.monitor)?);
+    // libzmq's descriptors only say that something may have changed, so look before each wait.
+    loop {
+        while let Ok(frame) = ends.to_say.try_recv() {
+            socket.send(&frame, zmq::DONTWAIT)?;
+        }
+        let has_ended = connection.has_ended()?;
+        match socket.recv_multipart(zmq::DONTWAIT) {
+            Err(zmq::Error::EAGAIN) => ensure!(!has_ended, CLOSED),
+            frames => {
+                if let Some(heard) = interpret(&frames?, &channel)? {
+                    ends.heard.send(heard).await?;
+                }
+                continue;
+            }
+        }
+        tokio::select! {
+            stirred = socket_stirs.readable() => stirred?.clear_ready(),
+            stirred = monitor_stirs.readable() => stirred?.clear_ready(),
+            Some(frame) = ends.to_say.recv() => socket.send(&frame, zmq::DONTWAIT)?,
+        }
+    }
+}
+
+/// A stock XMR matches by prefix, so messages for other channels may come too.
+fn interpret(frames: &[Vec<u8>], channel: &Channel) -> Result<Option<Heard>> {
+    let text = |frame| String::from_utf8_lossy(frame).into_owned();
+    Ok(match frames {
+        [topic, ..] if topic == Channel::HEARTBEAT.as_bytes() => Some(Heard::Heartbeat),
+        [topic, ..] if topic != channel.as_str().as_bytes() => None,
+        [_, key, json] if key == ZMTP_MARKER.as_bytes() => {
+            Some(Heard::Frame(serde_json::from_slice(json).context("the relay sent a malformed link frame")?))
+        }
+        [_, key, message] => Some(Heard::Bare(Body { key: text(key), message: text(message) })),
+        _ => None,
+    })
+}
