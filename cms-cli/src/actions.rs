@@ -1,0 +1,129 @@
+//! One subcommand of `send` for each action.
+
+use anyhow::{Context, Result, ensure};
+use beckon_proto::text::parse_duration;
+use beckon_proto::{Action, ChangeMode, Code, Criterion};
+use clap::Subcommand;
+
+/// With these, a batch of the largest instructions still fits in one request.
+const MAX_CRITERIA: usize = 16;
+const MAX_VALUE_BYTES: usize = 128;
+
+#[derive(Subcommand)]
+pub enum ActionArguments {
+    /// Collect content now
+    CollectNow,
+    /// Run a command that the display's own configuration names
+    Command { code: Code },
+    /// Show a layout in place of the schedule
+    ChangeLayout {
+        layout_id: u32,
+        /// For how long [default: until told to revert]
+        #[arg(long, value_name = "TIME", value_parser = seconds)]
+        duration: Option<u32>,
+        /// Collect before showing it
+        #[arg(long)]
+        download: bool,
+        /// Replace earlier layout changes instead of following them
+        #[arg(long)]
+        replace: bool,
+    },
+    /// Show a layout over the current one
+    OverlayLayout {
+        layout_id: u32,
+        /// For how long
+        #[arg(long, value_name = "TIME", value_parser = seconds)]
+        duration: u32,
+        /// Collect before showing it
+        #[arg(long)]
+        download: bool,
+    },
+    /// Go back to the schedule
+    RevertToSchedule,
+    /// Take a screenshot
+    #[command(alias = "screen-shot")]
+    Screenshot,
+    /// Fire a trigger in the player
+    TriggerWebhook { code: Code },
+    /// Fetch a widget's data again
+    DataUpdate { widget_id: u32 },
+    /// Set the values by which schedule criteria are judged
+    CriteriaUpdate {
+        #[arg(required = true, value_name = "METRIC=VALUE", value_parser = criterion)]
+        values: Vec<(Code, String)>,
+        /// How long the values hold
+        #[arg(long, value_name = "TIME", default_value = "5m", value_parser = seconds)]
+        hold: u32,
+    },
+    /// Have a stock player register its key again
+    Rekey,
+    /// Check the player's licence
+    #[command(alias = "license-check")]
+    LicenceCheck,
+    /// Delete the player's stored statistics and logs
+    ClearStatsAndLogs,
+    /// Delete the player's content
+    PurgeAll,
+}
+
+fn seconds(text: &str) -> Result<u32> {
+    let seconds = u32::try_from(parse_duration(text)?.as_secs())?;
+    ensure!(seconds > 0, "expected one second or more");
+    Ok(seconds)
+}
+
+fn criterion(text: &str) -> Result<(Code, String)> {
+    let (metric, value) = text.split_once('=').context("expected METRIC=VALUE")?;
+    ensure!(value.len() <= MAX_VALUE_BYTES, "a value is at most {MAX_VALUE_BYTES} bytes");
+    Ok((metric.parse()?, value.into()))
+}
+
+impl ActionArguments {
+    pub fn into_action(self) -> Result<Action> {
+        Ok(match self {
+            Self::CollectNow => Action::CollectNow,
+            Self::Command { code } => Action::CommandAction { command_code: code },
+            Self::ChangeLayout { layout_id, duration, download, replace } => Action::ChangeLayout {
+                layout_id,
+                duration: duration.unwrap_or(0),
+                download_required: download,
+                change_mode: if replace { ChangeMode::Replace } else { ChangeMode::Queue },
+            },
+            Self::OverlayLayout { layout_id, duration, download } => {
+                Action::OverlayLayout { layout_id, duration, download_required: download }
+            }
+            Self::RevertToSchedule => Action::RevertToSchedule,
+            Self::Screenshot => Action::ScreenShot,
+            Self::TriggerWebhook { code } => Action::TriggerWebhook { trigger_code: code },
+            Self::DataUpdate { widget_id } => Action::DataUpdate { widget_id },
+            Self::CriteriaUpdate { values, hold } => {
+                ensure!(values.len() <= MAX_CRITERIA, "one instruction takes at most {MAX_CRITERIA} values");
+                let criterion = |(metric, value)| Criterion { metric, value, ttl: hold };
+                Action::CriteriaUpdate { criteria_updates: values.into_iter().map(criterion).collect() }
+            }
+            Self::Rekey => Action::RekeyAction,
+            Self::LicenceCheck => Action::LicenceCheck,
+            Self::ClearStatsAndLogs => Action::ClearStatsAndLogs,
+            Self::PurgeAll => Action::PurgeAll,
+        })
+    }
+}
+
+/// An action as it would be typed, without its options.
+pub fn describe(action: &Action) -> String {
+    match action {
+        Action::CollectNow => "collect-now".into(),
+        Action::CommandAction { command_code } => format!("command {command_code}"),
+        Action::ChangeLayout { layout_id, .. } => format!("change-layout {layout_id}"),
+        Action::OverlayLayout { layout_id, .. } => format!("overlay-layout {layout_id}"),
+        Action::RevertToSchedule => "revert-to-schedule".into(),
+        Action::ScreenShot => "screenshot".into(),
+        Action::TriggerWebhook { trigger_code } => format!("trigger-webhook {trigger_code}"),
+        Action::DataUpdate { widget_id } => format!("data-update {widget_id}"),
+        Action::CriteriaUpdate { .. } => "criteria-update".into(),
+        Action::RekeyAction => "rekey".into(),
+        Action::LicenceCheck => "licence-check".into(),
+        Action::ClearStatsAndLogs => "clear-stats-and-logs".into(),
+        Action::PurgeAll => "purge-all".into(),
+    }
+}

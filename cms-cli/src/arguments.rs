@@ -1,0 +1,271 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use beckon_host::{address, files, wall_clock};
+use beckon_proto::text::parse_duration;
+use beckon_proto::{Channel, Code, Name, Qos, State, Timestamp, Ttl};
+use clap::builder::FalseyValueParser;
+use clap::{Args, Parser, Subcommand, value_parser};
+use url::Url;
+
+use crate::actions::ActionArguments;
+
+const AFTER_HELP: &str = "\
+Examples:
+  beckon init --display-url tcp://relay.example:9505
+  beckon invite --group shops --uses 20
+  beckon send collect-now --group shops --wait
+  beckon send command reboot --display lobby --ttl 1h
+
+Exit status: 0 all well, 1 error, 2 usage, 3 some display did not succeed, 4 the send is spooled.";
+
+#[derive(Parser)]
+#[command(name = "beckon", version, about, after_help = AFTER_HELP)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub(crate) global: Global,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Global {
+    /// Where the registry and the CMS's key are kept
+    #[arg(long, global = true, env = "BECKON_HOME", value_name = "DIR")]
+    #[arg(default_value_os_t = files::default_folder("beckon"))]
+    pub home: PathBuf,
+    /// The relay's CMS port, as tcp://HOST:PORT or http(s)://HOST:PORT [default: the one given to init]
+    #[arg(long, global = true, env = "BECKON_RELAY", hide_env_values = true, value_name = "URL")]
+    pub relay: Option<String>,
+    /// A file that holds the relay's token. BECKON_TOKEN may hold the token itself
+    #[arg(long, global = true, env = "BECKON_TOKEN_FILE", value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    /// How long the relay has to answer each request
+    #[arg(long, global = true, env = "BECKON_DEADLINE", value_name = "TIME")]
+    #[arg(default_value = "10s", value_parser = parse_duration)]
+    pub deadline: Duration,
+    /// Print JSON
+    #[arg(long, global = true, env = "BECKON_JSON", value_parser = FalseyValueParser::new())]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Make the CMS's key and an empty fleet, or change the addresses of one that exists
+    Init {
+        /// Where displays reach the relay, as tcp://HOST:9505 or ws(s)://HOST/PATH
+        #[arg(long, value_name = "URL", value_parser = address::display_url)]
+        display_url: Option<Url>,
+    },
+    /// Print a token with which an agent can join the fleet
+    Invite(InviteArguments),
+    /// List, add and remove displays
+    #[command(subcommand)]
+    Display(DisplayCommand),
+    /// Put displays into groups
+    #[command(subcommand)]
+    Group(GroupCommand),
+    /// Send an instruction to displays
+    #[command(after_help = "Example:\n  beckon send change-layout 12 --duration 5m --group shops --wait")]
+    Send(SendArguments),
+    /// Show each display's outcome for a send
+    Status {
+        /// A send's id, its first digits, or its --id key [default: the latest send]
+        id: Option<String>,
+        #[command(flatten)]
+        wait: Wait,
+    },
+    /// List past messages, newest first
+    History(HistoryArguments),
+    /// Withdraw a send from the displays that it has not reached
+    Cancel {
+        /// A send's id, its first digits, or its --id key
+        id: String,
+    },
+    /// Send again, freshly sealed, to the displays where a send certainly did not succeed
+    Retry {
+        /// A send's id, its first digits, or its --id key
+        id: String,
+        /// Also where it is unconfirmed, and so may run twice
+        #[arg(long)]
+        force: bool,
+        /// How long the instruction stays valid [default: as long as before]
+        #[arg(long, value_name = "TIME")]
+        ttl: Option<Ttl>,
+        #[command(flatten)]
+        manner: Manner,
+    },
+    /// Submit the sends that were spooled while the relay was down
+    Flush,
+}
+
+#[derive(Args)]
+pub(crate) struct InviteArguments {
+    /// Put whoever joins into these groups
+    #[arg(long, value_name = "GROUP", num_args = 1..)]
+    pub group: Vec<Name>,
+    /// How many displays may join with it
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pub uses: u32,
+    /// How long it can be used
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = parse_duration)]
+    pub expires: Duration,
+    /// Where these displays reach the relay [default: the one given to init]
+    #[arg(long, value_name = "URL", value_parser = address::display_url)]
+    pub display_url: Option<Url>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum DisplayCommand {
+    /// List displays, and whether each is online
+    List {
+        /// Only those in these groups
+        #[arg(long, value_name = "GROUP", num_args = 1..)]
+        group: Vec<Name>,
+    },
+    /// Show all that is known of one display
+    Show { name: Name },
+    /// Add a stock Xibo player. Agents join by invite instead
+    #[command(after_help = "Example:\n  beckon display add foyer --channel 5f0c… --key foyer.pem")]
+    Add(AddArguments),
+    /// Give a display another name
+    Rename { name: Name, new_name: Name },
+    /// Forget displays
+    Remove {
+        #[arg(required = true)]
+        names: Vec<Name>,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct AddArguments {
+    pub name: Name,
+    /// The player's XMR channel
+    #[arg(long)]
+    pub channel: Channel,
+    /// Its public key, as PEM of either kind or bare base64: the text itself, or a file that holds it
+    #[arg(long, visible_alias = "public-key", allow_hyphen_values = true, required_unless_present = "websocket")]
+    pub key: Option<String>,
+    /// The player listens on a WebSocket, and so takes unsealed messages and needs no key
+    #[arg(long, conflicts_with = "key")]
+    pub websocket: bool,
+    /// Put it into these groups
+    #[arg(long, value_name = "GROUP", num_args = 1..)]
+    pub group: Vec<Name>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum GroupCommand {
+    /// List the groups and their sizes
+    List,
+    /// List a group's displays
+    Show { group: Name },
+    /// Put displays into a group, which exists for as long as it has any
+    Add {
+        group: Name,
+        #[arg(required = true)]
+        displays: Vec<Name>,
+    },
+    /// Take displays out of a group, or with none named, all of them
+    Remove { group: Name, displays: Vec<Name> },
+}
+
+#[derive(Args)]
+pub(crate) struct SendArguments {
+    #[command(subcommand)]
+    pub action: ActionArguments,
+    #[command(flatten)]
+    pub targets: Targets,
+    /// Send to every display
+    #[arg(long, global = true)]
+    pub all: bool,
+    /// How long the instruction stays valid, up to 30d
+    #[arg(long, global = true, value_name = "TIME", default_value = "120s")]
+    pub ttl: Ttl,
+    /// 1 to 10. The relay sends 3 and 8 to 10 at once, and paces the rest [default: as Xibo's]
+    #[arg(long, global = true, value_name = "N")]
+    pub qos: Option<Qos>,
+    /// Sends with the same key are delivered once, so a script can safely run again
+    #[arg(long = "id", global = true, value_name = "KEY")]
+    pub key: Option<Code>,
+    #[command(flatten)]
+    pub manner: Manner,
+}
+
+#[derive(Args, Default)]
+pub(crate) struct Targets {
+    /// These displays
+    #[arg(long, global = true, value_name = "NAME", num_args = 1..)]
+    pub display: Vec<Name>,
+    /// The displays in these groups
+    #[arg(long, global = true, value_name = "GROUP", num_args = 1..)]
+    pub group: Vec<Name>,
+}
+
+impl Targets {
+    pub fn is_empty(&self) -> bool {
+        self.display.is_empty() && self.group.is_empty()
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Manner {
+    #[command(flatten)]
+    pub wait: Wait,
+    /// If the relay is down, fail instead of keeping the send for later
+    #[arg(long, global = true)]
+    pub no_spool: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Wait {
+    /// Wait for each display's outcome
+    #[arg(long, global = true)]
+    pub wait: bool,
+    /// As --wait, but for no longer than this. The instruction stays valid
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_duration)]
+    pub wait_for: Option<Duration>,
+}
+
+impl Wait {
+    pub fn is_wanted(&self) -> bool {
+        self.wait || self.wait_for.is_some()
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct HistoryArguments {
+    #[command(flatten)]
+    pub targets: Targets,
+    /// Only messages in these states
+    #[arg(long, value_name = "STATE", num_args = 1.., value_delimiter = ',')]
+    pub state: Vec<State>,
+    /// Accepted from this time on: 2h (ago), 2027-01-31 or "2027-01-31 09:00"
+    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+    pub since: Option<Timestamp>,
+    /// Accepted before this time
+    #[arg(long, value_name = "TIME", value_parser = parse_moment)]
+    pub until: Option<Timestamp>,
+    /// How many messages make a page
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = value_parser!(u32).range(1..=1000))]
+    pub limit: u32,
+    /// Go on from where the last page ended
+    #[arg(long, value_name = "POSITION")]
+    pub before: Option<i64>,
+}
+
+/// A time with no offset is in this machine's zone.
+fn parse_moment(text: &str) -> Result<Timestamp> {
+    let text = text.trim();
+    let local = || text.parse::<jiff::civil::DateTime>()?.to_zoned(jiff::tz::TimeZone::system()).map(Into::into);
+    match text.parse::<jiff::Timestamp>().or_else(|_| local()) {
+        Ok(moment) => Ok(Timestamp(moment.as_millisecond())),
+        Err(_) => parse_duration(text.trim_end_matches("ago"))
+            .map(|ago| wall_clock() - ago)
+            .map_err(|_| anyhow!("expected a time such as 2h (ago), 2027-01-31 or \"2027-01-31 09:00\"")),
+    }
+}

@@ -1,0 +1,110 @@
+//! `send`, and the commands that act on a send afterwards.
+
+use anyhow::{Context, Result, ensure};
+use beckon_proto::{State, Ttl};
+use clap::error::ErrorKind;
+use serde_json::json;
+
+use crate::Exit;
+use crate::arguments::{Manner, SendArguments, Wait};
+use crate::home::Home;
+use crate::print::{count, note};
+use crate::registry::Stage;
+use crate::relay::RelayError;
+use crate::sending::{Detail, Order, Standing};
+
+/// Exits with a usage error unless the send names its displays in exactly one way.
+pub fn check_targets(arguments: &SendArguments) {
+    if arguments.all != arguments.targets.is_empty() {
+        let rule = "say which displays: either --all, or --display NAME and --group GROUP\n";
+        clap::Error::raw(ErrorKind::MissingRequiredArgument, rule).exit();
+    }
+}
+
+pub fn send(home: &mut Home, arguments: SendArguments) -> Result<Exit> {
+    let SendArguments { action, targets, ttl, qos, key, manner, .. } = arguments;
+    let action = action.into_action()?;
+    let displays = home.registry.select(&targets.display, &targets.group)?;
+    ensure!(!displays.is_empty(), "the fleet has no displays yet; invite one with `beckon invite`");
+    home.send(&Order { qos: qos.unwrap_or(action.default_qos()), action, ttl, displays, key, retries: &[] }, &manner)
+}
+
+pub fn status(home: &mut Home, id: Option<&str>, wait: &Wait) -> Result<Exit> {
+    let send = match id {
+        Some(id) => home.find_send(id)?,
+        None => home.registry.latest_send()?.context("nothing has been sent from here lately")?,
+    };
+    let mut rows = home.rows(&send)?;
+    home.follow(&send, &mut rows, wait)?;
+    home.report(&send, &rows, if wait.is_wanted() { Detail::Outcomes } else { Detail::Progress })
+}
+
+pub fn cancel(home: &mut Home, id: &str) -> Result<Exit> {
+    let _lock = home.lock_spool()?;
+    let mut send = home.find_send(id)?;
+    // First, so that it stays here even if the relay cannot be told.
+    home.registry.set_spooled(send.id, false)?;
+    send.spooled = false;
+    let mut rows = home.rows(&send)?;
+    let told = home.withdraw(&send, &mut rows);
+    let cancelled = Stage::Settled(State::Cancelled, "it never reached the relay".into());
+    let never_arrived = rows.iter().filter(|row| row.standing == Standing::Unsubmitted && (told.is_ok() || !row.is_open()));
+    home.registry.set_stages(never_arrived.map(|row| (row.message.id, &cancelled)))?;
+    told?;
+    let mut rows = home.rows(&send)?;
+    home.refresh(&send, &mut rows)?;
+    home.report(&send, &rows, Detail::Cancellation)
+}
+
+pub fn retry(home: &mut Home, id: &str, force: bool, ttl: Option<Ttl>, manner: &Manner) -> Result<Exit> {
+    let earlier = home.find_send(id)?;
+    let mut rows = home.rows(&earlier)?;
+    home.refresh(&earlier, &mut rows)?;
+    let (mut retries, mut displays, mut unconfirmed, mut retried_as) = (Vec::new(), Vec::new(), 0, None);
+    for row in rows {
+        match (row.standing, row.message.retry) {
+            (Standing::Known(state), _) if !state.is_unsuccessful() => {}
+            (Standing::Spooled | Standing::Unsubmitted, _) => {}
+            // That retry may have worked, so this one could run it twice.
+            (_, Some(later)) => retried_as = Some(later),
+            (Standing::Known(State::Unconfirmed), None) if !force => unconfirmed += 1,
+            (_, None) => {
+                if let Some(display) = home.registry.display_at(row.message.display)? {
+                    displays.push(display);
+                    retries.push(row.message);
+                }
+            }
+        }
+    }
+    if let Some(later) = retried_as {
+        note(format_args!("left out the displays that were retried before; see `beckon status {later}`"));
+    }
+    if unconfirmed > 0 {
+        note(format_args!("left out {} where it may have run; --force includes them", count(unconfirmed, "display")));
+    }
+    if displays.is_empty() {
+        home.confirm("Nothing to retry.", &json!({"id": null, "displays": []}))?;
+        return Ok(if unconfirmed > 0 { Exit::NotAllSucceeded } else { Exit::AllWell });
+    }
+    let (action, ttl) = (earlier.instruction.action, ttl.unwrap_or(earlier.instruction.ttl));
+    home.send(&Order { action, ttl, qos: earlier.qos, displays, key: None, retries: &retries }, manner)
+}
+
+pub fn flush(home: &mut Home) -> Result<Exit> {
+    let (flushed, exit) = match home.flush() {
+        Ok(flushed) => (flushed, Exit::AllWell),
+        Err(error) if error.downcast_ref().is_some_and(RelayError::may_pass) => {
+            note(error);
+            (Vec::new(), Exit::Spooled)
+        }
+        Err(error) => return Err(error),
+    };
+    let mut lost = false;
+    for send in &flushed {
+        lost |= home.rows(send)?.iter().any(|row| matches!(row.standing, Standing::Known(state) if state.is_unsuccessful()));
+    }
+    let (ids, left) = (flushed.iter().map(|send| send.id).collect::<Vec<_>>(), home.registry.spooled_sends()?.len());
+    let sentence = format!("Flushed {}; {left} left in the spool.", count(ids.len(), "send"));
+    home.confirm(sentence, &json!({"flushed": ids, "spooled": left}))?;
+    Ok(if lost { Exit::NotAllSucceeded } else { exit })
+}

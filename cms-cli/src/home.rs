@@ -1,0 +1,52 @@
+//! What every command works with: the registry, the CMS's key, and the way to the relay.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use beckon_host::{address, files};
+use url::Url;
+
+use crate::arguments::Global;
+use crate::registry::{Cms, Registry};
+use crate::relay::Relay;
+
+pub struct Home {
+    pub registry: Registry,
+    pub cms: Cms,
+    pub relay: Relay,
+    pub json: bool,
+    folder: PathBuf,
+}
+
+impl Home {
+    pub fn open(global: &Global) -> Result<Self> {
+        let no_fleet = || format!("{} holds no fleet; run `beckon init` first", global.home.display());
+        let registry = Registry::open_existing(&global.home)?.with_context(no_fleet)?;
+        let cms = registry.cms()?.with_context(no_fleet)?;
+        let url = global.relay_url()?.unwrap_or_else(|| cms.relay.clone());
+        // The stored token is for the stored relay, and is shown to no other.
+        let token = global.token()?.or_else(|| cms.token.clone().filter(|_| url == cms.relay));
+        let relay = Relay::new(url, token, global.deadline);
+        Ok(Self { registry, cms, relay, json: global.json, folder: global.home.clone() })
+    }
+
+    /// Waits until no other process is working on the spool. The lock lasts as long as the file.
+    pub fn lock_spool(&self) -> Result<File> {
+        let file = files::open_private(&self.folder.join("spool.lock"))?;
+        file.lock().context("cannot lock the spool")?;
+        Ok(file)
+    }
+}
+
+impl Global {
+    /// Parsed here, since a usage error would print the URL with its token.
+    pub fn relay_url(&self) -> Result<Option<Url>> {
+        self.relay.as_deref().map(address::cms_url).transpose().context("--relay")
+    }
+
+    pub fn token(&self) -> Result<Option<String>> {
+        let token = self.token_file.as_deref().map(files::read_text).transpose()?;
+        Ok(token.or_else(|| std::env::var("BECKON_TOKEN").ok()).map(|token| token.trim().to_owned()))
+    }
+}

@@ -1,0 +1,90 @@
+//! The CLI's own records, in SQLite. Several processes may use them at once.
+
+mod displays;
+mod groups;
+mod invites;
+mod sends;
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use beckon_host::store::{Format, Parsed};
+use beckon_proto::Name;
+use beckon_proto::keys::SigningKey;
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use url::Url;
+
+pub use displays::{Display, Kind};
+pub use invites::Enrolment;
+pub use sends::{Message, Send, Stage};
+
+const FORMAT: Format = Format {
+    name: "the fleet's registry",
+    application_id: 0x4243_4b43,
+    migrations: &[include_str!("v1.sql")],
+    // Checking would slow every command. Damage is found where it is read.
+    checked_bytes: 0,
+};
+const FILE: &str = "registry.db";
+
+pub struct Cms {
+    pub key: SigningKey,
+    pub relay: Url,
+    pub token: Option<String>,
+    pub display_url: Url,
+}
+
+pub struct Registry(Connection);
+
+impl Registry {
+    pub fn open(home: &Path) -> Result<Self> {
+        let mut connection = FORMAT.open(&home.join(FILE))?;
+        // A transaction that began as a reader could not wait its turn to write.
+        connection.set_transaction_behavior(TransactionBehavior::Immediate);
+        Ok(Self(connection))
+    }
+
+    pub fn open_existing(home: &Path) -> Result<Option<Self>> {
+        home.join(FILE).exists().then(|| Self::open(home)).transpose()
+    }
+
+    /// Names the registry in an error that came from it.
+    pub fn explain(error: anyhow::Error, home: &Path) -> anyhow::Error {
+        if error.is::<rusqlite::Error>() { FORMAT.explain(error, &home.join(FILE)) } else { error }
+    }
+
+    pub fn cms(&self) -> Result<Option<Cms>> {
+        let select = "SELECT signing_key, relay, token, display_url FROM cms";
+        let row = self.0.query_row(select, [], |row| row.try_into()).optional()?;
+        Ok(row.map(|(key, Parsed(relay), token, Parsed(display_url))| Cms {
+            key: SigningKey::from_secret(&key),
+            relay,
+            token,
+            display_url,
+        }))
+    }
+
+    /// A key that is already there is kept: the whole fleet trusts it.
+    pub fn save_cms(&self, cms: &Cms) -> Result<()> {
+        self.0.execute(
+            "INSERT INTO cms VALUES (1, ?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET relay = ?2, token = ?3, display_url = ?4",
+            params![cms.key.secret(), cms.relay.as_str(), cms.token, cms.display_url.as_str()],
+        )?;
+        Ok(())
+    }
+}
+
+/// The error for a name that is none of those that `select` lists, with the nearest of them.
+fn unknown(connection: &Connection, what: &str, typed: &Name, select: &str) -> anyhow::Error {
+    let names = connection.prepare(select).and_then(|mut names| names.query_map([], |row| row.get(0))?.collect());
+    let names: Vec<String> = match names {
+        Ok(names) => names,
+        Err(error) => return error.into(),
+    };
+    let lower = typed.as_str().to_lowercase();
+    let likeness = |name: &String| strsim::jaro_winkler(&name.to_lowercase(), &lower);
+    match names.iter().map(|name| (likeness(name), name)).max_by(|one, other| one.0.total_cmp(&other.0)) {
+        Some((likeness, nearest)) if likeness > 0.6 => anyhow!("there is no {what} \"{typed}\"; did you mean \"{nearest}\"?"),
+        _ => anyhow!("there is no {what} \"{typed}\"; see `beckon {what} list`"),
+    }
+}

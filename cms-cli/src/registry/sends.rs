@@ -1,0 +1,164 @@
+//! Sends and their messages: what was meant for whom, and how far each got towards the relay.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use beckon_host::store::{Json, Parsed};
+use beckon_proto::{Instruction, MessageId, Name, Qos, SendId, State, Timestamp};
+use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+use serde::{Deserialize, Serialize};
+
+use super::Registry;
+
+/// Counted from a send's timeout. By default the relay keeps outcomes as long.
+const KEEP: Duration = Duration::from_hours(7 * 24);
+
+#[derive(Clone)]
+pub struct Send {
+    pub id: SendId,
+    pub instruction: Instruction,
+    pub qos: Qos,
+    pub spooled: bool,
+}
+
+#[derive(Clone)]
+pub struct Message {
+    pub id: MessageId,
+    pub display: i64,
+    pub name: Name,
+    pub stage: Stage,
+    pub retry: Option<SendId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    Unsent,
+    /// It went to the relay, and no answer is on record.
+    Offered,
+    Accepted,
+    /// The relay has no part in its outcome: it never got there, or went to a stock XMR.
+    Settled(State, String),
+}
+
+impl Stage {
+    pub fn is_pending(&self) -> bool {
+        matches!(self, Self::Unsent | Self::Offered)
+    }
+}
+
+/// The first and last id that a message of this send can have.
+fn id_range(send: SendId) -> [Vec<u8>; 2] {
+    [0, 0xFF].map(|filler| [send.0, [filler; 8]].concat())
+}
+
+fn select_sends(connection: &Connection, filter: &str, values: impl Params) -> Result<Vec<Send>> {
+    let read = |row: &Row<'_>| {
+        let (id, Json(action), created, Json(ttl), Json(qos), spooled) = row.try_into()?;
+        Ok(Send { id: SendId(id), instruction: Instruction { action, created: Timestamp(created), ttl }, qos, spooled })
+    };
+    let select = format!("SELECT id, action, created, CAST(ttl AS TEXT), CAST(qos AS TEXT), spooled FROM sends {filter}");
+    Ok(connection.prepare_cached(&select)?.query_map(values, read)?.collect::<Result<_, _>>()?)
+}
+
+fn delete_send(connection: &Connection, send: SendId) -> Result<()> {
+    let [first, last] = id_range(send);
+    connection.execute("DELETE FROM messages WHERE id BETWEEN ? AND ?", [first, last])?;
+    connection.execute("DELETE FROM sends WHERE id = ?", [send.0])?;
+    Ok(())
+}
+
+impl Registry {
+    /// Stores a new send, and marks the messages that it `retries`. Returns false if its id is taken.
+    pub fn add_send(&mut self, send: &Send, messages: &[Message], retries: &[Message]) -> Result<bool> {
+        let Instruction { action, created, ttl } = &send.instruction;
+        let transaction = self.0.transaction()?;
+        let outlived = "WHERE created < ?1 AND created + 1000 * ttl < ?1";
+        for old in select_sends(&transaction, outlived, [(*created - KEEP).0])? {
+            delete_send(&transaction, old.id)?;
+        }
+        let added = transaction.execute(
+            "INSERT OR IGNORE INTO sends (id, action, created, ttl, qos, spooled) VALUES (?, ?, ?, ?, ?, 0)",
+            params![send.id.0, Json(action), created.0, ttl.seconds(), send.qos.level()],
+        )?;
+        if added == 0 {
+            return Ok(false);
+        }
+        for message in messages {
+            let values = params![message.id.0, message.display, message.name.as_str(), Json(&message.stage)];
+            transaction.prepare_cached("INSERT INTO messages VALUES (?, ?, ?, ?, NULL)")?.execute(values)?;
+        }
+        for message in retries {
+            let marked = transaction
+                .prepare_cached("UPDATE messages SET retry = ? WHERE id = ? AND retry IS ?")?
+                .execute(params![send.id.0, message.id.0, message.retry.map(|earlier| earlier.0)])?;
+            ensure!(marked > 0, "another process has just retried {}", message.name);
+        }
+        transaction.commit()?;
+        Ok(true)
+    }
+
+    /// Takes back a send of which nothing has left this machine. Returns false if something may have.
+    pub fn withdraw_send(&mut self, send: SendId) -> Result<bool> {
+        let [first, last] = id_range(send);
+        let transaction = self.0.transaction()?;
+        let has_left = transaction
+            .prepare("SELECT 1 FROM messages WHERE id BETWEEN ? AND ? AND stage != ?")?
+            .exists(params![first, last, Json(Stage::Unsent)])?;
+        if !has_left {
+            delete_send(&transaction, send)?;
+            transaction.execute("UPDATE messages SET retry = NULL WHERE retry = ?", [send.0])?;
+        }
+        transaction.commit()?;
+        Ok(!has_left)
+    }
+
+    pub fn send(&self, id: SendId) -> Result<Option<Send>> {
+        Ok(select_sends(&self.0, "WHERE id = ?", [id.0])?.pop())
+    }
+
+    pub fn latest_send(&self) -> Result<Option<Send>> {
+        Ok(select_sends(&self.0, "ORDER BY sequence DESC LIMIT 1", [])?.pop())
+    }
+
+    /// At most two of the sends whose ids begin with these digits.
+    pub fn sends_beginning(&self, digits: &str) -> Result<Vec<Send>> {
+        select_sends(&self.0, "WHERE instr(hex(id), upper(?)) = 1 LIMIT 2", [digits])
+    }
+
+    /// Oldest first.
+    pub fn spooled_sends(&self) -> Result<Vec<Send>> {
+        select_sends(&self.0, "WHERE spooled ORDER BY sequence", [])
+    }
+
+    pub fn set_spooled(&self, send: SendId, spooled: bool) -> Result<()> {
+        self.0.execute("UPDATE sends SET spooled = ?1 WHERE id = ?2 AND spooled != ?1", params![spooled, send.0])?;
+        Ok(())
+    }
+
+    /// In order of id.
+    pub fn messages(&self, send: SendId) -> Result<Vec<Message>> {
+        let [first, last] = id_range(send);
+        let mut select = self.0.prepare_cached("SELECT * FROM messages WHERE id BETWEEN ? AND ? ORDER BY id")?;
+        let messages = select.query_map([first, last], |row| {
+            let (id, display, Parsed(name), Json(stage), retry): (_, _, _, _, Option<_>) = row.try_into()?;
+            Ok(Message { id: MessageId(id), display, name, stage, retry: retry.map(SendId) })
+        })?;
+        Ok(messages.collect::<Result<_, _>>()?)
+    }
+
+    pub fn name_of_message(&self, id: MessageId) -> Result<Option<String>> {
+        let mut select = self.0.prepare_cached(
+            "SELECT coalesce(displays.name, messages.name) FROM messages LEFT JOIN displays USING (display) WHERE id = ?",
+        )?;
+        Ok(select.query_row([id.0], |row| row.get(0)).optional()?)
+    }
+
+    pub fn set_stages<'a>(&mut self, stages: impl IntoIterator<Item = (MessageId, &'a Stage)>) -> Result<()> {
+        let transaction = self.0.transaction()?;
+        for (id, stage) in stages {
+            transaction.prepare_cached("UPDATE messages SET stage = ? WHERE id = ?")?.execute(params![Json(stage), id.0])?;
+        }
+        Ok(transaction.commit()?)
+    }
+}

@@ -1,0 +1,45 @@
+//! The relay's REP port, through a libzmq REQ socket.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use beckon_host::zeromq::Connection;
+use beckon_proto::text::show_duration;
+use url::Url;
+
+use super::Exchange;
+
+const MAX_REPLY_BYTES: usize = 256 << 20;
+
+/// Keeps its connection for as long as that works. A REQ socket that missed a reply is of no more use.
+#[derive(Default)]
+pub struct Port(Option<Connection>);
+
+impl Port {
+    pub fn exchange(&mut self, url: &Url, json: &str, deadline: Duration) -> Exchange {
+        let kept = self.0.take().filter(|connection| connection.has_ended().is_ok_and(|has_ended| !has_ended));
+        let connection = match kept.map_or_else(|| Connection::open(zmq::REQ, url, MAX_REPLY_BYTES, deadline), Ok) {
+            Ok(connection) => connection,
+            Err(error) => return Exchange::NotSent(error),
+        };
+        match round_trip(&connection, json, deadline) {
+            Ok(reply) => {
+                self.0 = Some(connection);
+                if reply.is_empty() { Exchange::NotUnderstood } else { Exchange::Answer(reply) }
+            }
+            Err(error) => Exchange::Lost(error),
+        }
+    }
+}
+
+fn round_trip(Connection { socket, monitor }: &Connection, json: &str, deadline: Duration) -> Result<Vec<u8>> {
+    socket.send(json, zmq::DONTWAIT)?;
+    let mut watched = [socket.as_poll_item(zmq::POLLIN), monitor.as_poll_item(zmq::POLLIN)];
+    if zmq::poll(&mut watched, deadline.as_millis().try_into()?)? == 0 {
+        bail!("the deadline of {} passed", show_duration(deadline));
+    }
+    match socket.recv_bytes(zmq::DONTWAIT) {
+        Err(zmq::Error::EAGAIN) => bail!("it closed the connection"),
+        reply => Ok(reply?),
+    }
+}

@@ -1,0 +1,122 @@
+//! The life of a send on this machine: recorded, sealed, submitted or spooled, and then followed.
+
+mod ids;
+mod outcomes;
+mod report;
+mod seal;
+mod submit;
+
+use anyhow::{Context, Result, bail, ensure};
+use beckon_host::wall_clock;
+use beckon_proto::{Action, Code, Instruction, Qos, Ttl};
+
+pub use outcomes::Standing;
+pub use report::Detail;
+
+use crate::Exit;
+use crate::actions::describe;
+use crate::arguments::Manner;
+use crate::home::Home;
+use crate::print::{count, note};
+use crate::registry::{Display, Message, Send, Stage};
+use crate::relay::RelayError;
+
+pub struct Order<'a> {
+    pub action: Action,
+    pub ttl: Ttl,
+    pub qos: Qos,
+    pub displays: Vec<Display>,
+    pub key: Option<Code>,
+    /// The earlier messages that this send tries again.
+    pub retries: &'a [Message],
+}
+
+impl Home {
+    /// Does all that `beckon send` does once it knows to whom.
+    pub fn send(&mut self, order: &Order<'_>, manner: &Manner) -> Result<Exit> {
+        let (mut send, is_new) = self.record(order)?;
+        if let Err(error) = self.flush().and_then(|_| self.submit(&send)) {
+            let may_pass = error.downcast_ref().is_some_and(RelayError::may_pass);
+            if may_pass && !manner.no_spool {
+                self.registry.set_spooled(send.id, true)?;
+                send.spooled = true;
+                note(format_args!("{error}; the send is spooled for `beckon flush` or the next send"));
+            } else if is_new && self.registry.withdraw_send(send.id)? {
+                return Err(error);
+            } else {
+                return Err(error.context(format!("send {} may have reached some displays", send.id)));
+            }
+        }
+        let mut rows = self.rows(&send)?;
+        if !send.spooled && (manner.wait.is_wanted() || !is_new) {
+            self.follow(&send, &mut rows, &manner.wait)?;
+        }
+        self.report(&send, &rows, if manner.wait.is_wanted() { Detail::Outcomes } else { Detail::Problems })
+    }
+
+    /// Returns the send, and whether this is the first with its key.
+    fn record(&mut self, order: &Order<'_>) -> Result<(Send, bool)> {
+        let instruction = Instruction { action: order.action.clone(), created: wall_clock(), ttl: order.ttl };
+        let id = match &order.key {
+            Some(key) => ids::keyed(&self.cms.key, key.as_str()),
+            None => ids::fresh(instruction.created),
+        };
+        let message = |display: &Display| Message {
+            id: ids::message(&self.cms.key, id, display),
+            display: display.row,
+            name: display.name.clone(),
+            stage: Stage::Unsent,
+            retry: None,
+        };
+        let mut messages: Vec<_> = order.displays.iter().map(message).collect();
+        messages.sort_unstable_by_key(|message| message.id);
+        let send = Send { id, instruction, qos: order.qos, spooled: false };
+        if self.registry.add_send(&send, &messages, order.retries)? {
+            return Ok((send, true));
+        }
+        let Some(key) = &order.key else { return self.record(order) };
+        let earlier = self.registry.send(id)?.context("the earlier send with this key has just been withdrawn; try again")?;
+        let action = &earlier.instruction.action;
+        ensure!(*action == order.action, "the key {key} belongs to send {id}, which is another instruction ({})", describe(action));
+        let reached = self.registry.messages(id)?;
+        let is_left_out = |message: &&Message| reached.binary_search_by_key(&message.id, |earlier| earlier.id).is_err();
+        if let Some(left_out) = messages.iter().find(is_left_out) {
+            note(format_args!("{} was not in the earlier send, and gets nothing; use a new key for it", left_out.name));
+        }
+        note(format_args!("the key {key} was used before, so this is send {id} again"));
+        Ok((Send { spooled: false, ..earlier }, false))
+    }
+
+    /// Submits the spooled sends in order, and returns them. Stops at the first that cannot go.
+    pub fn flush(&mut self) -> Result<Vec<Send>> {
+        if self.registry.spooled_sends()?.is_empty() {
+            return Ok(Vec::new());
+        }
+        let _lock = self.lock_spool()?;
+        let mut sends = self.registry.spooled_sends()?;
+        for send in &mut sends {
+            let submitted = self.submit(send)?;
+            self.registry.set_spooled(send.id, false)?;
+            send.spooled = false;
+            let name = format!("spooled send {} ({})", send.id, describe(&send.instruction.action));
+            match submitted {
+                0 if send.instruction.expires() <= wall_clock() => note(format_args!("{name} has timed out")),
+                _ => note(format_args!("submitted {name} for {}", count(submitted, "display"))),
+            }
+        }
+        Ok(sends)
+    }
+
+    /// Finds a send by its key, its id or the start of its id.
+    pub fn find_send(&self, typed: &str) -> Result<Send> {
+        let typed = typed.trim();
+        if let Some(send) = self.registry.send(ids::keyed(&self.cms.key, typed))? {
+            return Ok(send);
+        }
+        match <[Send; 1]>::try_from(self.registry.sends_beginning(typed)?) {
+            Ok([send]) if typed.len() >= 4 => Ok(send),
+            Err(none) if none.is_empty() => bail!("there is no send {typed:?} here; `beckon history` lists recent ones"),
+            _ => bail!("{typed:?} is too little of a send's id to tell which"),
+        }
+    }
+}

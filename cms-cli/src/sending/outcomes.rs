@@ -1,0 +1,149 @@
+//! Where each message of a send stands, from this machine's records and the relay's.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use beckon_host::wall_clock;
+use beckon_proto::State;
+use beckon_proto::api::MessageStatus;
+use serde::{Serialize, Serializer};
+
+use super::report::tally;
+use super::seal::time_left;
+use crate::arguments::Wait;
+use crate::home::Home;
+use crate::print;
+use crate::registry::{Message, Send, Stage};
+use crate::relay::RelayError;
+
+const FIRST_POLL: Duration = Duration::from_millis(5);
+const LONGEST_POLL: Duration = Duration::from_millis(500);
+/// How long past its timeout a send is waited for while the relay is out of reach.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// Waiting on this machine for the relay to come back.
+    Spooled,
+    /// Neither with the relay nor spooled: another process is submitting it, or was interrupted.
+    Unsubmitted,
+    Known(State),
+}
+
+impl Standing {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Spooled => "spooled",
+            Self::Unsubmitted => "unsubmitted",
+            Self::Known(state) => state.as_str(),
+        }
+    }
+}
+
+impl Serialize for Standing {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+pub struct Row {
+    pub message: Message,
+    pub standing: Standing,
+    pub is_final: bool,
+    pub reason: Option<String>,
+    pub exit_status: Option<i32>,
+    pub output: Option<String>,
+}
+
+impl Row {
+    /// As far as this machine knows.
+    fn new(message: Message, send: &Send) -> Self {
+        let has_timed_out = time_left(send, wall_clock()).is_none();
+        let (standing, is_final, reason) = match &message.stage {
+            Stage::Settled(state, reason) => (Standing::Known(*state), true, Some(reason.as_str())),
+            Stage::Accepted => (Standing::Known(State::Queued), false, None),
+            Stage::Unsent if has_timed_out => (Standing::Known(State::Expired), true, Some(NEVER_SUBMITTED)),
+            _ if send.spooled => (Standing::Spooled, false, None),
+            _ => (Standing::Unsubmitted, false, None),
+        };
+        Self { standing, is_final, reason: reason.map(Into::into), exit_status: None, output: None, message }
+    }
+
+    /// Whether only the relay can tell more.
+    pub fn is_open(&self) -> bool {
+        !self.is_final && self.message.stage != Stage::Unsent
+    }
+
+    fn settle(&mut self, state: State, reason: &str) {
+        (self.standing, self.is_final, self.reason) = (Standing::Known(state), true, Some(reason.into()));
+    }
+}
+
+const NEVER_SUBMITTED: &str = "it timed out before it reached the relay";
+
+/// Brings the open rows up to date with what the relay said of them.
+pub fn update(rows: &mut [Row], send: &Send, statuses: Vec<MessageStatus>) {
+    let mut statuses: HashMap<_, _> = statuses.into_iter().map(|status| (status.id, status)).collect();
+    let has_timed_out = time_left(send, wall_clock()).is_none();
+    for row in rows.iter_mut().filter(|row| row.is_open()) {
+        match statuses.remove(&row.message.id) {
+            Some(MessageStatus { state, is_final, reason, exit_status, output, .. }) => {
+                (row.standing, row.is_final) = (Standing::Known(state), is_final);
+                (row.reason, row.exit_status, row.output) = (reason, exit_status, output);
+            }
+            None if row.message.stage == Stage::Accepted => {
+                row.settle(State::Unconfirmed, "the relay no longer has a record of it");
+            }
+            None if has_timed_out => row.settle(State::Expired, NEVER_SUBMITTED),
+            None => {}
+        }
+    }
+}
+
+impl Home {
+    /// In order of name, from this machine's records alone.
+    pub fn rows(&self, send: &Send) -> Result<Vec<Row>> {
+        let mut rows: Vec<_> = self.registry.messages(send.id)?.into_iter().map(|message| Row::new(message, send)).collect();
+        rows.sort_by_cached_key(|row| row.message.name.as_str().to_ascii_lowercase());
+        Ok(rows)
+    }
+
+    pub fn refresh(&mut self, send: &Send, rows: &mut [Row]) -> Result<(), RelayError> {
+        let mut open: Vec<_> = rows.iter().filter(|row| row.is_open()).map(|row| row.message.id).collect();
+        open.sort_unstable();
+        update(rows, send, self.relay.status(&open)?);
+        Ok(())
+    }
+
+    pub fn withdraw(&mut self, send: &Send, rows: &mut [Row]) -> Result<(), RelayError> {
+        let open: Vec<_> = rows.iter().filter(|row| row.is_open()).map(|row| row.message.id).collect();
+        update(rows, send, self.relay.cancel(&open)?);
+        Ok(())
+    }
+
+    /// Asks the relay once or, if told to wait, until every outcome is in. A restart of the relay is sat out.
+    pub fn follow(&mut self, send: &Send, rows: &mut [Row], wait: &Wait) -> Result<()> {
+        if !wait.is_wanted() {
+            return Ok(self.refresh(send, rows)?);
+        }
+        let progress = print::progress("Waiting", rows.len())?;
+        let (started, mut pause) = (Instant::now(), FIRST_POLL);
+        loop {
+            let asked = Instant::now();
+            let refreshed = self.refresh(send, rows);
+            let time_left = wait.wait_for.map_or(Duration::MAX, |limit| limit.saturating_sub(started.elapsed()));
+            let is_hopeless = time_left.is_zero() || send.instruction.expires() + PATIENCE < wall_clock();
+            match refreshed {
+                Ok(()) if time_left.is_zero() || !rows.iter().any(Row::is_open) => return Ok(()),
+                Ok(()) => progress.set_message(tally(rows)),
+                Err(error) if error.may_pass() && !is_hopeless => progress.set_message("the relay is out of reach"),
+                Err(error) => return Err(anyhow::Error::from(error).context(format!("cannot follow send {}", send.id))),
+            }
+            progress.set_position(rows.iter().filter(|row| row.is_final).count() as u64);
+            // A large send is asked about less often, so that waiting does not slow it.
+            std::thread::sleep(pause.max(2 * asked.elapsed()).min(time_left));
+            pause = (pause * 3 / 2).min(LONGEST_POLL);
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! One envelope for one display, in the form that its kind takes.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use beckon_proto::keys::{SealingKey, SigningKey};
+use beckon_proto::seal::beckon::Recipient;
+use beckon_proto::seal::{beckon, xibo};
+use beckon_proto::{Envelope, MessageId, Timestamp, Transport, Ttl};
+
+use crate::registry::{Display, Kind, Send};
+
+pub fn envelope(send: &Send, id: MessageId, display: &Display, cms: &SigningKey) -> Result<Envelope> {
+    let (instruction, channel, rng) = (&send.instruction, &display.channel, &mut rand::rng());
+    let key = || SealingKey::from_der(&display.public_key);
+    let (body, transport) = match display.kind() {
+        Kind::Agent => (beckon::seal(instruction, id, &Recipient { channel, key: &key()? }, cms, rng)?, Transport::ZeroMq),
+        Kind::XiboZeroMq => (xibo::seal(instruction, &key()?, rng)?, Transport::ZeroMq),
+        Kind::XiboWebSocket => (xibo::unsealed(instruction), Transport::WebSocket),
+    };
+    let harmless = instruction.action.is_harmless();
+    Ok(Envelope { channel: channel.clone(), body, qos: send.qos, transport, id: Some(id), ttl: instruction.ttl, harmless })
+}
+
+/// What is left of a send's timeout, to the nearest second, or nothing once that is 0.
+pub fn time_left(send: &Send, now: Timestamp) -> Option<Ttl> {
+    let left = send.instruction.expires().since(now).min(send.instruction.ttl.duration());
+    (left + Duration::from_millis(500)).as_secs().try_into().ok()
+}

@@ -1,0 +1,110 @@
+//! Getting a send's messages to the relay. One batch is submitted while the next is sealed.
+
+use std::sync::mpsc::sync_channel;
+
+use anyhow::Result;
+use beckon_host::wall_clock;
+use beckon_proto::{Envelope, State};
+use rayon::prelude::*;
+
+use super::seal;
+use crate::home::Home;
+use crate::print;
+use crate::registry::{Display, Message, Send, Stage};
+use crate::relay::RelayError;
+
+const BATCH: usize = 500;
+
+/// A message, and its envelope or the reason that it will never have one.
+type Sealed<'a> = (&'a Message, Result<Envelope, Stage>);
+
+impl Home {
+    /// Submits whatever of `send` the relay may not have, and returns how many messages that was.
+    /// Ids stay the same, so the relay drops those that it has.
+    pub(super) fn submit(&mut self, send: &Send) -> Result<usize> {
+        let mut pending = Vec::new();
+        for message in self.registry.messages(send.id)?.into_iter().filter(|message| message.stage.is_pending()) {
+            pending.push((self.registry.display_at(message.display)?, message));
+        }
+        let cms = self.cms.key.clone();
+        let seal_one = |display: &Option<Display>, message: &Message| match display {
+            Some(display) => seal::envelope(send, message.id, display, &cms)
+                .map_err(|error| Stage::Settled(State::Rejected, format!("it could not be sealed: {error}"))),
+            None if message.stage == Stage::Offered => Err(Stage::Offered),
+            None => Err(Stage::Settled(State::Cancelled, "the display was removed".into())),
+        };
+        let progress = (pending.len() > BATCH).then(|| print::progress("Sending", pending.len())).transpose()?;
+        std::thread::scope(|scope| {
+            let (sealed, batches) = sync_channel::<Vec<Sealed<'_>>>(2);
+            let (pending, seal_one) = (&pending, &seal_one);
+            scope.spawn(move || {
+                pending.chunks(BATCH).try_for_each(|batch| {
+                    sealed.send(batch.par_iter().map(|(display, message)| (message, seal_one(display, message))).collect())
+                })
+            });
+            let mut submitted = 0;
+            for batch in batches {
+                progress.iter().for_each(|progress| progress.inc(batch.len() as u64));
+                let Some(ttl) = seal::time_left(send, wall_clock()) else { break };
+                let (mut messages, mut envelopes, mut unsealed) = (Vec::new(), Vec::new(), Vec::new());
+                for (message, sealed) in batch {
+                    match sealed {
+                        Ok(envelope) => {
+                            messages.push(message);
+                            envelopes.push(Envelope { ttl, ..envelope });
+                        }
+                        Err(stage) => unsealed.push((message.id, stage)),
+                    }
+                }
+                self.registry.set_stages(unsealed.iter().map(|(id, stage)| (*id, stage)))?;
+                if !messages.is_empty() {
+                    self.submit_batch(&messages, &envelopes)?;
+                }
+                submitted += messages.len();
+            }
+            Ok(submitted)
+        })
+    }
+
+    fn submit_batch(&mut self, messages: &[&Message], envelopes: &[Envelope]) -> Result<()> {
+        let ids = || messages.iter().map(|message| message.id);
+        self.registry.set_stages(ids().map(|id| (id, &Stage::Offered)))?;
+        let refused = match self.relay.submit(envelopes.to_vec()) {
+            Ok(refused) => refused,
+            Err(error @ RelayError::NoAnswer { .. }) => return Err(error.into()),
+            Err(error) => {
+                self.registry.set_stages(messages.iter().map(|message| (message.id, &message.stage)))?;
+                return match error {
+                    RelayError::StockXmr => (messages.iter().zip(envelopes))
+                        .try_for_each(|(message, envelope)| self.offer_to_stock_xmr(message, envelope)),
+                    _ => Err(error.into()),
+                };
+            }
+        };
+        let mut stages = vec![Stage::Accepted; messages.len()];
+        for item in refused {
+            if let Some(stage) = stages.get_mut(item.index) {
+                *stage = Stage::Settled(State::Rejected, format!("the relay refused it: {}", item.reason));
+            }
+        }
+        self.registry.set_stages(ids().zip(&stages))
+    }
+
+    /// XMR drops no repeats, so the doubt is on disk before the message leaves.
+    fn offer_to_stock_xmr(&mut self, message: &Message, envelope: &Envelope) -> Result<()> {
+        let settled = |state, reason: &str| Stage::Settled(state, reason.into());
+        if !envelope.harmless {
+            let doubt = settled(State::Unconfirmed, "it went to a stock XMR, which did not answer");
+            self.registry.set_stages([(message.id, &doubt)])?;
+        }
+        let offered = self.relay.offer(envelope);
+        let stage = match offered {
+            Ok(true) => settled(State::Sent, "taken by a stock XMR, which reports nothing further"),
+            Ok(false) => settled(State::Rejected, "the stock XMR refused it"),
+            Err(error @ RelayError::NoAnswer { .. }) => return Err(error.into()),
+            Err(_) => message.stage.clone(),
+        };
+        self.registry.set_stages([(message.id, &stage)])?;
+        Ok(offered.map(drop)?)
+    }
+}
