@@ -148,7 +148,12 @@ pub(crate) struct AddArguments {
     #[arg(long)]
     pub channel: Channel,
     /// Its public key, as PEM of either kind or bare base64: the text itself, or a file that holds it
-    #[arg(long, visible_alias = "public-key", allow_hyphen_values = true, required_unless_present = "websocket")]
+    #[arg(
+        long,
+        visible_alias = "public-key",
+        allow_hyphen_values = true,
+        required_unless_present = "websocket"
+    )]
     pub key: Option<String>,
     /// The player listens on a WebSocket, and so takes unsealed messages and needs no key
     #[arg(long, conflicts_with = "key")]
@@ -261,7 +266,9 @@ pub(crate) struct HistoryArguments {
 /// A time with no offset is in this machine's zone.
 fn parse_moment(text: &str) -> Result<Timestamp> {
     let text = text.trim();
-    let local = || text.parse::<jiff::civil::DateTime>()?.to_zoned(jiff::tz::TimeZone::system()).map(Into::into);
+    let local = || {
+        text.parse::<jiff::civil::DateTime>()?.to_zoned_datetime(jiff::tz::TimeZone::system()).map(Into::into)
+    };
     match text.parse::<jiff::Timestamp>().or_else(|_| local()) {
         Ok(moment) => Ok(Timestamp(moment.as_millisecond())),
         Err(_) => parse_duration(text.trim_end_matches("ago"))

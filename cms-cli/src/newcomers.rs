@@ -24,12 +24,19 @@ impl Home {
                     return Ok(());
                 }
             };
-            for (JoinRecord { join, .. }, enrolment) in joins.iter().zip(self.registry.enrol(&joins, &closed)?) {
+            for (JoinRecord { join, .. }, enrolment) in
+                joins.iter().zip(self.registry.enrol(&joins, &closed)?)
+            {
                 match enrolment {
                     Enrolment::Added(name) if name != join.name => {
-                        note(format_args!("a new display asked for the name {}, which is taken; it is {name}", join.name));
+                        note(format_args!(
+                            "a new display asked for the name {}, which is taken; it is {name}",
+                            join.name
+                        ));
                     }
-                    Enrolment::Refused(reason) => note(format_args!("ignored a join as {}: {reason}", join.name)),
+                    Enrolment::Refused(reason) => {
+                        note(format_args!("ignored a join as {}: {reason}", join.name))
+                    }
                     Enrolment::Added(_) | Enrolment::Known => {}
                 }
             }

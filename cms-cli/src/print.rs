@@ -40,7 +40,8 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item =
 
 /// Shown on a terminal only, and gone when dropped.
 pub fn progress(label: &'static str, total: usize) -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{prefix} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}")?.progress_chars("=> ");
+    let style = ProgressStyle::with_template("{prefix} [{bar:24}] {pos}/{len} {elapsed} {wide_msg}")?
+        .progress_chars("=> ");
     let bar = ProgressBar::new(total as u64).with_style(style).with_prefix(label);
     bar.enable_steady_tick(Duration::from_millis(250));
     Ok(bar)
@@ -48,7 +49,7 @@ pub fn progress(label: &'static str, total: usize) -> Result<ProgressBar> {
 
 /// To the second, in this machine's zone.
 pub fn local_time(time: Timestamp) -> String {
-    time.to_calendar().to_zoned(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
+    time.to_calendar().to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
 }
 
 /// "1 display", "2 displays".

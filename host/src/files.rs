@@ -40,7 +40,9 @@ pub fn claim_folder(folder: &Path, program: &str) -> Result<File> {
         Err(TryLockError::WouldBlock) => {
             bail!("another {program} is using {}; stop it, or choose another folder", folder.display())
         }
-        Err(TryLockError::Error(error)) => Err(error).with_context(|| format!("cannot lock {}", folder.display())),
+        Err(TryLockError::Error(error)) => {
+            Err(error).with_context(|| format!("cannot lock {}", folder.display()))
+        }
     }
 }
 
@@ -57,7 +59,11 @@ pub fn read_text(path: &Path) -> Result<String> {
 /// Parses the `text` of the TOML file at `path`. An error names the line, and never quotes it.
 pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
     toml::from_str(text).map_err(|error| {
-        let line = 1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count();
+        let line = 1 + text
+            .bytes()
+            .take(error.span().map_or(0, |span| span.start))
+            .filter(|&byte| byte == b'\n')
+            .count();
         anyhow!("{}, line {line}: {}", path.display(), error.message())
     })
 }

@@ -16,7 +16,8 @@ pub fn start(level: Level, format: Format) {
     // Libraries' debug logs quote whole frames, keys and channels included.
     let filter = Targets::new().with_target("beckon", level).with_default(level.min(Level::WARN));
     // Reporting a failed write would panic where the log's own disk is the full one.
-    let layer = tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
+    let layer =
+        tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
     let layer = match format {
         Format::Text => layer.with_ansi(stderr().is_terminal()).boxed(),
         Format::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),

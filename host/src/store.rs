@@ -37,7 +37,10 @@ impl Format {
             self.prepare(&mut connection, size <= self.checked_bytes)?;
             Ok(connection)
         };
-        Connection::open(path).map_err(Into::into).and_then(prepare).map_err(|error| self.explain(error, path))
+        Connection::open(path)
+            .map_err(Into::into)
+            .and_then(prepare)
+            .map_err(|error| self.explain(error, path))
     }
 
     /// A store that lasts only as long as the connection.
@@ -70,7 +73,9 @@ impl Format {
         // Closing would otherwise fold the log into a file that we have found reason not to touch.
         keep_log_on_close(connection, true)?;
         let version = self.version(connection)?;
-        if check_pages && connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? != "ok" {
+        if check_pages
+            && connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? != "ok"
+        {
             bail!(rusqlite::Error::SqliteFailure(
                 rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_CORRUPT),
                 Some("its pages are inconsistent".into())
@@ -155,7 +160,12 @@ mod tests {
     const STEPS: [&str; 2] = ["CREATE TABLE notes (text)", "ALTER TABLE notes ADD COLUMN mark DEFAULT 7"];
 
     fn format(version: usize) -> Format {
-        Format { name: "the notes", application_id: 1, migrations: &STEPS[..version], checked_bytes: u64::MAX }
+        Format {
+            name: "the notes",
+            application_id: 1,
+            migrations: &STEPS[..version],
+            checked_bytes: u64::MAX,
+        }
     }
 
     #[test]
@@ -164,8 +174,11 @@ mod tests {
         let path = folder.path().join("notes.db");
         format(1).open(&path).unwrap().execute("INSERT INTO notes VALUES ('kept')", []).unwrap();
 
-        let row: (String, u32) =
-            format(2).open(&path).unwrap().query_row("SELECT * FROM notes", [], |row| row.try_into()).unwrap();
+        let row: (String, u32) = format(2)
+            .open(&path)
+            .unwrap()
+            .query_row("SELECT * FROM notes", [], |row| row.try_into())
+            .unwrap();
         assert_eq!(row, ("kept".into(), 7));
 
         let refusal = format!("{:#}", format(1).open(&path).unwrap_err());

@@ -39,7 +39,12 @@ impl Connection {
         Err(failure)
     }
 
-    fn open_address(kind: SocketType, address: SocketAddr, max_frame_bytes: usize, limit: Duration) -> Result<Self> {
+    fn open_address(
+        kind: SocketType,
+        address: SocketAddr,
+        max_frame_bytes: usize,
+        limit: Duration,
+    ) -> Result<Self> {
         let connection = Self { socket: CONTEXT.socket(kind)?, monitor: CONTEXT.socket(zmq::PAIR)? };
         let Self { socket, monitor } = &connection;
         socket.set_linger(0)?;

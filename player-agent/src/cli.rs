@@ -99,11 +99,19 @@ fn read_token(argument: String) -> Result<String> {
 }
 
 fn host_name() -> Result<Name> {
-    rustix::system::uname().nodename().to_string_lossy().parse().context("the host name will not do; give --name")
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .parse()
+        .context("the host name will not do; give --name")
 }
 
 fn status(folder: &Path, as_json: bool) -> Result<()> {
-    ensure!(state::path_in(folder).exists(), "{} holds no agent; run `beckon-agent join TOKEN` first", folder.display());
+    ensure!(
+        state::path_in(folder).exists(),
+        "{} holds no agent; run `beckon-agent join TOKEN` first",
+        folder.display()
+    );
     let store = Store::open(folder)?;
     let (identity, membership) = (store.identity()?, store.membership()?);
     let report = json!({

@@ -72,13 +72,16 @@ impl Config {
     /// What to run for `action`, or which setting is missing.
     pub fn program_for(&self, action: &Action) -> Result<Program, String> {
         let (entry, setting, timeout) = match action {
-            Action::CollectNow => (self.collect.command.as_ref(), "collect.command".into(), COLLECTION_TIMEOUT),
+            Action::CollectNow => {
+                (self.collect.command.as_ref(), "collect.command".into(), COLLECTION_TIMEOUT)
+            }
             Action::CommandAction { command_code: code } => {
                 (self.commands.get(code), format!("commands.{}", printable(code.as_str())), COMMAND_TIMEOUT)
             }
             _ => (self.hook.command.as_ref(), "hook.command".into(), COMMAND_TIMEOUT),
         };
-        let Entry(table) = entry.ok_or_else(|| format!("the display's configuration does not set {setting}"))?;
+        let Entry(table) =
+            entry.ok_or_else(|| format!("the display's configuration does not set {setting}"))?;
         // Only a command is sure not to be run again after the reboot.
         let reboots = table.reboots && matches!(action, Action::CommandAction { .. });
         let default_timeout = if reboots { REBOOT_TIMEOUT } else { timeout };

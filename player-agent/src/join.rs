@@ -15,7 +15,13 @@ use crate::device::{Link, News};
 use crate::state::{Membership, Store};
 use crate::transport::Transport;
 
-pub async fn join(store: &Store, invite: &Invite, name: Name, deadline: Duration, replace: bool) -> Result<()> {
+pub async fn join(
+    store: &Store,
+    invite: &Invite,
+    name: Name,
+    deadline: Duration,
+    replace: bool,
+) -> Result<()> {
     ensure!(
         replace || store.membership()?.is_none_or(|membership| membership.cms == invite.cms),
         "this display is in another CMS's fleet; add --replace to leave it"
@@ -42,10 +48,17 @@ pub async fn join(store: &Store, invite: &Invite, name: Name, deadline: Duration
             Some(News::Refused { reason }) => bail!("the relay refused the join: {reason}"),
             Some(News::Joined) => {
                 store.set_membership(&Membership { name: name.clone(), cms: invite.cms, display_url })?;
-                return Ok(writeln!(std::io::stdout(), "Joined as {name}. Start the agent with `beckon-agent run`.")?);
+                return Ok(writeln!(
+                    std::io::stdout(),
+                    "Joined as {name}. Start the agent with `beckon-agent run`."
+                )?);
             }
             _ => {}
         }
     }
-    bail!("could not join through {} in {}: {trouble}", address::without_secrets(&display_url), show_duration(deadline))
+    bail!(
+        "could not join through {} in {}: {trouble}",
+        address::without_secrets(&display_url),
+        show_duration(deadline)
+    )
 }

@@ -26,7 +26,10 @@ pub async fn run(job: &Job) -> Ending {
     let mut retries = job.program.retries;
     loop {
         let ending = attempt(&job.program, &input).await.unwrap_or_else(|error| Ending {
-            outcome: Outcome::because(Verdict::Failed, format_args!("cannot run {}: {error}", job.program.path)),
+            outcome: Outcome::because(
+                Verdict::Failed,
+                format_args!("cannot run {}: {error}", job.program.path),
+            ),
             was_killed: false,
         });
         if retries == 0 || ending.outcome.exit_status.is_none_or(|status| status == 0) {

@@ -22,9 +22,11 @@ const BOOT_ID_FILE: &str = "/proc/sys/kernel/random/boot_id";
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
 pub async fn run(store: Store, config: Config) -> Result<()> {
-    let membership = store.membership()?.context("this display has not joined; run `beckon-agent join TOKEN` first")?;
+    let membership =
+        store.membership()?.context("this display has not joined; run `beckon-agent join TOKEN` first")?;
     let identity = store.identity()?;
-    let mut transport = Transport::new(config.relay.clone().unwrap_or(membership.display_url), identity.channel());
+    let mut transport =
+        Transport::new(config.relay.clone().unwrap_or(membership.display_url), identity.channel());
     let boot_id = files::read_text(config.boot_id_file.as_deref().unwrap_or(Path::new(BOOT_ID_FILE)))?;
     let boot = Boot { id: boot_id.trim().into(), rng: rand::make_rng() };
     let clock = Clock::start();

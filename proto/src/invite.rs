@@ -34,7 +34,9 @@ impl Invite {
     }
 
     fn signing_key(&self) -> SigningKey {
-        SigningKey::from_secret(&Sha256::digest([b"beckon invite\0".as_slice(), &self.secret].concat()).into())
+        SigningKey::from_secret(
+            &Sha256::digest([b"beckon invite\0".as_slice(), &self.secret].concat()).into(),
+        )
     }
 
     pub fn join(&self, name: Name, identity: VerifyingKey, sealing_key: SealingKey) -> Join {
@@ -59,9 +61,12 @@ impl FromStr for Invite {
         // Mail and terminals break long lines.
         let token: String = token.split_whitespace().collect();
         let encoded = token.strip_prefix(PREFIX).ok_or_else(|| {
-            Invalid::new(format!("that is not an invite token: those from `beckon invite` begin with {PREFIX}"))
+            Invalid::new(format!(
+                "that is not an invite token: those from `beckon invite` begin with {PREFIX}"
+            ))
         })?;
-        decode(encoded).ok_or_else(|| Invalid::new("the invite token is cut short or mistyped; copy it again"))
+        decode(encoded)
+            .ok_or_else(|| Invalid::new("the invite token is cut short or mistyped; copy it again"))
     }
 }
 

@@ -87,7 +87,8 @@ impl SealingKey {
         let text = text.replace("\\n", "").replace("\\r", "").replace("\\/", "/");
         let mut pieces = text.split("-----").skip_while(|piece| !piece.starts_with("BEGIN"));
         let armoured = pieces.find(|piece| !piece.starts_with("BEGIN") && !piece.trim().is_empty());
-        let base64: String = armoured.unwrap_or(&text).trim_start_matches('\u{feff}').split_whitespace().collect();
+        let base64: String =
+            armoured.unwrap_or(&text).trim_start_matches('\u{feff}').split_whitespace().collect();
         let der = BASE64_STANDARD
             .decode(base64)
             .map_err(|_| Invalid::new("the public key is neither PEM nor base64, or is cut short"))?;

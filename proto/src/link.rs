@@ -63,9 +63,16 @@ pub enum Upstream {
     Hello(Hello),
     Join(Box<Join>),
     /// Every message up to `seq` is on the device's disk.
-    Receipt { seq: u64 },
-    Result { id: MessageId, outcome: Outcome },
-    Alive { time: Timestamp },
+    Receipt {
+        seq: u64,
+    },
+    Result {
+        id: MessageId,
+        outcome: Outcome,
+    },
+    Alive {
+        time: Timestamp,
+    },
 }
 
 /// The answer to a challenge.
@@ -99,7 +106,11 @@ impl Hello {
             Err(HelloError::Version(self.version))
         } else if Channel::of_agent(&self.identity) != *channel {
             Err(HelloError::WrongChannel)
-        } else if self.identity.signed(Purpose::Link, &[&self.version.to_be_bytes(), &nonce.0], &self.signature) {
+        } else if self.identity.signed(
+            Purpose::Link,
+            &[&self.version.to_be_bytes(), &nonce.0],
+            &self.signature,
+        ) {
             Ok(())
         } else {
             Err(HelloError::BadSignature)

@@ -66,10 +66,9 @@ impl FromStr for State {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        Self::ALL
-            .into_iter()
-            .find(|state| state.as_str().eq_ignore_ascii_case(text))
-            .ok_or_else(|| Invalid::new(format!("a state is one of {}", Self::ALL.map(Self::as_str).join(", "))))
+        Self::ALL.into_iter().find(|state| state.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
+            Invalid::new(format!("a state is one of {}", Self::ALL.map(Self::as_str).join(", ")))
+        })
     }
 }
 

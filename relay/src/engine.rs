@@ -5,9 +5,9 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
 use beckon_host::Clock;
+use beckon_proto::Now;
 use beckon_proto::api::{Refusal, Reply};
 use beckon_proto::invite::Join;
-use beckon_proto::Now;
 use foldhash::HashMap;
 use slab::Slab;
 use tokio::sync::oneshot;
@@ -109,7 +109,9 @@ impl Engine {
                 self.shard.connect(connected, key.as_deref(), now)?;
             }
             Input::Join(session, join) => self.shard.join(session, &join, now)?,
-            Input::Acknowledged(session, count) => self.shard.core().handle(Event::Acknowledged { session, count }, now),
+            Input::Acknowledged(session, count) => {
+                self.shard.core().handle(Event::Acknowledged { session, count }, now)
+            }
             Input::Event(event) => {
                 if let Event::Disconnected { session, .. } = *event {
                     self.outlets.remove(&session);

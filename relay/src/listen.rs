@@ -46,7 +46,8 @@ pub struct ListenAddress {
 
 impl ListenAddress {
     pub fn parse(text: &str) -> Result<Self> {
-        let (host, port) = text.trim_start_matches("tcp://").rsplit_once(':').context("expected HOST:PORT, or off")?;
+        let (host, port) =
+            text.trim_start_matches("tcp://").rsplit_once(':').context("expected HOST:PORT, or off")?;
         let port = port.parse().map_err(|_| anyhow!("{port:?} is not a port number"))?;
         let host = if host.is_empty() { "*" } else { host.trim_matches(['[', ']']) };
         Ok(Self { host: host.to_owned(), port })
@@ -88,7 +89,9 @@ fn bind(address: SocketAddr) -> io::Result<Socket> {
     socket.set_nonblocking(true)?;
     // Accepted sockets inherit these.
     socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(DEAD_LINK_AFTER / 2).with_interval(DEAD_LINK_AFTER / 8))?;
+    socket.set_tcp_keepalive(
+        &TcpKeepalive::new().with_time(DEAD_LINK_AFTER / 2).with_interval(DEAD_LINK_AFTER / 8),
+    )?;
     socket.set_tcp_user_timeout(Some(DEAD_LINK_AFTER))?;
     socket.bind(&address.into())?;
     // The kernel lowers this to its own limit.

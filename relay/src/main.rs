@@ -21,6 +21,7 @@ fn run() -> Result<()> {
     let listeners = Listeners::bind(&settings)?;
     let clock = Clock::start();
     let shard = beckon_relay::open_shard(&settings, clock.now())?;
-    tokio::runtime::Runtime::new()?
-        .block_on(async { beckon_relay::run(settings, listeners, shard, clock, beckon_host::stop_signal()?).await })
+    tokio::runtime::Runtime::new()?.block_on(async {
+        beckon_relay::run(settings, listeners, shard, clock, beckon_host::stop_signal()?).await
+    })
 }

@@ -12,7 +12,8 @@ use beckon_proto::{Body, Channel, Envelope, MessageId, Now, Transport};
 use rusqlite::Result;
 
 use crate::delivery::{
-    Action, Arrival, Connected, Core, Delivery, Event, Handover, Notice, Records, Rules, SessionId, Submission, Ticket,
+    Action, Arrival, Connected, Core, Delivery, Event, Handover, Notice, Records, Rules, SessionId,
+    Submission, Ticket,
 };
 use crate::journal::{Journal, Retention};
 
@@ -41,7 +42,12 @@ pub enum Output {
 pub enum Order {
     /// A WebSocket player's key was good.
     Admitted,
-    Deliver { seq: u64, id: MessageId, body: Arc<Body>, time_left: Duration },
+    Deliver {
+        seq: u64,
+        id: MessageId,
+        body: Arc<Body>,
+        time_left: Duration,
+    },
     Tell(Box<Downstream>),
 }
 
@@ -87,7 +93,8 @@ impl Shard {
     }
 
     pub fn start_task(&mut self, ticket: Ticket, task: Task, now: Now) -> Result<()> {
-        let accepted = |stored: Result<(), Refusal>| Some(stored.map_or_else(Reply::Refused, |()| Reply::ACCEPTED));
+        let accepted =
+            |stored: Result<(), Refusal>| Some(stored.map_or_else(Reply::Refused, |()| Reply::ACCEPTED));
         let reply = match task {
             Task::Submit { envelopes, whole } => self.submit(ticket, envelopes, whole, now).map(|()| None),
             Task::Cancel(ids) => {
@@ -197,13 +204,19 @@ impl Shard {
             Action::Commit(records) => self.commit(records, now)?,
             Action::Answer { ticket, reply } => self.outputs.push_back(Output::Answer { ticket, reply }),
             Action::Close { session, reason } => self.outputs.push_back(Output::Close { session, reason }),
-            Action::Notify { session, notice: Notice::Stored(id) } => self.tell(session, Downstream::Stored { id }),
-            Action::Notify { session, notice: Notice::Missed(at) } => self.tell(session, Downstream::Missed { at }),
+            Action::Notify { session, notice: Notice::Stored(id) } => {
+                self.tell(session, Downstream::Stored { id })
+            }
+            Action::Notify { session, notice: Notice::Missed(at) } => {
+                self.tell(session, Downstream::Missed { at })
+            }
             Action::Deliver { delivery, to } => {
                 let (id, time_left) = (delivery.id, delivery.time_left);
                 let body = self.body_of(delivery)?;
                 self.outputs.extend(to.into_iter().map(|(session, seq)| match body.clone() {
-                    Some(body) => Output::Order { session, order: Order::Deliver { seq, id, body, time_left } },
+                    Some(body) => {
+                        Output::Order { session, order: Order::Deliver { seq, id, body, time_left } }
+                    }
                     // The connection reports what it had written, and the core takes it from there.
                     None => Output::Close { session, reason: UNREADABLE },
                 }));

@@ -30,7 +30,10 @@ pub fn run(home: &mut Home, command: DisplayCommand) -> Result<()> {
             let displays = home.registry.select(&names, &[])?;
             home.registry.remove_displays(&displays)?;
             let names: Vec<_> = displays.iter().map(|display| &display.name).collect();
-            home.confirm(format_args!("Removed {}.", count(names.len(), "display")), &json!({"removed": names}))
+            home.confirm(
+                format_args!("Removed {}.", count(names.len(), "display")),
+                &json!({"removed": names}),
+            )
         }
     }
 }
@@ -95,7 +98,10 @@ fn text(value: Option<impl ToString>) -> String {
 
 fn views<'a>(home: &mut Home, displays: &'a [Display]) -> Result<Vec<View<'a>>> {
     let channels: Vec<_> = displays.iter().map(|display| display.channel.clone()).collect();
-    let presence = home.relay.presence(&channels).inspect_err(|error| note(format_args!("presence is unknown: {error}")));
+    let presence = home
+        .relay
+        .presence(&channels)
+        .inspect_err(|error| note(format_args!("presence is unknown: {error}")));
     let was_asked = presence.is_ok();
     let mut presence = presence.unwrap_or_default().into_iter();
     let mut memberships = home.registry.memberships()?;
@@ -127,7 +133,9 @@ pub fn list(home: &mut Home, groups: &[Name]) -> Result<()> {
         return print::json(&views);
     }
     if views.is_empty() {
-        return print::line("No displays yet. Invite an agent with `beckon invite`, or see `beckon display add`.");
+        return print::line(
+            "No displays yet. Invite an agent with `beckon invite`, or see `beckon display add`.",
+        );
     }
     let row = |view: &View<'_>| {
         [
@@ -140,7 +148,10 @@ pub fn list(home: &mut Home, groups: &[Name]) -> Result<()> {
             view.last_end.clone().filter(|_| view.online == Some(false)).unwrap_or_default(),
         ]
     };
-    print::table(["NAME", "KIND", "STATE", "SINCE", "ADDRESS", "GROUPS", "WHY OFFLINE"], views.iter().map(row))
+    print::table(
+        ["NAME", "KIND", "STATE", "SINCE", "ADDRESS", "GROUPS", "WHY OFFLINE"],
+        views.iter().map(row),
+    )
 }
 
 fn show(home: &mut Home, name: &Name) -> Result<()> {
@@ -157,7 +168,12 @@ fn show(home: &mut Home, name: &Name) -> Result<()> {
     let ([display], views) = (&displays, views(home, &displays)?);
     let (view, key) = (&views[0], SealingKey::from_der(&display.public_key).ok());
     if home.json {
-        return print::json(&Full { view, channel: &display.channel, public_key: key.as_ref(), added: display.added.to_string() });
+        return print::json(&Full {
+            view,
+            channel: &display.channel,
+            public_key: key.as_ref(),
+            added: display.added.to_string(),
+        });
     }
     let facts = [
         ("name", view.name.to_string()),

@@ -13,7 +13,9 @@ pub fn run(home: &mut Home, command: GroupCommand) -> Result<()> {
         GroupCommand::List => {
             let groups = home.registry.group_sizes()?.into_iter();
             if home.json {
-                print::json(&groups.map(|(name, size)| json!({"name": name, "displays": size})).collect::<Vec<_>>())
+                print::json(
+                    &groups.map(|(name, size)| json!({"name": name, "displays": size})).collect::<Vec<_>>(),
+                )
             } else {
                 print::table(["GROUP", "DISPLAYS"], groups.map(|(name, size)| [name, size.to_string()]))
             }
@@ -22,7 +24,10 @@ pub fn run(home: &mut Home, command: GroupCommand) -> Result<()> {
         GroupCommand::Add { group, displays } => {
             home.registry.add_to_group(&group, &displays)?;
             let added = count(displays.len(), "display");
-            home.confirm(format_args!("Put {added} into {group}."), &json!({"name": group, "added": displays.len()}))
+            home.confirm(
+                format_args!("Put {added} into {group}."),
+                &json!({"name": group, "added": displays.len()}),
+            )
         }
         GroupCommand::Remove { group, displays } => {
             let removed = home.registry.remove_from_group(&group, &displays)?;

@@ -42,7 +42,8 @@ pub fn run(home: &mut Home, arguments: HistoryArguments) -> Result<()> {
     let channels = names.keys().cloned().collect();
     let messages = home.relay.history(HistoryQuery { channels, states, since, until, before, limit })?;
     let next = messages.last().filter(|_| messages.len() == limit as usize).map(|last| last.position);
-    let entries = messages.into_iter().map(|message| entry(home, message, &names)).collect::<Result<Vec<_>>>()?;
+    let entries =
+        messages.into_iter().map(|message| entry(home, message, &names)).collect::<Result<Vec<_>>>()?;
 
     if let spooled @ 1.. = home.registry.spooled_sends()?.len() {
         note(format_args!("not shown: {} in the spool", count(spooled, "send")));
@@ -60,7 +61,10 @@ pub fn run(home: &mut Home, arguments: HistoryArguments) -> Result<()> {
             entry.reason.unwrap_or_default(),
         ]
     };
-    print::table(["ACCEPTED", "DISPLAY", "SEND", "INSTRUCTION", "STATE", "REASON"], entries.into_iter().map(row))?;
+    print::table(
+        ["ACCEPTED", "DISPLAY", "SEND", "INSTRUCTION", "STATE", "REASON"],
+        entries.into_iter().map(row),
+    )?;
     if let Some(position) = next {
         note(format_args!("for the next page, add --before {position}"));
     }

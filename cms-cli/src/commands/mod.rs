@@ -32,7 +32,9 @@ fn dispatch(global: &Global, command: Command) -> Result<Exit> {
         }
         Command::Status { id, wait } => return send::status(&mut home()?, id.as_deref(), &wait),
         Command::Cancel { id } => return send::cancel(&mut home()?, &id),
-        Command::Retry { id, force, ttl, manner } => return send::retry(&mut home()?, &id, force, ttl, &manner),
+        Command::Retry { id, force, ttl, manner } => {
+            return send::retry(&mut home()?, &id, force, ttl, &manner);
+        }
         Command::Flush => return send::flush(&mut home()?),
     }
     Ok(Exit::AllWell)

@@ -26,7 +26,10 @@ pub fn send(home: &mut Home, arguments: SendArguments) -> Result<Exit> {
     let action = action.into_action()?;
     let displays = home.registry.select(&targets.display, &targets.group)?;
     ensure!(!displays.is_empty(), "the fleet has no displays yet; invite one with `beckon invite`");
-    home.send(&Order { qos: qos.unwrap_or(action.default_qos()), action, ttl, displays, key, retries: &[] }, &manner)
+    home.send(
+        &Order { qos: qos.unwrap_or(action.default_qos()), action, ttl, displays, key, retries: &[] },
+        &manner,
+    )
 }
 
 pub fn status(home: &mut Home, id: Option<&str>, wait: &Wait) -> Result<Exit> {
@@ -48,7 +51,8 @@ pub fn cancel(home: &mut Home, id: &str) -> Result<Exit> {
     let mut rows = home.rows(&send)?;
     let told = home.withdraw(&send, &mut rows);
     let cancelled = Stage::Settled(State::Cancelled, "it never reached the relay".into());
-    let never_arrived = rows.iter().filter(|row| row.standing == Standing::Unsubmitted && (told.is_ok() || !row.is_open()));
+    let never_arrived =
+        rows.iter().filter(|row| row.standing == Standing::Unsubmitted && (told.is_ok() || !row.is_open()));
     home.registry.set_stages(never_arrived.map(|row| (row.message.id, &cancelled)))?;
     told?;
     let mut rows = home.rows(&send)?;
@@ -80,7 +84,10 @@ pub fn retry(home: &mut Home, id: &str, force: bool, ttl: Option<Ttl>, manner: &
         note(format_args!("left out the displays that were retried before; see `beckon status {later}`"));
     }
     if unconfirmed > 0 {
-        note(format_args!("left out {} where it may have run; --force includes them", count(unconfirmed, "display")));
+        note(format_args!(
+            "left out {} where it may have run; --force includes them",
+            count(unconfirmed, "display")
+        ));
     }
     if displays.is_empty() {
         home.confirm("Nothing to retry.", &json!({"id": null, "displays": []}))?;
@@ -101,9 +108,13 @@ pub fn flush(home: &mut Home) -> Result<Exit> {
     };
     let mut lost = false;
     for send in &flushed {
-        lost |= home.rows(send)?.iter().any(|row| matches!(row.standing, Standing::Known(state) if state.is_unsuccessful()));
+        lost |= home
+            .rows(send)?
+            .iter()
+            .any(|row| matches!(row.standing, Standing::Known(state) if state.is_unsuccessful()));
     }
-    let (ids, left) = (flushed.iter().map(|send| send.id).collect::<Vec<_>>(), home.registry.spooled_sends()?.len());
+    let (ids, left) =
+        (flushed.iter().map(|send| send.id).collect::<Vec<_>>(), home.registry.spooled_sends()?.len());
     let sentence = format!("Flushed {}; {left} left in the spool.", count(ids.len(), "send"));
     home.confirm(sentence, &json!({"flushed": ids, "spooled": left}))?;
     Ok(if lost { Exit::NotAllSucceeded } else { exit })

@@ -74,7 +74,12 @@ pub(super) fn twin(connection: &Connection, channel: &Channel, public_key: &[u8]
     Ok(select(connection, filter, params![channel.as_str(), channel.is_agent(), public_key])?.pop())
 }
 
-pub(super) fn insert(connection: &Connection, name: &Name, channel: &Channel, public_key: &[u8]) -> Result<i64> {
+pub(super) fn insert(
+    connection: &Connection,
+    name: &Name,
+    channel: &Channel,
+    public_key: &[u8],
+) -> Result<i64> {
     Ok(connection
         .prepare_cached("INSERT INTO displays (name, channel, public_key, added) VALUES (?, ?, ?, ?)")?
         .insert(params![name.as_str(), channel.as_str(), public_key, wall_clock().0])?)
@@ -101,11 +106,18 @@ impl Registry {
             let filter = "WHERE display IN (SELECT display FROM members WHERE group_name = ?)";
             displays.extend(select(&self.0, filter, [group.as_str()])?);
         }
-        let by_name = displays.into_iter().map(|display| (display.name.as_str().to_ascii_lowercase(), display));
+        let by_name =
+            displays.into_iter().map(|display| (display.name.as_str().to_ascii_lowercase(), display));
         Ok(by_name.collect::<BTreeMap<_, _>>().into_values().collect())
     }
 
-    pub fn add_display(&mut self, name: &Name, channel: &Channel, public_key: &[u8], groups: &[Name]) -> Result<()> {
+    pub fn add_display(
+        &mut self,
+        name: &Name,
+        channel: &Channel,
+        public_key: &[u8],
+        groups: &[Name],
+    ) -> Result<()> {
         let transaction = self.0.transaction()?;
         if let Some(holder) = find(&transaction, name)? {
             bail!("there is already a display named {}; remove or rename it first", holder.name);
@@ -125,7 +137,8 @@ impl Registry {
         if let Some(holder) = find(&transaction, new_name)?.filter(|holder| holder.row != row) {
             bail!("there is already a display named {}", holder.name);
         }
-        transaction.execute("UPDATE displays SET name = ? WHERE display = ?", params![new_name.as_str(), row])?;
+        transaction
+            .execute("UPDATE displays SET name = ? WHERE display = ?", params![new_name.as_str(), row])?;
         Ok(transaction.commit()?)
     }
 

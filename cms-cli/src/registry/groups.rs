@@ -62,7 +62,8 @@ impl Registry {
         }
         for name in names {
             let member = params![group.as_str(), displays::named(&transaction, name)?.row];
-            let was_member = transaction.execute("DELETE FROM members WHERE group_name = ? AND display = ?", member)? > 0;
+            let was_member =
+                transaction.execute("DELETE FROM members WHERE group_name = ? AND display = ?", member)? > 0;
             ensure!(was_member, "{name} is not in {group}");
         }
         transaction.commit()?;

@@ -31,7 +31,8 @@ impl Registry {
     }
 
     pub fn open_invites(&self) -> Result<Vec<JoinCursor>> {
-        let mut select = self.0.prepare_cached("SELECT key, serial FROM invites WHERE expires > ? ORDER BY key")?;
+        let mut select =
+            self.0.prepare_cached("SELECT key, serial FROM invites WHERE expires > ? ORDER BY key")?;
         let cursors = select.query_map([(wall_clock() - ASK_AFTER_EXPIRY).0], |row| {
             row.try_into().map(|(key, after)| JoinCursor { key: VerifyingKey(key), after })
         })?;
@@ -55,7 +56,9 @@ impl Registry {
 
 fn enrol(connection: &Connection, JoinRecord { serial, join }: &JoinRecord) -> Result<Enrolment> {
     let invite: Option<(Json<Vec<Name>>, u32)> = connection
-        .prepare_cached("UPDATE invites SET serial = ?1 WHERE key = ?2 AND serial < ?1 RETURNING groups, uses_left")?
+        .prepare_cached(
+            "UPDATE invites SET serial = ?1 WHERE key = ?2 AND serial < ?1 RETURNING groups, uses_left",
+        )?
         .query_row(params![serial, join.invite.0], |row| row.try_into())
         .optional()?;
     // Another process may have picked it up first.
@@ -66,7 +69,9 @@ fn enrol(connection: &Connection, JoinRecord { serial, join }: &JoinRecord) -> R
     if uses_left == 0 {
         return Ok(Enrolment::Refused("its invite was used up"));
     }
-    connection.prepare_cached("UPDATE invites SET uses_left = uses_left - 1 WHERE key = ?")?.execute([join.invite.0])?;
+    connection
+        .prepare_cached("UPDATE invites SET uses_left = uses_left - 1 WHERE key = ?")?
+        .execute([join.invite.0])?;
     let (channel, public_key) = (join.channel(), join.sealing_key.to_der());
     let (row, enrolment) = match displays::twin(connection, &channel, &public_key)? {
         Some(known) => (known.row, Enrolment::Known),

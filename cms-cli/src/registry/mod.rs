@@ -76,7 +76,8 @@ impl Registry {
 
 /// The error for a name that is none of those that `select` lists, with the nearest of them.
 fn unknown(connection: &Connection, what: &str, typed: &Name, select: &str) -> anyhow::Error {
-    let names = connection.prepare(select).and_then(|mut names| names.query_map([], |row| row.get(0))?.collect());
+    let names =
+        connection.prepare(select).and_then(|mut names| names.query_map([], |row| row.get(0))?.collect());
     let names: Vec<String> = match names {
         Ok(names) => names,
         Err(error) => return error.into(),
@@ -84,7 +85,9 @@ fn unknown(connection: &Connection, what: &str, typed: &Name, select: &str) -> a
     let lower = typed.as_str().to_lowercase();
     let likeness = |name: &String| strsim::jaro_winkler(&name.to_lowercase(), &lower);
     match names.iter().map(|name| (likeness(name), name)).max_by(|one, other| one.0.total_cmp(&other.0)) {
-        Some((likeness, nearest)) if likeness > 0.6 => anyhow!("there is no {what} \"{typed}\"; did you mean \"{nearest}\"?"),
+        Some((likeness, nearest)) if likeness > 0.6 => {
+            anyhow!("there is no {what} \"{typed}\"; did you mean \"{nearest}\"?")
+        }
         _ => anyhow!("there is no {what} \"{typed}\"; see `beckon {what} list`"),
     }
 }

@@ -55,9 +55,16 @@ fn id_range(send: SendId) -> [Vec<u8>; 2] {
 fn select_sends(connection: &Connection, filter: &str, values: impl Params) -> Result<Vec<Send>> {
     let read = |row: &Row<'_>| {
         let (id, Json(action), created, Json(ttl), Json(qos), spooled) = row.try_into()?;
-        Ok(Send { id: SendId(id), instruction: Instruction { action, created: Timestamp(created), ttl }, qos, spooled })
+        Ok(Send {
+            id: SendId(id),
+            instruction: Instruction { action, created: Timestamp(created), ttl },
+            qos,
+            spooled,
+        })
     };
-    let select = format!("SELECT id, action, created, CAST(ttl AS TEXT), CAST(qos AS TEXT), spooled FROM sends {filter}");
+    let select = format!(
+        "SELECT id, action, created, CAST(ttl AS TEXT), CAST(qos AS TEXT), spooled FROM sends {filter}"
+    );
     Ok(connection.prepare_cached(&select)?.query_map(values, read)?.collect::<Result<_, _>>()?)
 }
 
@@ -132,14 +139,18 @@ impl Registry {
     }
 
     pub fn set_spooled(&self, send: SendId, spooled: bool) -> Result<()> {
-        self.0.execute("UPDATE sends SET spooled = ?1 WHERE id = ?2 AND spooled != ?1", params![spooled, send.0])?;
+        self.0.execute(
+            "UPDATE sends SET spooled = ?1 WHERE id = ?2 AND spooled != ?1",
+            params![spooled, send.0],
+        )?;
         Ok(())
     }
 
     /// In order of id.
     pub fn messages(&self, send: SendId) -> Result<Vec<Message>> {
         let [first, last] = id_range(send);
-        let mut select = self.0.prepare_cached("SELECT * FROM messages WHERE id BETWEEN ? AND ? ORDER BY id")?;
+        let mut select =
+            self.0.prepare_cached("SELECT * FROM messages WHERE id BETWEEN ? AND ? ORDER BY id")?;
         let messages = select.query_map([first, last], |row| {
             let (id, display, Parsed(name), Json(stage), retry): (_, _, _, _, Option<_>) = row.try_into()?;
             Ok(Message { id: MessageId(id), display, name, stage, retry: retry.map(SendId) })
@@ -157,7 +168,9 @@ impl Registry {
     pub fn set_stages<'a>(&mut self, stages: impl IntoIterator<Item = (MessageId, &'a Stage)>) -> Result<()> {
         let transaction = self.0.transaction()?;
         for (id, stage) in stages {
-            transaction.prepare_cached("UPDATE messages SET stage = ? WHERE id = ?")?.execute(params![Json(stage), id.0])?;
+            transaction
+                .prepare_cached("UPDATE messages SET stage = ? WHERE id = ?")?
+                .execute(params![Json(stage), id.0])?;
         }
         Ok(transaction.commit()?)
     }

@@ -27,7 +27,8 @@ impl Port {
             request = request.bearer_auth(token);
         }
         request.send().and_then(interpret).unwrap_or_else(|error| {
-            let exchange = if error.is_connect() || error.is_builder() { Exchange::NotSent } else { Exchange::Lost };
+            let exchange =
+                if error.is_connect() || error.is_builder() { Exchange::NotSent } else { Exchange::Lost };
             exchange(anyhow!("{}", anyhow::Error::from(error.without_url()).root_cause()))
         })
     }
@@ -45,7 +46,8 @@ fn client(url: &Url, deadline: Duration) -> Result<Client> {
 
 fn interpret(response: Response) -> reqwest::Result<Exchange> {
     let status = response.status();
-    let media_type = response.headers().get(CONTENT_TYPE).map(|value| value.as_bytes().to_vec()).unwrap_or_default();
+    let media_type =
+        response.headers().get(CONTENT_TYPE).map(|value| value.as_bytes().to_vec()).unwrap_or_default();
     let body = response.bytes()?.to_vec();
     let reason = match media_type.starts_with(b"text/plain") {
         true => format!("{status}: {}", String::from_utf8_lossy(&body).trim()),
@@ -54,8 +56,12 @@ fn interpret(response: Response) -> reqwest::Result<Exchange> {
     Ok(match status {
         _ if status.is_success() || body.starts_with(br#"{"type":"refused""#) => Exchange::Answer(body),
         StatusCode::UNPROCESSABLE_ENTITY => Exchange::NotUnderstood,
-        StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => Exchange::Refused(Refusal::unavailable(reason)),
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Exchange::Refused(Refusal::new(RefusalKind::Forbidden, reason)),
+        StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
+            Exchange::Refused(Refusal::unavailable(reason))
+        }
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+            Exchange::Refused(Refusal::new(RefusalKind::Forbidden, reason))
+        }
         _ if status.is_server_error() => Exchange::Lost(anyhow!(reason)),
         _ => Exchange::Refused(Refusal::invalid(reason)),
     })

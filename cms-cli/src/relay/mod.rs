@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use beckon_host::address::without_secrets;
 use beckon_proto::api::{
-    HistoryQuery, InviteTerms, JoinCursor, JoinRecord, MessageStatus, Presence, Refusal, RefusalKind, RefusedItem,
-    Reply, Request,
+    HistoryQuery, InviteTerms, JoinCursor, JoinRecord, MessageStatus, Presence, Refusal, RefusalKind,
+    RefusedItem, Reply, Request,
 };
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::{Channel, Envelope, MessageId, to_json};
@@ -69,7 +69,11 @@ type Result<T> = std::result::Result<T, RelayError>;
 
 impl Relay {
     pub fn new(url: Url, token: Option<String>, deadline: Duration) -> Self {
-        let port = if url.scheme() == "tcp" { Port::ZeroMq(Default::default()) } else { Port::Http(Default::default()) };
+        let port = if url.scheme() == "tcp" {
+            Port::ZeroMq(Default::default())
+        } else {
+            Port::Http(Default::default())
+        };
         Self { url, token, deadline, port }
     }
 
@@ -96,7 +100,9 @@ impl Relay {
             Ok(Reply::Refused(refusal)) => Err(RelayError::Refused(refusal)),
             reply => reply.ok().and_then(pick).ok_or_else(|| {
                 let relay = without_secrets(&self.url);
-                RelayError::Refused(Refusal::invalid(format_args!("{relay} does not answer as a relay's CMS port does")))
+                RelayError::Refused(Refusal::invalid(format_args!(
+                    "{relay} does not answer as a relay's CMS port does"
+                )))
             }),
         }
     }
@@ -106,7 +112,10 @@ impl Relay {
     }
 
     fn ask_messages(&mut self, request: &Request) -> Result<Vec<MessageStatus>> {
-        self.ask(request, |reply| if let Reply::Messages { messages } = reply { Some(messages) } else { None })
+        self.ask(
+            request,
+            |reply| if let Reply::Messages { messages } = reply { Some(messages) } else { None },
+        )
     }
 
     pub fn submit(&mut self, messages: Vec<Envelope>) -> Result<Vec<RefusedItem>> {
@@ -156,7 +165,11 @@ impl Relay {
     }
 }
 
-fn paged<I: Clone, O>(items: &[I], size: usize, mut ask: impl FnMut(Vec<I>) -> Result<Vec<O>>) -> Result<Vec<O>> {
+fn paged<I: Clone, O>(
+    items: &[I],
+    size: usize,
+    mut ask: impl FnMut(Vec<I>) -> Result<Vec<O>>,
+) -> Result<Vec<O>> {
     let mut answers = Vec::new();
     for page in items.chunks(size) {
         answers.extend(ask(page.to_vec())?);

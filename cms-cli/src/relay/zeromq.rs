@@ -17,11 +17,13 @@ pub struct Port(Option<Connection>);
 
 impl Port {
     pub fn exchange(&mut self, url: &Url, json: &str, deadline: Duration) -> Exchange {
-        let kept = self.0.take().filter(|connection| connection.has_ended().is_ok_and(|has_ended| !has_ended));
-        let connection = match kept.map_or_else(|| Connection::open(zmq::REQ, url, MAX_REPLY_BYTES, deadline), Ok) {
-            Ok(connection) => connection,
-            Err(error) => return Exchange::NotSent(error),
-        };
+        let kept =
+            self.0.take().filter(|connection| connection.has_ended().is_ok_and(|has_ended| !has_ended));
+        let connection =
+            match kept.map_or_else(|| Connection::open(zmq::REQ, url, MAX_REPLY_BYTES, deadline), Ok) {
+                Ok(connection) => connection,
+                Err(error) => return Exchange::NotSent(error),
+            };
         match round_trip(&connection, json, deadline) {
             Ok(reply) => {
                 self.0 = Some(connection);
@@ -32,7 +34,11 @@ impl Port {
     }
 }
 
-fn round_trip(Connection { socket, monitor }: &Connection, json: &str, deadline: Duration) -> Result<Vec<u8>> {
+fn round_trip(
+    Connection { socket, monitor }: &Connection,
+    json: &str,
+    deadline: Duration,
+) -> Result<Vec<u8>> {
     socket.send(json, zmq::DONTWAIT)?;
     let mut watched = [socket.as_poll_item(zmq::POLLIN), monitor.as_poll_item(zmq::POLLIN)];
     if zmq::poll(&mut watched, deadline.as_millis().try_into()?)? == 0 {

@@ -17,8 +17,11 @@ pub fn keyed(cms: &SigningKey, key: &str) -> SendId {
 
 /// The send's id, then eight bytes that nobody can work out from another display's.
 pub fn message(cms: &SigningKey, send: SendId, display: &Display) -> MessageId {
-    let tail = secret_hash(cms, &[b"message", &send.0, display.channel.as_str().as_bytes(), &display.public_key]);
-    MessageId((u128::from(u64::from_be_bytes(send.0)) << 64 | u128::from(u64::from_be_bytes(tail))).to_be_bytes())
+    let tail =
+        secret_hash(cms, &[b"message", &send.0, display.channel.as_str().as_bytes(), &display.public_key]);
+    MessageId(
+        (u128::from(u64::from_be_bytes(send.0)) << 64 | u128::from(u64::from_be_bytes(tail))).to_be_bytes(),
+    )
 }
 
 fn secret_hash(cms: &SigningKey, parts: &[&[u8]]) -> [u8; 8] {

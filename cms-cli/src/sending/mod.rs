@@ -75,13 +75,24 @@ impl Home {
             return Ok((send, true));
         }
         let Some(key) = &order.key else { return self.record(order) };
-        let earlier = self.registry.send(id)?.context("the earlier send with this key has just been withdrawn; try again")?;
+        let earlier = self
+            .registry
+            .send(id)?
+            .context("the earlier send with this key has just been withdrawn; try again")?;
         let action = &earlier.instruction.action;
-        ensure!(*action == order.action, "the key {key} belongs to send {id}, which is another instruction ({})", describe(action));
+        ensure!(
+            *action == order.action,
+            "the key {key} belongs to send {id}, which is another instruction ({})",
+            describe(action)
+        );
         let reached = self.registry.messages(id)?;
-        let is_left_out = |message: &&Message| reached.binary_search_by_key(&message.id, |earlier| earlier.id).is_err();
+        let is_left_out =
+            |message: &&Message| reached.binary_search_by_key(&message.id, |earlier| earlier.id).is_err();
         if let Some(left_out) = messages.iter().find(is_left_out) {
-            note(format_args!("{} was not in the earlier send, and gets nothing; use a new key for it", left_out.name));
+            note(format_args!(
+                "{} was not in the earlier send, and gets nothing; use a new key for it",
+                left_out.name
+            ));
         }
         note(format_args!("the key {key} was used before, so this is send {id} again"));
         Ok((Send { spooled: false, ..earlier }, false))
@@ -115,7 +126,9 @@ impl Home {
         }
         match <[Send; 1]>::try_from(self.registry.sends_beginning(typed)?) {
             Ok([send]) if typed.len() >= 4 => Ok(send),
-            Err(none) if none.is_empty() => bail!("there is no send {typed:?} here; `beckon history` lists recent ones"),
+            Err(none) if none.is_empty() => {
+                bail!("there is no send {typed:?} here; `beckon history` lists recent ones")
+            }
             _ => bail!("{typed:?} is too little of a send's id to tell which"),
         }
     }

@@ -104,7 +104,8 @@ pub fn update(rows: &mut [Row], send: &Send, statuses: Vec<MessageStatus>) {
 impl Home {
     /// In order of name, from this machine's records alone.
     pub fn rows(&self, send: &Send) -> Result<Vec<Row>> {
-        let mut rows: Vec<_> = self.registry.messages(send.id)?.into_iter().map(|message| Row::new(message, send)).collect();
+        let mut rows: Vec<_> =
+            self.registry.messages(send.id)?.into_iter().map(|message| Row::new(message, send)).collect();
         rows.sort_by_cached_key(|row| row.message.name.as_str().to_ascii_lowercase());
         Ok(rows)
     }
@@ -132,13 +133,18 @@ impl Home {
         loop {
             let asked = Instant::now();
             let refreshed = self.refresh(send, rows);
-            let time_left = wait.wait_for.map_or(Duration::MAX, |limit| limit.saturating_sub(started.elapsed()));
+            let time_left =
+                wait.wait_for.map_or(Duration::MAX, |limit| limit.saturating_sub(started.elapsed()));
             let is_hopeless = time_left.is_zero() || send.instruction.expires() + PATIENCE < wall_clock();
             match refreshed {
                 Ok(()) if time_left.is_zero() || !rows.iter().any(Row::is_open) => return Ok(()),
                 Ok(()) => progress.set_message(tally(rows)),
-                Err(error) if error.may_pass() && !is_hopeless => progress.set_message("the relay is out of reach"),
-                Err(error) => return Err(anyhow::Error::from(error).context(format!("cannot follow send {}", send.id))),
+                Err(error) if error.may_pass() && !is_hopeless => {
+                    progress.set_message("the relay is out of reach")
+                }
+                Err(error) => {
+                    return Err(anyhow::Error::from(error).context(format!("cannot follow send {}", send.id)));
+                }
             }
             progress.set_position(rows.iter().filter(|row| row.is_final).count() as u64);
             // A large send is asked about less often, so that waiting does not slow it.

@@ -56,7 +56,11 @@ fn is_unsuccessful(row: &Row) -> bool {
 pub fn tally(rows: &[Row]) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     rows.iter().for_each(|row| *counts.entry(row.standing).or_default() += 1);
-    counts.into_iter().map(|(standing, count)| format!("{count} {}", standing.as_str())).collect::<Vec<_>>().join(", ")
+    counts
+        .into_iter()
+        .map(|(standing, count)| format!("{count} {}", standing.as_str()))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 impl Home {
@@ -70,7 +74,9 @@ impl Home {
         let falls_short = |row: &Row| match detail {
             Detail::Problems | Detail::Progress => is_unsuccessful(row),
             Detail::Outcomes => is_unsuccessful(row) || !row.is_final,
-            Detail::Cancellation => !matches!(row.standing, Standing::Known(State::Cancelled | State::Expired)),
+            Detail::Cancellation => {
+                !matches!(row.standing, Standing::Known(State::Cancelled | State::Expired))
+            }
         };
         Ok(match rows {
             _ if rows.iter().any(|row| row.standing == Standing::Spooled) => Exit::Spooled,
@@ -101,9 +107,15 @@ fn print_text(send: &Send, rows: &[Row], detail: Detail) -> Result<()> {
         };
         let output = row.output.iter().flat_map(|output| output.lines());
         let output = output.map(|line| [String::new(), String::new(), format!("| {line}")]);
-        [[row.message.name.to_string(), row.standing.as_str().into(), remark.into()]].into_iter().chain(output).collect::<Vec<_>>()
+        [[row.message.name.to_string(), row.standing.as_str().into(), remark.into()]]
+            .into_iter()
+            .chain(output)
+            .collect::<Vec<_>>()
     };
-    print::table([""; 3], rows.iter().filter(|row| detail != Detail::Problems || is_unsuccessful(row)).flat_map(lines))?;
+    print::table(
+        [""; 3],
+        rows.iter().filter(|row| detail != Detail::Problems || is_unsuccessful(row)).flat_map(lines),
+    )?;
     let (action, displays) = (describe(&send.instruction.action), count(rows.len(), "display"));
     print::line(format_args!("Send {}: {action} to {displays}: {}.", send.id, tally(rows)))
 }

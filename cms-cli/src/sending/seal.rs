@@ -14,12 +14,23 @@ pub fn envelope(send: &Send, id: MessageId, display: &Display, cms: &SigningKey)
     let (instruction, channel, rng) = (&send.instruction, &display.channel, &mut rand::rng());
     let key = || SealingKey::from_der(&display.public_key);
     let (body, transport) = match display.kind() {
-        Kind::Agent => (beckon::seal(instruction, id, &Recipient { channel, key: &key()? }, cms, rng)?, Transport::ZeroMq),
+        Kind::Agent => (
+            beckon::seal(instruction, id, &Recipient { channel, key: &key()? }, cms, rng)?,
+            Transport::ZeroMq,
+        ),
         Kind::XiboZeroMq => (xibo::seal(instruction, &key()?, rng)?, Transport::ZeroMq),
         Kind::XiboWebSocket => (xibo::unsealed(instruction), Transport::WebSocket),
     };
     let harmless = instruction.action.is_harmless();
-    Ok(Envelope { channel: channel.clone(), body, qos: send.qos, transport, id: Some(id), ttl: instruction.ttl, harmless })
+    Ok(Envelope {
+        channel: channel.clone(),
+        body,
+        qos: send.qos,
+        transport,
+        id: Some(id),
+        ttl: instruction.ttl,
+        harmless,
+    })
 }
 
 /// What is left of a send's timeout, to the nearest second, or nothing once that is 0.

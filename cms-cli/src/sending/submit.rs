@@ -23,7 +23,9 @@ impl Home {
     /// Ids stay the same, so the relay drops those that it has.
     pub(super) fn submit(&mut self, send: &Send) -> Result<usize> {
         let mut pending = Vec::new();
-        for message in self.registry.messages(send.id)?.into_iter().filter(|message| message.stage.is_pending()) {
+        for message in
+            self.registry.messages(send.id)?.into_iter().filter(|message| message.stage.is_pending())
+        {
             pending.push((self.registry.display_at(message.display)?, message));
         }
         let cms = self.cms.key.clone();
@@ -33,13 +35,19 @@ impl Home {
             None if message.stage == Stage::Offered => Err(Stage::Offered),
             None => Err(Stage::Settled(State::Cancelled, "the display was removed".into())),
         };
-        let progress = (pending.len() > BATCH).then(|| print::progress("Sending", pending.len())).transpose()?;
+        let progress =
+            (pending.len() > BATCH).then(|| print::progress("Sending", pending.len())).transpose()?;
         std::thread::scope(|scope| {
             let (sealed, batches) = sync_channel::<Vec<Sealed<'_>>>(2);
             let (pending, seal_one) = (&pending, &seal_one);
             scope.spawn(move || {
                 pending.chunks(BATCH).try_for_each(|batch| {
-                    sealed.send(batch.par_iter().map(|(display, message)| (message, seal_one(display, message))).collect())
+                    sealed.send(
+                        batch
+                            .par_iter()
+                            .map(|(display, message)| (message, seal_one(display, message)))
+                            .collect(),
+                    )
                 })
             });
             let mut submitted = 0;

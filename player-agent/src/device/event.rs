@@ -7,14 +7,29 @@ use serde::Serialize;
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
     /// `receipts` is false behind a stock XMR.
-    Online { receipts: bool },
-    Offline { reason: String },
-    Received { id: MessageId, action: &'static str },
-    Rejected { id: Option<MessageId>, reason: String },
+    Online {
+        receipts: bool,
+    },
+    Offline {
+        reason: String,
+    },
+    Received {
+        id: MessageId,
+        action: &'static str,
+    },
+    Rejected {
+        id: Option<MessageId>,
+        reason: String,
+    },
     /// The relay sent a message again, and got the stored outcome.
-    Repeat { id: MessageId },
+    Repeat {
+        id: MessageId,
+    },
     /// One collection may serve several instructions, or none.
-    Started { ids: Vec<MessageId>, action: &'static str },
+    Started {
+        ids: Vec<MessageId>,
+        action: &'static str,
+    },
     Finished {
         ids: Vec<MessageId>,
         action: &'static str,
@@ -23,5 +38,7 @@ pub enum Event {
     },
     /// The relay gave up on a message for this display, so it will collect.
     Missed,
-    Fault { reason: String },
+    Fault {
+        reason: String,
+    },
 }

@@ -67,13 +67,15 @@ impl Guard {
             };
         }
         if store.may_have_forgotten(expires)? {
-            return refused(&"replayed, or too old to tell: it expires no later than a message that left the ledger");
+            return refused(
+                &"replayed, or too old to tell: it expires no later than a message that left the ledger",
+            );
         }
         // A rejection goes in the ledger too, or a repeat could run once the clock was put right.
         let verdict = match clocks.check(expires) {
-            Ok(()) if store.unfinished()? >= MAX_UNFINISHED => {
-                Err(rejection(format_args!("overloaded: {MAX_UNFINISHED} instructions are already waiting to run")))
-            }
+            Ok(()) if store.unfinished()? >= MAX_UNFINISHED => Err(rejection(format_args!(
+                "overloaded: {MAX_UNFINISHED} instructions are already waiting to run"
+            ))),
             in_time => in_time.and_then(|()| seal.open(&self.key, &mut self.rng).map_err(rejection)),
         };
         Ok(Admission::New { id, expires, verdict })

@@ -24,7 +24,9 @@ pub enum Heard {
     /// What a stock XMR sends.
     Heartbeat,
     Bare(Body),
-    Closed { reason: String },
+    Closed {
+        reason: String,
+    },
 }
 
 /// For the transport.
@@ -37,16 +39,25 @@ pub enum Traffic {
 
 /// For whoever uses the link.
 pub enum News {
-    Online { receipts: bool },
+    Online {
+        receipts: bool,
+    },
     /// Given once, however many attempts fail after it.
-    Offline { reason: String },
+    Offline {
+        reason: String,
+    },
     Heartbeat,
     /// Call [`Link::acknowledge`] once it is on disk. `id` is absent behind a stock XMR.
-    Delivery { id: Option<MessageId>, body: Arc<Body> },
+    Delivery {
+        id: Option<MessageId>,
+        body: Arc<Body>,
+    },
     Stored(MessageId),
     Missed(Timestamp),
     Joined,
-    Refused { reason: String },
+    Refused {
+        reason: String,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +67,9 @@ enum Phase {
     /// Connected to a relay that has sent no challenge.
     Stock,
     Answered,
-    Linked { receipted: u64 },
+    Linked {
+        receipted: u64,
+    },
 }
 
 pub struct Link {
@@ -127,7 +140,8 @@ impl Link {
             return None;
         }
         if self.phase != Phase::Resting {
-            return self.hang_up(format!("the relay was silent for {}", show_duration(self.silence_limit())), now);
+            return self
+                .hang_up(format!("the relay was silent for {}", show_duration(self.silence_limit())), now);
         }
         (self.phase, self.heartbeat) = (Phase::Connecting, DEFAULT_HEARTBEAT);
         self.deadline = now.uptime + self.silence_limit();
@@ -183,7 +197,9 @@ impl Link {
                 self.come_online(Phase::Linked { receipted: 0 })
             }
             (Downstream::Refused { reason }, Phase::Linked { .. }) => Some(News::Refused { reason }),
-            (Downstream::Refused { reason }, _) => self.hang_up(format!("the relay refused the link: {reason}"), now),
+            (Downstream::Refused { reason }, _) => {
+                self.hang_up(format!("the relay refused the link: {reason}"), now)
+            }
             (Downstream::Deliver { seq, id, time, body }, Phase::Linked { receipted }) => {
                 self.note_relay_time(time, now);
                 match seq.cmp(&(receipted + 1)) {
@@ -208,7 +224,10 @@ impl Link {
 
     fn answer(&mut self, versions: &[u16], nonce: &Nonce, now: Now) -> Option<News> {
         if !versions.contains(&VERSION) {
-            return self.hang_up(format!("the relay speaks link versions {versions:?}, and this agent {VERSION}"), now);
+            return self.hang_up(
+                format!("the relay speaks link versions {versions:?}, and this agent {VERSION}"),
+                now,
+            );
         }
         let version = env!("CARGO_PKG_VERSION").parse().expect("a version is short and printable");
         self.send(Upstream::Hello(Hello::answer(nonce, &self.identity, version, now.wall)));

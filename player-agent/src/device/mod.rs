@@ -59,7 +59,14 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn new(store: Store, identity: Identity, cms: VerifyingKey, config: Config, boot: Boot, now: Now) -> Self {
+    pub fn new(
+        store: Store,
+        identity: Identity,
+        cms: VerifyingKey,
+        config: Config,
+        boot: Boot,
+        now: Now,
+    ) -> Self {
         let Boot { id: boot_id, mut rng } = boot;
         Self {
             link: Link::new(identity.signing.clone(), StdRng::from_rng(&mut rng)),
@@ -169,9 +176,12 @@ impl Device {
     fn receive(&mut self, relay_id: Option<MessageId>, body: &Body, now: Now) -> rusqlite::Result<()> {
         let admission = self.guard.judge(body, relay_id, &self.store, self.clocks(now))?;
         self.store.admit(&admission, relay_id)?;
-        let rejected = |id, outcome: Outcome| Event::Rejected { id, reason: outcome.reason.unwrap_or_default() };
+        let rejected =
+            |id, outcome: Outcome| Event::Rejected { id, reason: outcome.reason.unwrap_or_default() };
         self.emit(match admission {
-            Admission::New { id, verdict: Ok(instruction), .. } => Event::Received { id, action: instruction.action.name() },
+            Admission::New { id, verdict: Ok(instruction), .. } => {
+                Event::Received { id, action: instruction.action.name() }
+            }
             Admission::New { id, verdict: Err(outcome), .. } => rejected(Some(id), outcome),
             Admission::Refused(outcome) => rejected(relay_id, outcome),
             Admission::Repeat(id) => Event::Repeat { id },

@@ -59,7 +59,14 @@ pub struct Work {
 
 impl Work {
     pub fn new(config: Config, boot_id: String, rng: StdRng, now: Now) -> Self {
-        let mut work = Self { config, boot_id, rng, lanes: Default::default(), next_collection: None, winding_down: false };
+        let mut work = Self {
+            config,
+            boot_id,
+            rng,
+            lanes: Default::default(),
+            next_collection: None,
+            winding_down: false,
+        };
         work.schedule_collection(now);
         work
     }
@@ -70,7 +77,8 @@ impl Work {
 
     fn schedule_collection(&mut self, now: Now) {
         let jitter = self.rng.random_range(0.8..1.2);
-        self.next_collection = self.config.collection_interval().map(|interval| now.uptime + interval.mul_f64(jitter));
+        self.next_collection =
+            self.config.collection_interval().map(|interval| now.uptime + interval.mul_f64(jitter));
     }
 
     pub fn collect_soon(&mut self, now: Now) {
@@ -107,11 +115,17 @@ impl Work {
                 if let Some(Run { ids, action, reboot_by, stage }) = &self.lanes[lane as usize] {
                     let outcome = match stage {
                         Stage::Ended(outcome) => outcome,
-                        Stage::AwaitingReboot(outcome) if reboot_by.is_some_and(|by| by <= now.uptime) => outcome,
+                        Stage::AwaitingReboot(outcome) if reboot_by.is_some_and(|by| by <= now.uptime) => {
+                            outcome
+                        }
                         _ => break,
                     };
                     store.finish(ids, outcome)?;
-                    outputs.push_back(Output::Event(Event::Finished { ids: ids.clone(), action, outcome: outcome.clone() }));
+                    outputs.push_back(Output::Event(Event::Finished {
+                        ids: ids.clone(),
+                        action,
+                        outcome: outcome.clone(),
+                    }));
                     self.lanes[lane as usize] = None;
                 }
                 self.lanes[lane as usize] = match lane {
@@ -128,7 +142,12 @@ impl Work {
     }
 
     /// One collection serves every trigger that came before it starts.
-    fn next_collect(&mut self, store: &Store, now: Now, outputs: &mut VecDeque<Output>) -> rusqlite::Result<Option<Run>> {
+    fn next_collect(
+        &mut self,
+        store: &Store,
+        now: Now,
+        outputs: &mut VecDeque<Output>,
+    ) -> rusqlite::Result<Option<Run>> {
         let mut entries = store.entries(Lane::Collect, MAX_UNFINISHED)?;
         let ids = entries.iter().map(|entry| entry.id).collect();
         let instruction = match entries.pop() {
@@ -150,7 +169,9 @@ impl Work {
         now: Now,
         outputs: &mut VecDeque<Output>,
     ) -> rusqlite::Result<Option<Run>> {
-        let Some(Entry { id, expires, instruction, boot_id }) = store.entries(lane, 1)?.pop() else { return Ok(None) };
+        let Some(Entry { id, expires, instruction, boot_id }) = store.entries(lane, 1)?.pop() else {
+            return Ok(None);
+        };
         if let Some(boot_id) = &boot_id
             && !instruction.action.is_harmless()
         {
@@ -159,7 +180,12 @@ impl Work {
         let Some(clocks) = clocks else { return Ok(None) };
         if let Err(expired) = clocks.check(expires) {
             let outcome = if boot_id.is_some() { cut_short() } else { expired };
-            return Ok(Some(Run { ids: vec![id], action: instruction.action.name(), reboot_by: None, stage: Stage::Ended(outcome) }));
+            return Ok(Some(Run {
+                ids: vec![id],
+                action: instruction.action.name(),
+                reboot_by: None,
+                stage: Stage::Ended(outcome),
+            }));
         }
         store.mark_started(id, &self.boot_id)?;
         Ok(Some(self.start(vec![id], instruction, now, outputs)))
@@ -172,14 +198,23 @@ impl Work {
             Ok(program) if program.reboots => {
                 let waited = show_duration(program.timeout);
                 let reason = format!("the agent restarted, but the device did not reboot within {waited}");
-                (Some(now.uptime + program.timeout), Stage::AwaitingReboot(Outcome::because(Verdict::Failed, reason)))
+                (
+                    Some(now.uptime + program.timeout),
+                    Stage::AwaitingReboot(Outcome::because(Verdict::Failed, reason)),
+                )
             }
             _ => (None, Stage::Ended(cut_short())),
         };
         Run { ids: vec![id], action: action.name(), reboot_by, stage }
     }
 
-    fn start(&self, ids: Vec<MessageId>, instruction: Instruction, now: Now, outputs: &mut VecDeque<Output>) -> Run {
+    fn start(
+        &self,
+        ids: Vec<MessageId>,
+        instruction: Instruction,
+        now: Now,
+        outputs: &mut VecDeque<Output>,
+    ) -> Run {
         let (action, lane) = (instruction.action.name(), Lane::of(&instruction.action));
         match self.config.program_for(&instruction.action) {
             Ok(program) => {
@@ -188,9 +223,12 @@ impl Work {
                 outputs.push_back(Output::Start(Job { lane, program, instruction }));
                 Run { ids, action, reboot_by, stage: Stage::Running }
             }
-            Err(missing) => {
-                Run { ids, action, reboot_by: None, stage: Stage::Ended(Outcome::because(Verdict::Failed, missing)) }
-            }
+            Err(missing) => Run {
+                ids,
+                action,
+                reboot_by: None,
+                stage: Stage::Ended(Outcome::because(Verdict::Failed, missing)),
+            },
         }
     }
 }

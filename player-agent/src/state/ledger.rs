@@ -89,7 +89,9 @@ impl Store {
             let (instruction, outcome) = (verdict.as_ref().ok(), verdict.as_ref().err());
             let lane = instruction.map(|instruction| Lane::of(&instruction.action) as u8);
             transaction
-                .prepare_cached("INSERT INTO ledger (id, expires, lane, instruction, outcome) VALUES (?, ?, ?, ?, ?)")?
+                .prepare_cached(
+                    "INSERT INTO ledger (id, expires, lane, instruction, outcome) VALUES (?, ?, ?, ?, ?)",
+                )?
                 .execute(params![id.0, expires.0, lane, instruction.map(Json), outcome.map(Json)])?;
         }
         if let Some(report_as) = report_as {
@@ -143,12 +145,17 @@ impl Store {
     pub fn reports(&self, limit: u32) -> Result<Vec<Report>> {
         self.connection
             .prepare_cached("SELECT id, outcome FROM reports WHERE outcome NOT NULL ORDER BY rowid LIMIT ?")?
-            .query_map([limit], |row| row.try_into().map(|(id, Json(outcome))| Report { id: MessageId(id), outcome }))?
+            .query_map([limit], |row| {
+                row.try_into().map(|(id, Json(outcome))| Report { id: MessageId(id), outcome })
+            })?
             .collect()
     }
 
     pub fn forget_report(&self, id: MessageId) -> Result<()> {
-        self.connection.prepare_cached("DELETE FROM reports WHERE id = ? AND outcome NOT NULL")?.execute([id.0]).map(drop)
+        self.connection
+            .prepare_cached("DELETE FROM reports WHERE id = ? AND outcome NOT NULL")?
+            .execute([id.0])
+            .map(drop)
     }
 
     /// Notes the relay's notice of a missed message, and returns whether it is a new one.

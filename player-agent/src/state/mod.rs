@@ -62,7 +62,11 @@ impl Store {
         Self::new(connection, ledger::CAPACITY, || Identity::generate(&mut rand::rng()))
     }
 
-    pub fn new(connection: Connection, capacity: u32, first_identity: impl FnOnce() -> Identity) -> Result<Self> {
+    pub fn new(
+        connection: Connection,
+        capacity: u32,
+        first_identity: impl FnOnce() -> Identity,
+    ) -> Result<Self> {
         if !connection.prepare("SELECT 1 FROM agent")?.exists([])? {
             let Identity { signing, opening } = first_identity();
             connection.execute(
@@ -79,14 +83,19 @@ impl Store {
 
     pub fn identity(&self) -> Result<Identity> {
         let (signing, opening): ([u8; 32], Vec<u8>) =
-            self.connection.query_row("SELECT signing_key, opening_key FROM agent", [], |row| row.try_into())?;
+            self.connection
+                .query_row("SELECT signing_key, opening_key FROM agent", [], |row| row.try_into())?;
         Ok(Identity { signing: SigningKey::from_secret(&signing), opening: OpeningKey::from_der(&opening)? })
     }
 
     pub fn membership(&self) -> Result<Option<Membership>> {
         let select = "SELECT name, cms_key, display_url FROM agent WHERE cms_key NOT NULL";
         let row = self.connection.query_row(select, [], |row| row.try_into()).optional()?;
-        Ok(row.map(|(Parsed(name), cms, Parsed(display_url))| Membership { name, cms: VerifyingKey(cms), display_url }))
+        Ok(row.map(|(Parsed(name), cms, Parsed(display_url))| Membership {
+            name,
+            cms: VerifyingKey(cms),
+            display_url,
+        }))
     }
 
     pub fn set_membership(&self, Membership { name, cms, display_url }: &Membership) -> Result<()> {

@@ -57,7 +57,9 @@ impl Transport {
                 self.attempt = Some(Attempt { talking, incoming, outgoing, failure: None });
             }
             // If the connection has ended, `hear` is about to say so.
-            Traffic::Send(frame) => drop(self.attempt.as_ref().map(|attempt| attempt.outgoing.send(to_json(&frame)))),
+            Traffic::Send(frame) => {
+                drop(self.attempt.as_ref().map(|attempt| attempt.outgoing.send(to_json(&frame))))
+            }
             Traffic::Disconnect => self.attempt = None,
         }
     }
@@ -72,6 +74,9 @@ impl Transport {
                 Some(heard) = attempt.incoming.recv() => return heard,
             }
         }
-        attempt.incoming.try_recv().unwrap_or_else(|_| Heard::Closed { reason: attempt.failure.clone().unwrap_or_default() })
+        attempt
+            .incoming
+            .try_recv()
+            .unwrap_or_else(|_| Heard::Closed { reason: attempt.failure.clone().unwrap_or_default() })
     }
 }

@@ -54,8 +54,14 @@ async fn open(url: &Url) -> Result<WebSocketStream<Box<dyn Stream>>> {
     let tcp = connect(url).await?;
     tcp.set_nodelay(true)?;
     let stream: Box<dyn Stream> = if url.scheme() == "wss" {
-        let name = ServerName::try_from(url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned())?;
-        Box::new(TlsConnector::from(Arc::new(tls::client_config(url)?)).connect(name, tcp).await.context("TLS failed")?)
+        let name =
+            ServerName::try_from(url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned())?;
+        Box::new(
+            TlsConnector::from(Arc::new(tls::client_config(url)?))
+                .connect(name, tcp)
+                .await
+                .context("TLS failed")?,
+        )
     } else {
         Box::new(tcp)
     };
@@ -63,7 +69,8 @@ async fn open(url: &Url) -> Result<WebSocketStream<Box<dyn Stream>>> {
         .read_buffer_size(4096)
         .max_frame_size(Some(MAX_DOWNSTREAM_BYTES))
         .max_message_size(Some(MAX_DOWNSTREAM_BYTES));
-    let (socket, _) = client_async_with_config(url.as_str(), stream, Some(config)).await.context("no WebSocket there")?;
+    let (socket, _) =
+        client_async_with_config(url.as_str(), stream, Some(config)).await.context("no WebSocket there")?;
     Ok(socket)
 }
 
@@ -77,6 +84,7 @@ async fn connect(url: &Url) -> Result<TcpStream> {
     if let Some(credentials) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(credentials.clone());
     }
-    let tunnelled = tunnel.call(target).await.with_context(|| format!("the proxy at {} failed", proxy.uri()))?;
+    let tunnelled =
+        tunnel.call(target).await.with_context(|| format!("the proxy at {} failed", proxy.uri()))?;
     Ok(tunnelled.into_inner())
 }

@@ -1,6 +1,6 @@
 //! The link over libzmq. The socket is an XSUB, since a SUB cannot send.
 
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 
 use anyhow::{Context, Result, ensure};
 use beckon_host::zeromq::Connection;
@@ -20,7 +20,6 @@ pub async fn talk(url: Url, channel: Channel, mut ends: Ends) -> Result<Never> {
     for topic in [channel.as_str(), Channel::HEARTBEAT] {
         socket.send([&[1], topic.as_bytes()].concat(), zmq::DONTWAIT)?;
     }
-    let watch = |socket: &zmq::Socket| -> Result<AsyncFd<RawFd>> { Ok(AsyncFd::with_interest(socket.get_fd()?, Interest::READABLE)?) };
     let (socket_stirs, monitor_stirs) = (watch(socket)?, watch(&connection.monitor)?);
     // libzmq's descriptors only say that something may have changed, so look before each wait.
     loop {
@@ -43,6 +42,24 @@ pub async fn talk(url: Url, channel: Channel, mut ends: Ends) -> Result<Never> {
             Some(frame) = ends.to_say.recv() => socket.send(&frame, zmq::DONTWAIT)?,
         }
     }
+}
+
+/// A socket's descriptor, for as long as the socket is borrowed.
+struct Descriptor<'a>(&'a zmq::Socket);
+
+impl AsRawFd for Descriptor<'_> {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+#[expect(
+    unsafe_code,
+    reason = "libzmq offers only a raw descriptor, and polling it would keep the device awake"
+)]
+fn watch(socket: &zmq::Socket) -> std::io::Result<AsyncFd<Descriptor<'_>>> {
+    // SAFETY: libzmq keeps one descriptor open for the life of a socket, which the result borrows.
+    Ok(unsafe { AsyncFd::register_with_interest(Descriptor(socket), Interest::READABLE) }?)
 }
 
 /// A stock XMR matches by prefix, so messages for other channels may come too.

@@ -4,7 +4,8 @@ mod reply;
 mod request;
 
 pub use reply::{
-    AgentFacts, JoinRecord, MessageCounters, MessageStatus, Presence, Refusal, RefusalKind, RefusedItem, Reply, Stats,
+    AgentFacts, JoinRecord, MessageCounters, MessageStatus, Presence, Refusal, RefusalKind, RefusedItem,
+    Reply, Stats,
 };
 pub use request::{Dialect, Head, HistoryQuery, InviteTerms, JoinCursor, Request};
 

@@ -16,14 +16,23 @@ use crate::{Channel, Code, MessageId, Qos, State, Timestamp, Transport, to_json}
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Reply {
     /// On disk, except for the items named.
-    Accepted { refused: Vec<RefusedItem> },
+    Accepted {
+        refused: Vec<RefusedItem>,
+    },
     Stats(Stats),
     /// Ids that the relay does not know are left out.
-    Messages { messages: Vec<MessageStatus> },
+    Messages {
+        messages: Vec<MessageStatus>,
+    },
     /// In the order asked; `null` for a display that was never seen.
-    Presence { displays: Vec<Option<Presence>> },
+    Presence {
+        displays: Vec<Option<Presence>>,
+    },
     /// `closed` are the invites that can bring no further joins.
-    Joins { joins: Vec<JoinRecord>, closed: Vec<VerifyingKey> },
+    Joins {
+        joins: Vec<JoinRecord>,
+        closed: Vec<VerifyingKey>,
+    },
     Refused(Refusal),
 }
 

@@ -14,18 +14,33 @@ use crate::{Channel, Envelope, MessageId, State, Timestamp, to_json};
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Request {
     /// Accept all of these envelopes, or none. A bare envelope is a `Multi` of one.
-    Multi { messages: Vec<Envelope> },
+    Multi {
+        messages: Vec<Envelope>,
+    },
     /// Admit WebSocket players that present `key`. `id` is the Xibo CMS's own secret.
-    Keys { id: String, key: String },
+    Keys {
+        id: String,
+        key: String,
+    },
     Stats,
     /// Accept each of these envelopes that can be, and name the rest.
-    Submit { messages: Vec<Envelope> },
-    Status { ids: Vec<MessageId> },
-    Cancel { ids: Vec<MessageId> },
-    Presence { channels: Vec<Channel> },
+    Submit {
+        messages: Vec<Envelope>,
+    },
+    Status {
+        ids: Vec<MessageId>,
+    },
+    Cancel {
+        ids: Vec<MessageId>,
+    },
+    Presence {
+        channels: Vec<Channel>,
+    },
     History(HistoryQuery),
     Invite(InviteTerms),
-    Joins { invites: Vec<JoinCursor> },
+    Joins {
+        invites: Vec<JoinCursor>,
+    },
 }
 
 /// Messages to any of `channels`, newest first.
@@ -211,7 +226,9 @@ mod tests {
     #[test]
     fn an_overlong_list_is_refused() {
         let items = vec!["0"; MAX_ITEMS + 1].join(",");
-        assert!(refusal(&format!(r#"{{"type":"multi","messages":[{items}]}}"#)).contains("over 100000 items"));
+        assert!(
+            refusal(&format!(r#"{{"type":"multi","messages":[{items}]}}"#)).contains("over 100000 items")
+        );
     }
 
     #[test]

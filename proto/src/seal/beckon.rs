@@ -154,8 +154,10 @@ fn take_sized<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], OpenError> {
 
 impl Verified {
     pub fn open(&self, key: &OpeningKey, rng: &mut impl CryptoRng) -> Result<Instruction, OpenError> {
-        let content_key =
-            key.0.oaep_decrypt_with_rng::<Sha256, _>(rng, &self.wrapped_key).map_err(|_| OpenError::WrongKey)?;
+        let content_key = key
+            .0
+            .oaep_decrypt_with_rng::<Sha256, _>(rng, &self.wrapped_key)
+            .map_err(|_| OpenError::WrongKey)?;
         let plaintext = ChaCha20Poly1305::new_from_slice(&content_key)
             .map_err(|_| OpenError::WrongKey)?
             .decrypt(&Nonce::default(), Payload { msg: &self.ciphertext, aad: &self.header })

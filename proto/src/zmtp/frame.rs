@@ -16,7 +16,9 @@ pub(super) enum Read {
     Incomplete,
     Frame(Frame),
     /// The next frame is larger than the room given, and its body will be thrown away.
-    Skipping { more: bool },
+    Skipping {
+        more: bool,
+    },
 }
 
 pub(super) enum FrameReader {

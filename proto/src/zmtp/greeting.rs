@@ -62,7 +62,8 @@ impl Greeting {
     ) -> Result<Option<Revision>, Error> {
         if self.received.len() < OPENING.len() {
             let complete = self.fill(OPENING.len(), input);
-            let wrong = |at: usize, rule: fn(u8) -> bool| self.received.get(at).is_some_and(|&byte| !rule(byte));
+            let wrong =
+                |at: usize, rule: fn(u8) -> bool| self.received.get(at).is_some_and(|&byte| !rule(byte));
             if wrong(0, |byte| byte == 0xFF) || wrong(9, |byte| byte & 1 == 1) {
                 return Err(Error::NotZmtp);
             }
@@ -117,8 +118,11 @@ pub(super) fn check_ready(ours: SocketType, command: &[u8]) -> Result<(), Error>
     while !properties.is_empty() {
         let (name, rest) = split_name(properties)?;
         let (size, rest) = rest.split_first_chunk().ok_or(Error::Malformed)?;
-        let (value, rest) = rest.split_at_checked(u32::from_be_bytes(*size) as usize).ok_or(Error::Malformed)?;
-        if name.eq_ignore_ascii_case(b"Socket-Type") && ours.peers().iter().any(|peer| peer.1.as_bytes() == value) {
+        let (value, rest) =
+            rest.split_at_checked(u32::from_be_bytes(*size) as usize).ok_or(Error::Malformed)?;
+        if name.eq_ignore_ascii_case(b"Socket-Type")
+            && ours.peers().iter().any(|peer| peer.1.as_bytes() == value)
+        {
             return Ok(());
         }
         properties = rest;

@@ -5,7 +5,11 @@ const SIGNATURE: &[u8] = b"\xff\0\0\0\0\0\0\0\x01\x7f";
 fn greeting_three(minor: u8, socket_type: &str) -> Vec<u8> {
     let mut bytes = [SIGNATURE, &[3, minor], b"NULL", &[0; 48]].concat();
     let size = [0, 0, 0, socket_type.len() as u8];
-    frame::put_command(&mut bytes, "READY", &[b"\x0bsocket-type", &size[..], socket_type.as_bytes()].concat());
+    frame::put_command(
+        &mut bytes,
+        "READY",
+        &[b"\x0bsocket-type", &size[..], socket_type.as_bytes()].concat(),
+    );
     bytes
 }
 
@@ -34,17 +38,25 @@ fn a_version_two_subscriber_gets_no_ready_command() {
 
 #[test]
 fn both_forms_of_subscription_are_taken_in_any_order() {
-    let input = [&greeting_three(1, "SUB")[..], b"\x04\x0b\x09SUBSCRIBEa\0\x02\x01b\0\x02\0a\x04\x08\x06CANCELb"];
+    let input =
+        [&greeting_three(1, "SUB")[..], b"\x04\x0b\x09SUBSCRIBEa\0\x02\x01b\0\x02\0a\x04\x08\x06CANCELb"];
     let (a, b) = (b"a".to_vec(), b"b".to_vec());
     assert_eq!(
         run(SocketType::Pub, &input.concat()).unwrap().0,
-        [Event::Ready, Event::Subscribe(a.clone()), Event::Subscribe(b.clone()), Event::Cancel(a), Event::Cancel(b)]
+        [
+            Event::Ready,
+            Event::Subscribe(a.clone()),
+            Event::Subscribe(b.clone()),
+            Event::Cancel(a),
+            Event::Cancel(b)
+        ]
     );
 }
 
 #[test]
 fn a_ping_is_answered_with_its_context() {
-    let (_, out) = run(SocketType::Pub, &[&greeting_three(1, "SUB")[..], b"\x04\x09\x04PING\0\0hi"].concat()).unwrap();
+    let (_, out) =
+        run(SocketType::Pub, &[&greeting_three(1, "SUB")[..], b"\x04\x09\x04PING\0\0hi"].concat()).unwrap();
     assert!(out.ends_with(b"\x04\x07\x04PONGhi"));
 }
 
@@ -64,7 +76,11 @@ fn an_oversized_message_is_skipped_and_the_next_one_read() {
     put_message(&mut input, &[&b""[..], b"next"]);
     assert_eq!(
         run(SocketType::Rep, &input).unwrap().0,
-        [Event::Ready, Event::Oversized(vec![b"id".to_vec(), vec![]]), Event::Message(vec![vec![], b"next".to_vec()])]
+        [
+            Event::Ready,
+            Event::Oversized(vec![b"id".to_vec(), vec![]]),
+            Event::Message(vec![vec![], b"next".to_vec()])
+        ]
     );
 }
 

@@ -49,7 +49,11 @@ pub struct Access {
 
 impl Access {
     pub fn new(allowed: Vec<Allowed>, token: Option<&str>) -> Self {
-        Self { allowed, token_hash: token.map(|token| Sha256::digest(token).into()), looked_up: Mutex::new(None) }
+        Self {
+            allowed,
+            token_hash: token.map(|token| Sha256::digest(token).into()),
+            looked_up: Mutex::new(None),
+        }
     }
 
     /// `ours` is the address that the caller connected to.
@@ -58,7 +62,10 @@ impl Access {
         // Xibo 4.5 will not call a loopback address, so "this machine" must include its others.
         let is_known = ip.is_loopback()
             || ours.is_some_and(|ours| ours.ip().to_canonical() == ip)
-            || self.allowed.iter().any(|allowed| matches!(allowed, Allowed::Network(network) if network.contains(&ip)))
+            || self
+                .allowed
+                .iter()
+                .any(|allowed| matches!(allowed, Allowed::Network(network) if network.contains(&ip)))
             || self.is_named_host(ip).await;
         Caller { address, is_known }
     }
@@ -82,14 +89,17 @@ impl Access {
     /// A `proxied` request comes from somewhere else than its address says, so it needs the token.
     pub fn check(&self, caller: Caller, token: Option<&str>, proxied: bool) -> Result<(), Refusal> {
         let presented = token.map(Sha256::digest);
-        let holds_token = self.token_hash.zip(presented).is_some_and(|(ours, theirs)| ours.ct_eq(&theirs).into());
+        let holds_token =
+            self.token_hash.zip(presented).is_some_and(|(ours, theirs)| ours.ct_eq(&theirs).into());
         let reason = match token {
             _ if holds_token || (caller.is_known && !proxied) => return Ok(()),
             Some(_) if self.token_hash.is_some() => "the token is not the relay's cms_token".to_owned(),
             _ if proxied => "a request through a proxy must carry the relay's cms_token".to_owned(),
             _ => {
                 let ip = caller.address.ip();
-                format!("{ip} may not send; start the relay with --cms-allow {ip}, or give the sender its cms_token")
+                format!(
+                    "{ip} may not send; start the relay with --cms-allow {ip}, or give the sender its cms_token"
+                )
             }
         };
         Err(Refusal::new(RefusalKind::Forbidden, reason))
@@ -97,5 +107,7 @@ impl Access {
 }
 
 pub fn is_proxied(headers: &HeaderMap) -> bool {
-    ["forwarded", "x-forwarded-for", "x-forwarded-proto", "x-real-ip", "via"].iter().any(|name| headers.contains_key(*name))
+    ["forwarded", "x-forwarded-for", "x-forwarded-proto", "x-real-ip", "via"]
+        .iter()
+        .any(|name| headers.contains_key(*name))
 }

@@ -23,14 +23,22 @@ const JSON: &str = "application/json";
 pub async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller) -> anyhow::Result<()> {
     let service = service_fn(|request| async { Ok::<_, Infallible>(respond(&cms, caller, request).await) });
     let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(REQUEST_LIMIT).max_buf_size(LARGE_REQUEST_BYTES).half_close(true);
+    server
+        .timer(TokioTimer::new())
+        .header_read_timeout(REQUEST_LIMIT)
+        .max_buf_size(LARGE_REQUEST_BYTES)
+        .half_close(true);
     Ok(server.serve_connection(TokioIo::new(stream), service).await?)
 }
 
 async fn respond(cms: &Arc<Cms>, caller: Caller, request: Request<Incoming>) -> Response<String> {
     let (head, body) = request.into_parts();
     if head.method != Method::POST {
-        return response(StatusCode::METHOD_NOT_ALLOWED, "text/plain", "This port takes POST requests from a CMS.".into());
+        return response(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "text/plain",
+            "This port takes POST requests from a CMS.".into(),
+        );
     }
     let admitted = cms
         .access
@@ -49,9 +57,12 @@ async fn respond(cms: &Arc<Cms>, caller: Caller, request: Request<Incoming>) -> 
     let dialect = head.as_ref().map_or(Dialect::Xibo, Head::dialect);
     match (dialect, cms.answer(head.and_then(Head::into_request), caller).await) {
         (Dialect::Xibo, Reply::Accepted { .. }) => response(StatusCode::CREATED, "text/plain", String::new()),
-        (Dialect::Xibo, Reply::Refused(refusal)) => response(status_of(&refusal), "text/plain; charset=utf-8", refusal.reason),
+        (Dialect::Xibo, Reply::Refused(refusal)) => {
+            response(status_of(&refusal), "text/plain; charset=utf-8", refusal.reason)
+        }
         (_, reply) => {
-            let status = if let Reply::Refused(refusal) = &reply { status_of(refusal) } else { StatusCode::OK };
+            let status =
+                if let Reply::Refused(refusal) = &reply { status_of(refusal) } else { StatusCode::OK };
             response(status, JSON, reply.to_frame(dialect))
         }
     }

@@ -51,7 +51,14 @@ impl Cms {
             large_requests: Semaphore::new(large_requests),
         };
         let access = Access::new(settings.cms_allow.clone(), settings.cms_token.as_deref());
-        Self { engine, reader: Mutex::new(reader), peers, access, known: pool(1024, 8), strangers: pool(128, 2) }
+        Self {
+            engine,
+            reader: Mutex::new(reader),
+            peers,
+            access,
+            known: pool(1024, 8),
+            strangers: pool(128, 2),
+        }
     }
 
     pub fn serve_zmq(self: &Arc<Self>, stream: TcpStream, address: SocketAddr) {
@@ -62,8 +69,12 @@ impl Cms {
         self.serve(stream, address, http::serve);
     }
 
-    fn serve<F>(self: &Arc<Self>, stream: TcpStream, address: SocketAddr, serve: fn(Arc<Self>, TcpStream, Caller) -> F)
-    where
+    fn serve<F>(
+        self: &Arc<Self>,
+        stream: TcpStream,
+        address: SocketAddr,
+        serve: fn(Arc<Self>, TcpStream, Caller) -> F,
+    ) where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
         let cms = self.clone();
@@ -113,15 +124,24 @@ impl Cms {
                     _ => self.read(move |reader| reader.status(&ids).map(messages)).await,
                 };
             }
-            Request::Status { ids } => return self.read(move |reader| reader.status(&ids).map(messages)).await,
-            Request::History(query) => return self.read(move |reader| reader.history(&query).map(messages)).await,
-            Request::Joins { invites } => return self.read(move |reader| reader.joins(&invites, wall_clock())).await,
+            Request::Status { ids } => {
+                return self.read(move |reader| reader.status(&ids).map(messages)).await;
+            }
+            Request::History(query) => {
+                return self.read(move |reader| reader.history(&query).map(messages)).await;
+            }
+            Request::Joins { invites } => {
+                return self.read(move |reader| reader.joins(&invites, wall_clock())).await;
+            }
         };
         self.engine.ask(task).await
     }
 
     /// Reads on a connection of its own, so that a long search delays no delivery.
-    async fn read(self: &Arc<Self>, read: impl FnOnce(Reader<'_>) -> rusqlite::Result<Reply> + Send + 'static) -> Reply {
+    async fn read(
+        self: &Arc<Self>,
+        read: impl FnOnce(Reader<'_>) -> rusqlite::Result<Reply> + Send + 'static,
+    ) -> Reply {
         let cms = self.clone();
         let reading = move || read(Reader(&cms.reader.lock().unwrap_or_else(PoisonError::into_inner)));
         let cause = match tokio::task::spawn_blocking(reading).await {
@@ -135,5 +155,8 @@ impl Cms {
 
 fn too_large() -> Refusal {
     use beckon_proto::api::{MAX_REQUEST_BYTES, RefusalKind};
-    Refusal::new(RefusalKind::TooLarge, format_args!("the request is over the limit of {MAX_REQUEST_BYTES} bytes"))
+    Refusal::new(
+        RefusalKind::TooLarge,
+        format_args!("the request is over the limit of {MAX_REQUEST_BYTES} bytes"),
+    )
 }

@@ -27,7 +27,9 @@ pub async fn serve(cms: Arc<Cms>, mut stream: TcpStream, caller: Caller) -> Resu
         buffer.clear();
         let reading = stream.read_buf(&mut buffer);
         let read = match deadline {
-            Some(deadline) => timeout_at(deadline, reading).await.context("no whole request came in time")??,
+            Some(deadline) => {
+                timeout_at(deadline, reading).await.context("no whole request came in time")??
+            }
             None => reading.await?,
         };
         if read == 0 {
@@ -44,7 +46,8 @@ pub async fn serve(cms: Arc<Cms>, mut stream: TcpStream, caller: Caller) -> Resu
                 }
             };
             // Everything up to the empty frame is the sender's own, and goes back with the reply.
-            let delimiter = frames.iter().position(Vec::is_empty).context("a request has no delimiter frame")?;
+            let delimiter =
+                frames.iter().position(Vec::is_empty).context("a request has no delimiter frame")?;
             let body = frames.split_off(delimiter + 1);
             let (dialect, reply) = answer(&cms, caller, (!oversized).then_some(&body)).await;
             may_idle |= !matches!(reply, Reply::Refused(Refusal { kind: RefusalKind::Forbidden, .. }));

@@ -27,7 +27,8 @@ pub struct Choices {
 impl Choices {
     /// Later sources win: defaults, XMR's file, XMR's variables, our file, our variables, flags.
     pub fn gather(arguments: &ArgMatches) -> Result<Self> {
-        let default = |setting: Setting| Choice { text: setting.default.clone(), source: "default".into(), setting };
+        let default =
+            |setting: Setting| Choice { text: setting.default.clone(), source: "default".into(), setting };
         let mut choices = Self { all: settings().into_iter().map(default).collect(), notes: Vec::new() };
 
         let (mut our_files, mut queue) = (Vec::new(), xmr::Queue::default());
@@ -59,7 +60,8 @@ impl Choices {
         for (key, value) in files::parse_toml::<Map<String, Value>>(text, path)? {
             let names = self.all.iter().map(|choice| choice.setting.name);
             let typed = key.to_lowercase().replace('-', "_");
-            let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, &typed)).unwrap_or_default();
+            let nearest =
+                names.min_by_key(|name| strsim::damerau_levenshtein(name, &typed)).unwrap_or_default();
             if nearest != key {
                 bail!("{}: there is no setting {key:?}; the nearest is {nearest}", path.display());
             }
@@ -79,18 +81,24 @@ impl Choices {
     }
 
     fn index_of(&self, name: &str) -> usize {
-        self.all.iter().position(|choice| choice.setting.name == name).expect("the name is in the table of settings")
+        self.all
+            .iter()
+            .position(|choice| choice.setting.name == name)
+            .expect("the name is in the table of settings")
     }
 
     pub(super) fn read<T>(&self, name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
         let choice = &self.all[self.index_of(name)];
-        parse(choice.text.trim()).with_context(|| format!("{name} = {:?} (from {})", choice.shown(), choice.source))
+        parse(choice.text.trim())
+            .with_context(|| format!("{name} = {:?} (from {})", choice.shown(), choice.source))
     }
 
     pub fn print(&self, as_json: bool) -> Result<()> {
         let mut out = std::io::stdout().lock();
         if as_json {
-            let entry = |choice: &Choice| (choice.setting.name.into(), json!({"value": choice.shown(), "from": choice.source}));
+            let entry = |choice: &Choice| {
+                (choice.setting.name.into(), json!({"value": choice.shown(), "from": choice.source}))
+            };
             let settings: Map<_, _> = self.all.iter().map(entry).collect();
             return Ok(writeln!(out, "{}", json!({"settings": settings, "notes": self.notes}))?);
         }

@@ -53,27 +53,36 @@ impl Settings {
             true => Ok(None),
             false => token(files::read_text(path.as_ref())?.trim()).map(Some),
         })?;
-        let token_as_text = choices.read("cms_token", |text| (!is_off(text)).then(|| token(text)).transpose())?;
-        ensure!(token_in_file.is_none() || token_as_text.is_none(), "set cms_token or cms_token_file, not both");
+        let token_as_text =
+            choices.read("cms_token", |text| (!is_off(text)).then(|| token(text)).transpose())?;
+        ensure!(
+            token_in_file.is_none() || token_as_text.is_none(),
+            "set cms_token or cms_token_file, not both"
+        );
         let hour = Duration::from_hours(1);
         Ok(Self {
             data_dir: choices.read("data_dir", |text| Ok(text.into()))?,
             log_level: choices.read("log_level", |text| Ok(text.parse()?))?,
-            log_format: choices
-                .read("log_format", |text| Format::from_str(text, true).map_err(|_| anyhow!("expected text or json")))?,
+            log_format: choices.read("log_format", |text| {
+                Format::from_str(text, true).map_err(|_| anyhow!("expected text or json"))
+            })?,
             listen,
             cms_allow: choices.read("cms_allow", |text| list(text, Allowed::parse))?,
             cms_token: token_in_file.or(token_as_text),
             heartbeat: choices.read("heartbeat", |text| duration(text, Duration::from_millis(100)..=hour))?,
             rules: Rules {
-                pace: Pace { base: choices.read("pace", rate)?, ceiling: choices.read("pace_ceiling", rate)? },
+                pace: Pace {
+                    base: choices.read("pace", rate)?,
+                    ceiling: choices.read("pace_ceiling", rate)?,
+                },
                 max_messages: choices.read("outbox_max_messages", count)? as usize,
                 forward_zeromq: forward_zmq.is_some(),
                 forward_websocket: forward_http.is_some(),
                 ..Rules::default()
             },
             retention: Retention {
-                age: choices.read("history_age", |text| duration(text, Duration::from_secs(1)..=Duration::MAX))?,
+                age: choices
+                    .read("history_age", |text| duration(text, Duration::from_secs(1)..=Duration::MAX))?,
                 bytes: u64::from(choices.read("history_megabytes", count)?) << 20,
             },
             forward_zmq,
@@ -121,7 +130,8 @@ fn peer(text: &str, is_zeromq: bool) -> Result<Option<Url>> {
         return Ok(None);
     }
     let scheme = if is_zeromq { "tcp://" } else { "http://" };
-    let url = address::cms_url(&if text.contains("://") { text.to_owned() } else { format!("{scheme}{text}") })?;
+    let url =
+        address::cms_url(&if text.contains("://") { text.to_owned() } else { format!("{scheme}{text}") })?;
     ensure!((url.scheme() == "tcp") == is_zeromq, "expected {scheme}HOST:PORT");
     Ok(Some(url))
 }

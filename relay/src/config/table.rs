@@ -33,26 +33,60 @@ impl Setting {
 
 pub fn settings() -> Vec<Setting> {
     let (rules, retention) = (Rules::default(), Retention::default());
-    let setting =
-        |name, placeholder, default: &dyn ToString, help| Setting { name, placeholder, default: default.to_string(), help };
+    let setting = |name, placeholder, default: &dyn ToString, help| Setting {
+        name,
+        placeholder,
+        default: default.to_string(),
+        help,
+    };
     vec![
-        setting("data_dir", "DIR", &files::default_folder("beckon-relay").display(), "Where the outbox is kept"),
+        setting(
+            "data_dir",
+            "DIR",
+            &files::default_folder("beckon-relay").display(),
+            "Where the outbox is kept",
+        ),
         setting("cms_zmq", "ADDR", &"localhost:50001", "Where a CMS sends over ZeroMQ"),
         setting("cms_http", "ADDR", &"localhost:8081", "Where a CMS sends over HTTP"),
         setting("display_zmq", "ADDR", &"*:9505", "Where displays listen over ZeroMQ"),
         setting("display_ws", "ADDR", &"*:8080", "Where displays listen over WebSocket"),
-        setting("cms_allow", "HOSTS", &OFF, "Hosts, addresses and networks that may send, besides this machine"),
+        setting(
+            "cms_allow",
+            "HOSTS",
+            &OFF,
+            "Hosts, addresses and networks that may send, besides this machine",
+        ),
         setting("cms_token", "TOKEN", &OFF, "A token that lets its holder send from anywhere"),
-        setting("cms_token_file", "FILE", &OFF, "A file with a token that lets its holder send from anywhere"),
+        setting(
+            "cms_token_file",
+            "FILE",
+            &OFF,
+            "A file with a token that lets its holder send from anywhere",
+        ),
         setting("pace", "RATE", &rules.pace.base, "Bulk messages a second, when there is time to spare"),
         setting("pace_ceiling", "RATE", &rules.pace.ceiling, "Bulk messages a second, at the most"),
         setting("heartbeat", "TIME", &"30s", "The time between heartbeats"),
-        setting("history_age", "TIME", &humantime::format_duration(retention.age), "How long outcomes are kept"),
+        setting(
+            "history_age",
+            "TIME",
+            &humantime::format_duration(retention.age),
+            "How long outcomes are kept",
+        ),
         setting("history_megabytes", "N", &(retention.bytes >> 20), "How much disk outcomes may take"),
         setting("outbox_max_messages", "N", &rules.max_messages, "How many messages may wait"),
         setting("forward_zmq", "URL", &OFF, "A relay that gets every message for stock ZeroMQ players"),
-        setting("forward_http", "URL", &OFF, "A relay that gets keys, and messages for absent WebSocket players"),
-        setting("log_level", "LEVEL", &"info", "error, warn, info, or debug to follow each message and handshake"),
+        setting(
+            "forward_http",
+            "URL",
+            &OFF,
+            "A relay that gets keys, and messages for absent WebSocket players",
+        ),
+        setting(
+            "log_level",
+            "LEVEL",
+            &"info",
+            "error, warn, info, or debug to follow each message and handshake",
+        ),
         setting("log_format", "FORMAT", &"text", "text or json"),
     ]
 }

@@ -47,22 +47,27 @@ pub(super) struct Queue {
 
 pub(super) fn read_file(choices: &mut Choices, queue: &mut Queue, text: &str, path: &Path) -> Result<()> {
     let file = path.display();
-    let mut entries: Map<String, Value> = serde_json::from_str(text).with_context(|| format!("{file} is not valid JSON"))?;
+    let mut entries: Map<String, Value> =
+        serde_json::from_str(text).with_context(|| format!("{file} is not valid JSON"))?;
     if let Some(Value::Object(sockets)) = entries.remove("sockets") {
         entries.extend(sockets.into_iter().map(|(key, value)| (format!("sockets.{key}"), value)));
     }
-    let meaning_of = |key: &str| KEYS.iter().find(|known| !key.is_empty() && known.0.eq_ignore_ascii_case(key));
+    let meaning_of =
+        |key: &str| KEYS.iter().find(|known| !key.is_empty() && known.0.eq_ignore_ascii_case(key));
     ensure!(entries.keys().any(|key| meaning_of(key).is_some()), "{file} holds none of XMR's settings");
 
     // A port that this XMR did not have may be in use by something else.
-    let has_ports = entries.keys().any(|key| matches!(meaning_of(key), Some(("listenOn" | "sockets.api", ..))));
+    let has_ports =
+        entries.keys().any(|key| matches!(meaning_of(key), Some(("listenOn" | "sockets.api", ..))));
     for port in ["cms_zmq", "cms_http", "display_ws"].into_iter().filter(|_| has_ports) {
         choices.set(port, OFF.into(), format!("not in {file}"));
     }
     for (key, value) in &entries {
         let source = format!("{key} in {file}");
         match meaning_of(key) {
-            Some(&(.., meaning)) => apply(choices, queue, meaning, text_of(value).with_context(|| source.clone())?, source)?,
+            Some(&(.., meaning)) => {
+                apply(choices, queue, meaning, text_of(value).with_context(|| source.clone())?, source)?
+            }
             None => choices.note(format!("{source} has no effect: XMR has no such setting")),
         }
     }
@@ -78,7 +83,13 @@ pub(super) fn read_variables(choices: &mut Choices, queue: &mut Queue) -> Result
     Ok(())
 }
 
-fn apply(choices: &mut Choices, queue: &mut Queue, meaning: Meaning, text: String, source: String) -> Result<()> {
+fn apply(
+    choices: &mut Choices,
+    queue: &mut Queue,
+    meaning: Meaning,
+    text: String,
+    source: String,
+) -> Result<()> {
     // XMR's container pastes variables into JSON, so operators have had to quote some of them.
     let text = text.trim().trim_matches('"').to_owned();
     let number = || {
@@ -88,7 +99,11 @@ fn apply(choices: &mut Choices, queue: &mut Queue, meaning: Meaning, text: Strin
     match meaning {
         Meaning::Same(setting) => choices.set(setting, if is_off(&text) { OFF.into() } else { text }, source),
         Meaning::DisplayPort => choices.set("display_zmq", format!("*:{text}"), source),
-        Meaning::Debug => choices.set("log_level", if is_off(&text) || text == "0" { "info" } else { "debug" }.into(), source),
+        Meaning::Debug => choices.set(
+            "log_level",
+            if is_off(&text) || text == "0" { "info" } else { "debug" }.into(),
+            source,
+        ),
         Meaning::Nothing(reason) => choices.note(format!("{source} has no effect: {reason}")),
         Meaning::QueueSize => queue.size = Some((number()?, source)),
         Meaning::QueuePoll => queue.poll = Some((number()?, source)),

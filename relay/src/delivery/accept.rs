@@ -30,7 +30,8 @@ impl Core {
     }
 
     fn admit(&mut self, Arrival { id, envelope, stored_for }: Arrival, now: Now) -> Result<(), Refusal> {
-        let live_for = self.outbox.find(id).map(|(_, message)| &self.outbox.mailboxes[message.mailbox].channel);
+        let live_for =
+            self.outbox.find(id).map(|(_, message)| &self.outbox.mailboxes[message.mailbox].channel);
         match live_for.or(stored_for.as_ref()) {
             Some(channel) if *channel == envelope.channel => return Ok(()),
             Some(_) => return Err(Refusal::invalid("its id belongs to a message for another channel")),
@@ -75,7 +76,10 @@ impl Core {
             format!("the outbox is full, at {} messages (outbox_max_messages)", rules.max_messages)
         } else if self.outbox.bytes() + u64::from(size) > rules.max_bytes {
             format!("the outbox is full, at {} bytes", rules.max_bytes)
-        } else if mailboxes.find(channel, reader).is_some_and(|id| mailboxes[id].messages >= rules.max_per_channel) {
+        } else if mailboxes
+            .find(channel, reader)
+            .is_some_and(|id| mailboxes[id].messages >= rules.max_per_channel)
+        {
             format!("{} messages are already waiting for this display", rules.max_per_channel)
         } else {
             return Ok(());

@@ -97,7 +97,8 @@ impl Core {
         let mailboxes = &self.outbox.mailboxes;
         for mailbox in records.missed.iter().filter_map(|channel| mailboxes.find(channel, Reader::Agent)) {
             let notice = Notice::Missed(records.at);
-            self.actions.extend(mailboxes.listeners(mailbox).map(|session| Action::Notify { session, notice }));
+            self.actions
+                .extend(mailboxes.listeners(mailbox).map(|session| Action::Notify { session, notice }));
         }
     }
 

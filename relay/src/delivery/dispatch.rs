@@ -95,7 +95,8 @@ impl Core {
 
     /// Sends a message whose claim is on disk, unless things have changed meanwhile.
     pub(super) fn send_claimed(&mut self, position: Position, body: Option<Arc<Body>>, now: Now) {
-        let Some(message) = self.outbox.get(position).filter(|message| message.stage == Stage::Claimed) else {
+        let Some(message) = self.outbox.get(position).filter(|message| message.stage == Stage::Claimed)
+        else {
             return;
         };
         if message.deadline <= now.uptime {
@@ -119,11 +120,16 @@ impl Core {
         let Some(peer) = self.outbox.peers.get_mut(transport) else { return };
         let Some(position) = peer.busy_with.take() else { return };
         match handover {
-            Handover::Accepted => self.settle(position, State::Sent, Detail::Reason("forwarded to the peer relay")),
-            Handover::Refused => self.settle(position, State::Rejected, Detail::Reason("the peer relay refused it")),
+            Handover::Accepted => {
+                self.settle(position, State::Sent, Detail::Reason("forwarded to the peer relay"))
+            }
+            Handover::Refused => {
+                self.settle(position, State::Rejected, Detail::Reason("the peer relay refused it"))
+            }
             Handover::NotTaken | Handover::Unknown => {
                 peer.resting_until = now.uptime + PEER_REST;
-                self.outbox.update(position, |message| message.maybe_delivered |= handover == Handover::Unknown);
+                self.outbox
+                    .update(position, |message| message.maybe_delivered |= handover == Handover::Unknown);
                 self.recover(position, "the peer relay did not answer", now);
             }
         }

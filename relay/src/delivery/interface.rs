@@ -122,14 +122,32 @@ pub enum Handover {
 pub enum Action {
     /// Store these durably, all or none, then report [`Event::Committed`].
     Commit(Box<Records>),
-    Answer { ticket: Ticket, reply: Reply },
+    Answer {
+        ticket: Ticket,
+        reply: Reply,
+    },
     /// Write a message to each session, under the sequence number beside it.
-    Deliver { delivery: Delivery, to: Vec<(SessionId, u64)> },
-    Notify { session: SessionId, notice: Notice },
+    Deliver {
+        delivery: Delivery,
+        to: Vec<(SessionId, u64)>,
+    },
+    Notify {
+        session: SessionId,
+        notice: Notice,
+    },
     /// The core has forgotten the session. End its connection.
-    Close { session: SessionId, reason: &'static str },
+    Close {
+        session: SessionId,
+        reason: &'static str,
+    },
     /// Offer a message to the peer relay, then report [`Event::HandedOver`].
-    HandOver { delivery: Delivery, transport: Transport, channel: Channel, qos: Qos, harmless: bool },
+    HandOver {
+        delivery: Delivery,
+        transport: Transport,
+        channel: Channel,
+        qos: Qos,
+        harmless: bool,
+    },
 }
 
 #[derive(Debug)]

@@ -52,13 +52,15 @@ impl Mailboxes {
         let reader = Reader::of(channel, transport);
         *self.by_address.entry((channel.clone(), reader)).or_insert_with(|| {
             let channel = channel.clone();
-            let mailbox = Mailbox { channel, reader, messages: 0, in_flight: 0, listeners: 0, vouched_for: false };
+            let mailbox =
+                Mailbox { channel, reader, messages: 0, in_flight: 0, listeners: 0, vouched_for: false };
             MailboxId(self.all.insert(mailbox) as u32)
         })
     }
 
     pub fn close_if_unused(&mut self, id: MailboxId) {
-        if self.all.get(id.0 as usize).is_some_and(|mailbox| mailbox.messages == 0 && mailbox.listeners == 0) {
+        if self.all.get(id.0 as usize).is_some_and(|mailbox| mailbox.messages == 0 && mailbox.listeners == 0)
+        {
             let mailbox = self.all.remove(id.0 as usize);
             self.by_address.remove(&(mailbox.channel, mailbox.reader));
         }

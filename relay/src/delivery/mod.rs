@@ -27,7 +27,8 @@ use beckon_proto::api::Stats;
 use foldhash::HashMap;
 
 pub use interface::{
-    Action, Arrival, Connected, Delivery, Event, Handover, Notice, Position, Rules, SessionId, Submission, Ticket,
+    Action, Arrival, Connected, Delivery, Event, Handover, Notice, Position, Rules, SessionId, Submission,
+    Ticket,
 };
 pub use pacer::Pace;
 pub use records::{Accepted, Detail, LateResult, Progress, Records, Restored, Sighting};
@@ -81,7 +82,9 @@ impl Core {
             Event::Acknowledged { session, count } => self.acknowledge(session, count, now),
             Event::Alive { session, agent_time } => self.note_alive(session, agent_time, now),
             Event::Result { session, id, outcome } => self.take_result(session, id, outcome),
-            Event::Disconnected { session, written, reason } => self.end_session(session, written, reason, now),
+            Event::Disconnected { session, written, reason } => {
+                self.end_session(session, written, reason, now)
+            }
             Event::HandedOver { transport, handover } => self.finish_handover(transport, handover, now),
             Event::Committed { records, result } => self.finish_commit(records, result, now),
             Event::Draining => self.draining = true,

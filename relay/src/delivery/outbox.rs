@@ -30,7 +30,9 @@ pub enum Stage {
     Written,
     HandingOver,
     /// On the agent's disk. `reviews` counts the times that its result was found overdue.
-    Received { reviews: u8 },
+    Received {
+        reviews: u8,
+    },
 }
 
 impl Stage {
@@ -68,14 +70,21 @@ impl Message {
             stage if stage.is_in_flight() || self.maybe_delivered => State::Sent,
             _ => State::Queued,
         };
-        let detail = self.mismatch_reason().filter(|_| self.stage == Stage::Parked).map_or(Detail::None, Detail::Reason);
+        let detail = self
+            .mismatch_reason()
+            .filter(|_| self.stage == Stage::Parked)
+            .map_or(Detail::None, Detail::Reason);
         Progress { state, is_final: false, detail }
     }
 
     pub fn mismatch_reason(&self) -> Option<&'static str> {
         self.mismatch.map(|listening_on| match listening_on {
-            Transport::WebSocket => "the message is addressed to ZeroMQ, but the display connected over WebSocket",
-            Transport::ZeroMq => "the message is addressed to WebSocket, but the display connected over ZeroMQ",
+            Transport::WebSocket => {
+                "the message is addressed to ZeroMQ, but the display connected over WebSocket"
+            }
+            Transport::ZeroMq => {
+                "the message is addressed to WebSocket, but the display connected over ZeroMQ"
+            }
         })
     }
 
@@ -220,7 +229,9 @@ impl Outbox {
             Stage::Parked | Stage::Received { .. } => {}
             Stage::Paced(due) => self.pacer.remove(waiting, due),
             Stage::Ready => drop(self.ready.remove(&(mailbox, position))),
-            Stage::ForPeer(transport) => self.peers.get_mut(transport).into_iter().for_each(|peer| peer.remove(qos, position)),
+            Stage::ForPeer(transport) => {
+                self.peers.get_mut(transport).into_iter().for_each(|peer| peer.remove(qos, position))
+            }
             Stage::Claimed | Stage::Written | Stage::HandingOver => {
                 if self.mailboxes[mailbox].in_flight == WINDOW {
                     self.stirred.push_back(mailbox);
@@ -241,7 +252,9 @@ impl Outbox {
                     self.stirred.push_back(mailbox);
                 }
             }
-            Stage::ForPeer(transport) => self.peers.get_mut(transport).into_iter().for_each(|peer| peer.insert(qos, position)),
+            Stage::ForPeer(transport) => {
+                self.peers.get_mut(transport).into_iter().for_each(|peer| peer.insert(qos, position))
+            }
             Stage::Claimed | Stage::Written | Stage::HandingOver => {
                 self.mailboxes[mailbox].in_flight += 1;
                 self.in_flight += 1;
@@ -262,7 +275,8 @@ impl Outbox {
     /// The oldest ready message of some display whose window has room.
     pub fn next_ready(&mut self) -> Option<Position> {
         while let Some(&mailbox) = self.stirred.front() {
-            let first = self.ready.range((mailbox, Position::MIN)..).next().filter(|first| first.0 == mailbox);
+            let first =
+                self.ready.range((mailbox, Position::MIN)..).next().filter(|first| first.0 == mailbox);
             match first {
                 Some(&(_, position)) if self.mailboxes[mailbox].in_flight < WINDOW => return Some(position),
                 _ => self.stirred.pop_front(),
@@ -307,6 +321,8 @@ impl Outbox {
     }
 
     pub fn take_changes(&mut self) -> impl Iterator<Item = (Position, Progress)> {
-        std::mem::take(&mut self.changed).into_iter().map(|position| (position, self.messages[&position].progress()))
+        std::mem::take(&mut self.changed)
+            .into_iter()
+            .map(|position| (position, self.messages[&position].progress()))
     }
 }

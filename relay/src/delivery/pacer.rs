@@ -46,10 +46,12 @@ pub struct Waiting {
     pub position: Position,
 }
 
+type Group = BTreeSet<(Position, MailboxId)>;
+
 pub struct Pacer {
     pace: Pace,
     /// In the order in which they get their turns.
-    groups: BTreeMap<(Reverse<Qos>, Due), BTreeSet<(Position, MailboxId)>>,
+    groups: BTreeMap<(Reverse<Qos>, Due), Group>,
     by_display: BTreeSet<(MailboxId, Qos, Position)>,
     last_turn: Option<Duration>,
     /// The gap between turns, as last worked out.
@@ -71,7 +73,11 @@ impl Pacer {
 
     pub fn remove(&mut self, Waiting { mailbox, qos, position }: Waiting, due: Due) {
         let key = (Reverse(qos), due);
-        if self.groups.get_mut(&key).is_some_and(|group| group.remove(&(position, mailbox)) && group.is_empty()) {
+        if self
+            .groups
+            .get_mut(&key)
+            .is_some_and(|group| group.remove(&(position, mailbox)) && group.is_empty())
+        {
             self.groups.remove(&key);
         }
         self.by_display.remove(&(mailbox, qos, position));

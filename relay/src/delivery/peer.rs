@@ -27,7 +27,10 @@ impl Peer {
 
     /// The next message, and the earliest that it may go.
     pub fn next(&self) -> Option<(Position, Duration)> {
-        self.line.first().filter(|_| self.busy_with.is_none()).map(|&(_, position)| (position, self.resting_until))
+        self.line
+            .first()
+            .filter(|_| self.busy_with.is_none())
+            .map(|&(_, position)| (position, self.resting_until))
     }
 }
 

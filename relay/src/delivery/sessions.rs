@@ -89,7 +89,8 @@ impl Core {
             last_seen: now.wall,
             transport,
             address,
-            agent: agent.map(|facts| Box::new(Agent { facts: *facts, resend_at: None, resend_after: FIRST_RESEND })),
+            agent: agent
+                .map(|facts| Box::new(Agent { facts: *facts, resend_at: None, resend_after: FIRST_RESEND })),
         };
         if self.outbox.mailboxes[mailbox].listeners == 1 {
             self.record_presence(mailbox, session.presence());
@@ -136,7 +137,8 @@ impl Core {
         let mailbox = session.mailbox;
         self.outbox.mailboxes.remove_listener(mailbox, id);
         if self.outbox.mailboxes[mailbox].listeners == 0 {
-            let presence = Presence { online: false, since: now.wall, last_end: Some(reason), ..session.presence() };
+            let presence =
+                Presence { online: false, since: now.wall, last_end: Some(reason), ..session.presence() };
             self.record_presence(mailbox, presence);
             self.line_up_mailbox(mailbox, now);
         }
@@ -154,7 +156,8 @@ impl Core {
 
     fn record_presence(&mut self, mailbox: MailboxId, presence: Presence) {
         let mailbox = &self.outbox.mailboxes[mailbox];
-        let sighting = Sighting { channel: mailbox.channel.clone(), presence, vouched_for: mailbox.vouched_for };
+        let sighting =
+            Sighting { channel: mailbox.channel.clone(), presence, vouched_for: mailbox.vouched_for };
         self.gathering.records.sightings.push(sighting);
     }
 
@@ -233,7 +236,9 @@ impl Core {
 
     /// Sets an agent's resend timer to a start and a wait, or stops it.
     fn schedule_resend(&mut self, id: SessionId, timer: Option<(Duration, Duration)>) {
-        let Some(agent) = self.sessions.get_mut(&id).and_then(|session| session.agent.as_mut()) else { return };
+        let Some(agent) = self.sessions.get_mut(&id).and_then(|session| session.agent.as_mut()) else {
+            return;
+        };
         if let Some(at) = agent.resend_at.take() {
             self.resends.remove(&(at, id));
         }
@@ -252,7 +257,8 @@ impl Core {
                 let delivery = Delivery { position, id: message.id, body: None, time_left };
                 Some(Action::Deliver { delivery, to: vec![(id, seq)] })
             };
-            let repeats: Option<Vec<_>> = (session.acknowledged + 1..).zip(&session.unacknowledged).map(repeat).collect();
+            let repeats: Option<Vec<_>> =
+                (session.acknowledged + 1..).zip(&session.unacknowledged).map(repeat).collect();
             let waited = session.agent.as_ref().map_or(FIRST_RESEND, |agent| agent.resend_after);
             match repeats {
                 Some(repeats) => {

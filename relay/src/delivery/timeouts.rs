@@ -35,29 +35,39 @@ impl Core {
             self.gathering.records.missed.push(mailbox.channel.clone());
         }
         let (state, reason) = match message.stage {
-            _ if message.maybe_delivered => {
-                (State::Unconfirmed, "the link broke while it was on its way, and it timed out before a second try")
-            }
-            Stage::Parked => {
-                (State::Expired, message.mismatch_reason().unwrap_or("the display did not connect before the timeout"))
-            }
+            _ if message.maybe_delivered => (
+                State::Unconfirmed,
+                "the link broke while it was on its way, and it timed out before a second try",
+            ),
+            Stage::Parked => (
+                State::Expired,
+                message.mismatch_reason().unwrap_or("the display did not connect before the timeout"),
+            ),
             Stage::ForPeer(_) => (State::Expired, "the peer relay did not take it before the timeout"),
-            Stage::Paced(_) => (State::Expired, "it timed out waiting its turn; raise pace_ceiling or the timeout"),
+            Stage::Paced(_) => {
+                (State::Expired, "it timed out waiting its turn; raise pace_ceiling or the timeout")
+            }
             _ => (State::Expired, "it timed out before it could be written to the display"),
         };
         self.settle(position, state, Detail::Reason(reason));
     }
 
     fn review_result(&mut self, position: Position, reviews: u8, now: Now) {
-        let connected =
-            self.outbox.get(position).is_some_and(|message| self.outbox.mailboxes[message.mailbox].listeners > 0);
+        let connected = self
+            .outbox
+            .get(position)
+            .is_some_and(|message| self.outbox.mailboxes[message.mailbox].listeners > 0);
         if connected && reviews < MAX_REVIEWS {
             self.outbox.update(position, |message| {
                 message.stage = Stage::Received { reviews: reviews + 1 };
                 message.deadline = now.uptime + RESULT_GRACE;
             });
         } else {
-            self.settle(position, State::Unconfirmed, Detail::Reason("the agent received it, but sent no result"));
+            self.settle(
+                position,
+                State::Unconfirmed,
+                Detail::Reason("the agent received it, but sent no result"),
+            );
         }
     }
 

@@ -24,7 +24,10 @@ pub enum Step {
 
 impl AgentLink {
     pub fn challenge(session: SessionId, channel: Channel, nonce: Nonce) -> (Self, Downstream) {
-        (Self { session, channel, nonce: Some(nonce) }, Downstream::Challenge { versions: vec![link::VERSION], nonce })
+        (
+            Self { session, channel, nonce: Some(nonce) },
+            Downstream::Challenge { versions: vec![link::VERSION], nonce },
+        )
     }
 
     pub fn welcome(now: Timestamp, heartbeat: Duration) -> Downstream {
@@ -43,11 +46,20 @@ impl AgentLink {
             (Upstream::Hello(hello), Some(nonce)) => {
                 hello.check(&nonce, &self.channel).map_err(|error| error.to_string())?;
                 self.nonce = None;
-                Step::Proved(Box::new(AgentFacts { version: hello.agent_version, skew_ms: hello.time.ahead_of_ms(now) }))
+                Step::Proved(Box::new(AgentFacts {
+                    version: hello.agent_version,
+                    skew_ms: hello.time.ahead_of_ms(now),
+                }))
             }
-            (Upstream::Hello(_), None) | (_, Some(_)) => return Err("the agent sent a frame out of turn".into()),
-            (Upstream::Join(join), None) if join.channel() == self.channel && join.is_genuine() => Step::Join(join),
-            (Upstream::Join(_), None) => return Err("the join is not signed by its invite for this agent".into()),
+            (Upstream::Hello(_), None) | (_, Some(_)) => {
+                return Err("the agent sent a frame out of turn".into());
+            }
+            (Upstream::Join(join), None) if join.channel() == self.channel && join.is_genuine() => {
+                Step::Join(join)
+            }
+            (Upstream::Join(_), None) => {
+                return Err("the join is not signed by its invite for this agent".into());
+            }
             (Upstream::Receipt { seq }, None) => Step::Report(Event::Acknowledged { session, count: seq }),
             (Upstream::Alive { time }, None) => Step::Report(Event::Alive { session, agent_time: time }),
             (Upstream::Result { id, outcome }, None) => {

@@ -111,7 +111,8 @@ impl<F: Framing> Connection<F> {
                 return Err("the display closed the connection".into());
             }
             self.last_heard = Instant::now();
-            self.allowance = self.allowance.checked_sub(input.len()).ok_or("it sent more than a display has cause to")?;
+            self.allowance =
+                self.allowance.checked_sub(input.len()).ok_or("it sent more than a display has cause to")?;
             while let Some(incoming) = self.framing.receive(&mut input, &mut self.wire.out)? {
                 self.take(incoming)?;
             }
@@ -145,7 +146,8 @@ impl<F: Framing> Connection<F> {
     fn challenge(&mut self, channel: Channel) {
         if self.agent.is_none() {
             tracing::debug!(address = %self.address, channel = %channel.short(), "challenged");
-            let (link, challenge) = AgentLink::challenge(self.seat.new_session(), channel, Nonce(rand::random()));
+            let (link, challenge) =
+                AgentLink::challenge(self.seat.new_session(), channel, Nonce(rand::random()));
             self.agent = Some(Box::new(link));
             self.tell(&challenge);
             self.in_handshake = true;
@@ -176,12 +178,22 @@ impl<F: Framing> Connection<F> {
         Ok(())
     }
 
-    fn connect(&self, session: SessionId, channel: Channel, key: Option<String>, agent: Option<Box<AgentFacts>>) {
+    fn connect(
+        &self,
+        session: SessionId,
+        channel: Channel,
+        key: Option<String>,
+        agent: Option<Box<AgentFacts>>,
+    ) {
         let (address, transport) = (self.address, F::TRANSPORT);
         let agent_version = agent.as_ref().map(|facts| facts.version.as_str());
         tracing::debug!(%address, channel = %channel.short(), session = session.0, agent_version, "subscribed");
         let connected = Connected { session, channel, transport, address, agent };
-        self.seat.engine.send(Input::Connect(Box::new(Subscriber { connected, key, outlet: self.outlet.clone() })));
+        self.seat.engine.send(Input::Connect(Box::new(Subscriber {
+            connected,
+            key,
+            outlet: self.outlet.clone(),
+        })));
     }
 
     fn finish_handshake(&mut self) {
@@ -244,7 +256,9 @@ impl<F: Framing> Connection<F> {
                 self.finish_handshake();
             }
             Order::Tell(frame) => self.tell(&frame),
-            Order::Deliver { seq, id, body, .. } if self.agent.as_ref().is_some_and(|link| link.session == session) => {
+            Order::Deliver { seq, id, body, .. }
+                if self.agent.as_ref().is_some_and(|link| link.session == session) =>
+            {
                 self.agent_written = self.agent_written.max(seq);
                 self.allowance = self.allowance.saturating_add(MAX_UPSTREAM_BYTES);
                 self.tell(&Downstream::Deliver { seq, id, time: wall_clock(), body });
@@ -275,8 +289,10 @@ impl<F: Framing> Connection<F> {
     fn report_acknowledged(&mut self) -> Result<bool, End> {
         let taken_by_tcp = self.wire.acknowledged().map_err(describe)?;
         let before = self.subscriptions.unacknowledged();
-        let counts: Vec<_> =
-            self.subscriptions.acknowledge(self.framing.confirmed_through_proxy().unwrap_or(taken_by_tcp)).collect();
+        let counts: Vec<_> = self
+            .subscriptions
+            .acknowledge(self.framing.confirmed_through_proxy().unwrap_or(taken_by_tcp))
+            .collect();
         let all_arrived = taken_by_tcp == self.wire.end() && self.subscriptions.unacknowledged() == 0;
         if self.subscriptions.unacknowledged() < before || all_arrived {
             for (session, count) in counts {

@@ -8,7 +8,10 @@ pub enum Incoming {
     /// The transport's own handshake is over.
     Ready,
     /// `key` is what a WebSocket client presented.
-    Subscribe { channel: Channel, key: Option<String> },
+    Subscribe {
+        channel: Channel,
+        key: Option<String>,
+    },
     Unsubscribe(Channel),
     Link(Vec<u8>),
 }

@@ -51,7 +51,10 @@ impl Displays {
         let is_full = self.connections.load(Relaxed) > self.max_connections;
         if is_full && !self.is_full.swap(true, Relaxed) {
             let limit = self.max_connections;
-            tracing::error!(limit, "refusing displays: too many are connected; raise the limit on open files");
+            tracing::error!(
+                limit,
+                "refusing displays: too many are connected; raise the limit on open files"
+            );
         }
         if !is_full {
             self.is_full.store(false, Relaxed);

@@ -43,11 +43,17 @@ impl Subscriptions {
     }
 
     pub fn session_of(&self, channel: &Channel) -> Option<SessionId> {
-        self.all.iter().find(|subscription| subscription.channel == *channel).map(|subscription| subscription.session)
+        self.all
+            .iter()
+            .find(|subscription| subscription.channel == *channel)
+            .map(|subscription| subscription.session)
     }
 
     pub fn channel_of(&self, session: SessionId) -> Option<&Channel> {
-        self.all.iter().find(|subscription| subscription.session == session).map(|subscription| &subscription.channel)
+        self.all
+            .iter()
+            .find(|subscription| subscription.session == session)
+            .map(|subscription| &subscription.channel)
     }
 
     pub fn last_session(&self) -> Option<SessionId> {
@@ -63,7 +69,10 @@ impl Subscriptions {
     pub fn remove(&mut self, session: SessionId, sent_bytes: u64) -> Option<(Channel, u64)> {
         let index = self.all.iter().position(|subscription| subscription.session == session)?;
         let Subscription { channel, written, .. } = self.all.swap_remove(index);
-        let unsent = self.unacknowledged.iter().find(|entry| entry.session == session && entry.bytes.start >= sent_bytes);
+        let unsent = self
+            .unacknowledged
+            .iter()
+            .find(|entry| entry.session == session && entry.bytes.start >= sent_bytes);
         Some((channel, unsent.map_or(written, |entry| entry.seq - 1)))
     }
 
@@ -77,7 +86,10 @@ impl Subscriptions {
         while let Some(Unacknowledged { session, seq, .. }) =
             self.unacknowledged.pop_front_if(|entry| entry.bytes.end <= arrived_bytes)
         {
-            self.all.iter_mut().filter(|each| each.session == session).for_each(|each| each.acknowledged = seq);
+            self.all
+                .iter_mut()
+                .filter(|each| each.session == session)
+                .for_each(|each| each.acknowledged = seq);
         }
         if self.unacknowledged.is_empty() {
             self.unacknowledged = VecDeque::new();

@@ -26,7 +26,9 @@ impl Framing for ZeroMq {
         while let Some(event) = self.0.receive(input, out).map_err(|error| error.to_string())? {
             let incoming = match event {
                 Event::Ready => Some(Incoming::Ready),
-                Event::Subscribe(topic) => channel(&topic).map(|channel| Incoming::Subscribe { channel, key: None }),
+                Event::Subscribe(topic) => {
+                    channel(&topic).map(|channel| Incoming::Subscribe { channel, key: None })
+                }
                 Event::Cancel(topic) => channel(&topic).map(Incoming::Unsubscribe),
                 Event::Message(mut frames) => frames.pop().map(Incoming::Link),
                 Event::Oversized(_) => return Err("it sent a frame past the size limit".into()),

@@ -29,7 +29,8 @@ impl Client {
     }
 
     pub async fn offer(&self, json: String) -> Result<(), Failure> {
-        let sent = self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(json).send().await;
+        let sent =
+            self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(json).send().await;
         let status = sent.map(|response| response.status()).map_err(|error| {
             let handover = if error.is_connect() { Handover::NotTaken } else { Handover::Unknown };
             (handover, format!("{:#}", anyhow::Error::from(error.without_url())))

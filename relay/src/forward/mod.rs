@@ -64,7 +64,14 @@ impl Peers {
         Ok(peers)
     }
 
-    fn start_messages(&mut self, transport: Transport, client: Client, url: &Url, engine: &Handle, tasks: &mut JoinSet<()>) {
+    fn start_messages(
+        &mut self,
+        transport: Transport,
+        client: Client,
+        url: &Url,
+        engine: &Handle,
+        tasks: &mut JoinSet<()>,
+    ) {
         let (messages, mut waiting) = mpsc::unbounded_channel::<Envelope>();
         self.messages[transport as usize] = Some(messages);
         let (engine, peer) = (engine.clone(), without_secrets(url));

@@ -27,7 +27,11 @@ impl Journal {
              WHERE (SELECT count(*) FROM websocket_keys) < ?3 OR ?1 IN (SELECT hash FROM websocket_keys)",
             params![key_hash(key), (now + KEY_LIFETIME).0, MAX_KEYS],
         )?;
-        Ok(if stored > 0 { Ok(()) } else { Err(Refusal::unavailable(format_args!("the relay holds {MAX_KEYS} keys"))) })
+        Ok(if stored > 0 {
+            Ok(())
+        } else {
+            Err(Refusal::unavailable(format_args!("the relay holds {MAX_KEYS} keys")))
+        })
     }
 
     pub fn knows_key(&self, key: &str, now: Timestamp) -> Result<bool> {
@@ -42,8 +46,10 @@ impl Journal {
             return Ok(Err(Refusal::unavailable(format_args!("the relay holds {MAX_INVITES} invites"))));
         }
         let expires = now + Duration::from_secs(terms.valid_seconds.into());
-        self.connection
-            .execute("INSERT OR IGNORE INTO invites VALUES (?, ?, ?)", params![terms.key.0, terms.uses, expires.0])?;
+        self.connection.execute(
+            "INSERT OR IGNORE INTO invites VALUES (?, ?, ?)",
+            params![terms.key.0, terms.uses, expires.0],
+        )?;
         Ok(Ok(()))
     }
 
@@ -51,7 +57,8 @@ impl Journal {
     pub fn add_join(&mut self, join: &Join, now: Timestamp) -> Result<Result<(), &'static str>> {
         let (invite, channel) = (join.invite.0, join.channel());
         let transaction = self.connection.transaction()?;
-        let mut joined = transaction.prepare_cached("SELECT 1 FROM joins WHERE invite = ? AND channel = ?")?;
+        let mut joined =
+            transaction.prepare_cached("SELECT 1 FROM joins WHERE invite = ? AND channel = ?")?;
         if joined.exists(params![invite, channel.as_str()])? {
             return Ok(Ok(()));
         }
@@ -60,7 +67,9 @@ impl Journal {
             .query_row("SELECT uses_left, expires FROM invites WHERE key = ?", [invite], |row| row.try_into())
             .optional()?;
         match terms {
-            None => return Ok(Err("this relay does not know the invite; make a new one with `beckon invite`")),
+            None => {
+                return Ok(Err("this relay does not know the invite; make a new one with `beckon invite`"));
+            }
             Some((0, _)) => return Ok(Err("the invite is used up; make a new one with `beckon invite`")),
             Some((_, expires)) if expires <= now.0 => {
                 return Ok(Err("the invite has expired; make a new one with `beckon invite`"));
@@ -73,8 +82,10 @@ impl Journal {
             "INSERT INTO joins SELECT ?1, max(?2, coalesce(max(serial), 0) + 1), ?3, ?4 FROM joins WHERE invite = ?1",
             params![invite, now.0, channel.as_str(), Json(join)],
         )?;
-        transaction
-            .execute("INSERT OR IGNORE INTO displays (channel, updated) VALUES (?, ?)", params![channel.as_str(), now.0])?;
+        transaction.execute(
+            "INSERT OR IGNORE INTO displays (channel, updated) VALUES (?, ?)",
+            params![channel.as_str(), now.0],
+        )?;
         transaction.commit()?;
         Ok(Ok(()))
     }

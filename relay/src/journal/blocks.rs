@@ -30,17 +30,21 @@ impl Journal {
         let (first, last) = span(self.next_block).into_inner();
         let mut hashes = vec![[0; 2]; BLOCK_MESSAGES as usize];
         let (mut earliest, mut latest) = (i64::MAX, i64::MIN);
-        let mut select = (self.connection)
-            .prepare_cached("SELECT position, channel, accepted FROM messages WHERE position BETWEEN ? AND ?")?;
+        let mut select = (self.connection).prepare_cached(
+            "SELECT position, channel, accepted FROM messages WHERE position BETWEEN ? AND ?",
+        )?;
         let mut rows = select.query([first, last])?;
         while let Some(row) = rows.next()? {
             let (position, accepted): (Position, i64) = (row.get(0)?, row.get(2)?);
             hashes[(position - first) as usize] = channel_hash(row.get_ref(1)?.as_bytes()?);
             (earliest, latest) = (earliest.min(accepted), latest.max(accepted));
         }
-        self.connection
-            .prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?)")?
-            .execute(params![self.next_block, earliest, latest, hashes.as_flattened()])?;
+        self.connection.prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?)")?.execute(params![
+            self.next_block,
+            earliest,
+            latest,
+            hashes.as_flattened()
+        ])?;
         self.next_block += 1;
         Ok(())
     }

@@ -30,7 +30,8 @@ impl Search<'_> {
     }
 
     fn read(&mut self, first: Position, last: Position) -> Result<()> {
-        let mut rows = self.select.query(params![first, last.min(self.last), self.states, self.since, self.until])?;
+        let mut rows =
+            self.select.query(params![first, last.min(self.last), self.states, self.since, self.until])?;
         while self.found.len() < self.limit
             && let Some(row) = rows.next()?
         {
@@ -61,21 +62,25 @@ impl Reader<'_> {
             wanted[usize::from(u16::from_be_bytes(blocks::channel_hash(channel.as_str().as_bytes())))] = true;
         }
 
-        let next_block = snapshot.query_row("SELECT coalesce(max(block) + 1, 0) FROM blocks", [], |row| row.get(0))?;
+        let next_block =
+            snapshot.query_row("SELECT coalesce(max(block) + 1, 0) FROM blocks", [], |row| row.get(0))?;
         search.read(*blocks::span(next_block).start(), Position::MAX)?;
 
         let mut select_blocks = snapshot.prepare_cached(
             "SELECT block, channel_hashes FROM blocks
              WHERE block <= ? AND latest >= ? AND earliest < ? ORDER BY block DESC",
         )?;
-        let mut summaries = select_blocks.query([search.last / BLOCK_MESSAGES, search.since, search.until])?;
+        let mut summaries =
+            select_blocks.query([search.last / BLOCK_MESSAGES, search.since, search.until])?;
         while !search.is_full()
             && let Some(summary) = summaries.next()?
         {
             let span = blocks::span(summary.get(0)?);
             let (hashes, _) = summary.get_ref(1)?.as_blob()?.as_chunks();
-            let is_likely = |(_, hash): &(Position, &[u8; 2])| wanted[usize::from(u16::from_be_bytes(**hash))];
-            let likely: Vec<_> = span.clone().zip(hashes).filter(is_likely).take(MAX_LOOKUPS_PER_BLOCK).collect();
+            let is_likely =
+                |(_, hash): &(Position, &[u8; 2])| wanted[usize::from(u16::from_be_bytes(**hash))];
+            let likely: Vec<_> =
+                span.clone().zip(hashes).filter(is_likely).take(MAX_LOOKUPS_PER_BLOCK).collect();
             if likely.len() == MAX_LOOKUPS_PER_BLOCK {
                 search.read(*span.start(), *span.end())?;
             } else {
@@ -95,5 +100,7 @@ fn select_for(states: &[State]) -> String {
     } else {
         "WHERE position BETWEEN ?1 AND ?2"
     };
-    format!("{SELECT_STATUS} {range} AND ?3 >> state & 1 AND accepted >= ?4 AND accepted < ?5 ORDER BY position DESC")
+    format!(
+        "{SELECT_STATUS} {range} AND ?3 >> state & 1 AND accepted >= ?4 AND accepted < ?5 ORDER BY position DESC"
+    )
 }

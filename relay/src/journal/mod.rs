@@ -137,7 +137,7 @@ fn state_code(state: State) -> u8 {
 }
 
 fn state_at(row: &Row<'_>, column: usize) -> Result<State> {
-    let code = row.get(column)?;
+    let code: u8 = row.get(column)?;
     let state = State::ALL.into_iter().find(|&state| state_code(state) == code);
     state.ok_or(Error::IntegralValueOutOfRange(column, code.into()))
 }

@@ -9,8 +9,7 @@ use super::{qos_at, state_at};
 
 pub struct Reader<'a>(pub &'a Connection);
 
-pub(super) const SELECT_STATUS: &str =
-    "SELECT position, id, qos, state, final, accepted, updated, reason, exit_status, output, channel FROM messages";
+pub(super) const SELECT_STATUS: &str = "SELECT position, id, qos, state, final, accepted, updated, reason, exit_status, output, channel FROM messages";
 
 pub(super) fn status_of(row: &Row<'_>) -> Result<MessageStatus> {
     Ok(MessageStatus {
@@ -36,10 +35,15 @@ impl Reader<'_> {
     }
 
     /// Completes `online`, the core's view of each channel, with what is on record.
-    pub fn presence(&self, channels: &[Channel], online: Vec<Option<Presence>>) -> Result<Vec<Option<Presence>>> {
+    pub fn presence(
+        &self,
+        channels: &[Channel],
+        online: Vec<Option<Presence>>,
+    ) -> Result<Vec<Option<Presence>>> {
         let snapshot = self.0.unchecked_transaction()?;
-        let mut select =
-            snapshot.prepare_cached("SELECT presence, last_end FROM displays WHERE channel = ? AND presence NOT NULL")?;
+        let mut select = snapshot.prepare_cached(
+            "SELECT presence, last_end FROM displays WHERE channel = ? AND presence NOT NULL",
+        )?;
         let complete = |(channel, online): (&Channel, Option<Presence>)| {
             let recorded: Option<(Json<Presence>, Option<String>)> =
                 select.query_row([channel.as_str()], |row| row.try_into()).optional()?;
@@ -59,14 +63,16 @@ impl Reader<'_> {
     /// One page of the joins after each cursor.
     pub fn joins(&self, cursors: &[JoinCursor], now: Timestamp) -> Result<Reply> {
         let snapshot = self.0.unchecked_transaction()?;
-        let mut select = snapshot
-            .prepare_cached("SELECT serial, request FROM joins WHERE invite = ? AND serial > ? ORDER BY serial LIMIT ?")?;
-        let mut is_closed =
-            snapshot.prepare_cached("SELECT 1 FROM invites WHERE key = ? AND (uses_left = 0 OR expires <= ?)")?;
+        let mut select = snapshot.prepare_cached(
+            "SELECT serial, request FROM joins WHERE invite = ? AND serial > ? ORDER BY serial LIMIT ?",
+        )?;
+        let mut is_closed = snapshot
+            .prepare_cached("SELECT 1 FROM invites WHERE key = ? AND (uses_left = 0 OR expires <= ?)")?;
         let (mut joins, mut closed) = (Vec::new(), Vec::new());
         for cursor in cursors {
             let room = MAX_PAGE - joins.len() as u32;
-            let read = |row: &Row<'_>| Ok(JoinRecord { serial: row.get(0)?, join: row.get::<_, Json<_>>(1)?.0 });
+            let read =
+                |row: &Row<'_>| Ok(JoinRecord { serial: row.get(0)?, join: row.get::<_, Json<_>>(1)?.0 });
             for record in select.query_map(params![cursor.key.0, cursor.after, room], read)? {
                 joins.push(record?);
             }

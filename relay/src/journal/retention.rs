@@ -70,10 +70,14 @@ impl Journal {
     /// Deletes what became final before `cutoff` in the next block, and returns where to go on.
     fn sweep_block(&mut self, cursor: Position, cutoff: Timestamp) -> Result<Option<Position>> {
         let oldest: Option<(Position, i64)> = (self.connection)
-            .prepare_cached("SELECT position, accepted FROM messages WHERE position >= ? ORDER BY position LIMIT 1")?
+            .prepare_cached(
+                "SELECT position, accepted FROM messages WHERE position >= ? ORDER BY position LIMIT 1",
+            )?
             .query_row([cursor], |row| row.try_into())
             .optional()?;
-        let Some((position, _)) = oldest.filter(|&(_, accepted)| accepted < cutoff.0) else { return Ok(None) };
+        let Some((position, _)) = oldest.filter(|&(_, accepted)| accepted < cutoff.0) else {
+            return Ok(None);
+        };
         let block = position / BLOCK_MESSAGES;
         let (first, last) = blocks::span(block).into_inner();
         let transaction = self.connection.transaction()?;

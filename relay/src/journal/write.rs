@@ -40,13 +40,16 @@ fn columns(detail: &Detail) -> (Option<&str>, Option<i32>, Option<&str>) {
     match detail {
         Detail::None => (None, None, None),
         Detail::Reason(reason) => (Some(reason), None, None),
-        Detail::Reported(outcome) => (outcome.reason.as_deref(), outcome.exit_status, outcome.output.as_deref()),
+        Detail::Reported(outcome) => {
+            (outcome.reason.as_deref(), outcome.exit_status, outcome.output.as_deref())
+        }
     }
 }
 
 fn insert_messages(connection: &Connection, accepted: &[Accepted]) -> Result<()> {
-    let mut insert_message = connection
-        .prepare_cached("INSERT INTO messages VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, 0, ?8, ?11, NULL, NULL)")?;
+    let mut insert_message = connection.prepare_cached(
+        "INSERT INTO messages VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, 0, ?8, ?11, NULL, NULL)",
+    )?;
     let mut insert_body = connection.prepare_cached("INSERT INTO bodies VALUES (?, ?, ?)")?;
     for message in accepted {
         insert_message.execute(params![
@@ -68,7 +71,11 @@ fn insert_messages(connection: &Connection, accepted: &[Accepted]) -> Result<()>
 }
 
 /// Neighbours mostly move together, so each run of them takes one statement.
-fn update_messages(connection: &Connection, changes: &mut [(Position, Progress)], at: Timestamp) -> Result<()> {
+fn update_messages(
+    connection: &Connection,
+    changes: &mut [(Position, Progress)],
+    at: Timestamp,
+) -> Result<()> {
     let mut update = connection.prepare_cached(
         "UPDATE messages SET state = ?, final = ?, updated = ?, reason = ?, exit_status = ?, output = ?
          WHERE position BETWEEN ? AND ?",
@@ -121,6 +128,11 @@ fn update_presence(connection: &Connection, sighting: &Sighting, at: Timestamp) 
         "UPDATE displays SET updated = ?2, presence = ?3, last_end = coalesce(?4, last_end) WHERE channel = ?1"
     };
     let Sighting { channel, presence, .. } = sighting;
-    connection.prepare_cached(statement)?.execute(params![channel.as_str(), at.0, Json(presence), presence.last_end])?;
+    connection.prepare_cached(statement)?.execute(params![
+        channel.as_str(),
+        at.0,
+        Json(presence),
+        presence.last_end
+    ])?;
     Ok(())
 }
