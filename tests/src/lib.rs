@@ -1,1 +1,25 @@
+//! Runs Beckon's real programs, for the tests, the demo and the benchmarks.
+//!
+//! Everything here panics on failure, and ends the processes that it started when it is dropped.
 
+mod agent;
+mod cli;
+mod namespace;
+mod players;
+mod process;
+mod programs;
+mod relay;
+mod sender;
+mod site;
+mod wait;
+
+pub use agent::Agent;
+pub use cli::Cli;
+pub use namespace::{Cable, Namespace};
+pub use players::{Player, Subscriber, WebPlayer};
+pub use process::{Finished, Process, run};
+pub use programs::{Program, repository};
+pub use relay::Relay;
+pub use sender::{Sender, envelope};
+pub use site::Site;
+pub use wait::{PATIENCE, until};

@@ -1,0 +1,83 @@
+//! A `beckon-agent` with a folder of its own.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use beckon_proto::keys::SealingKey;
+use serde_json::Value;
+
+use crate::{Cli, Process, Program, Site, run};
+
+pub struct Agent<'a> {
+    site: &'a Site,
+    pub name: String,
+    /// Its programs run here, and its state is in `state` below.
+    pub folder: PathBuf,
+}
+
+impl<'a> Agent<'a> {
+    /// Programs that append each instruction to the file `ran`.
+    pub const RECORDER: &'static str = r#"
+        collect.command = ["sh", "-c", "cat >> ran"]
+        hook.command = ["sh", "-c", "cat >> ran"]
+        commands.note = ["sh", "-c", "cat >> ran"]
+    "#;
+
+    pub fn new(site: &'a Site, name: &str, config: &str) -> Self {
+        let agent = Self { site, name: name.into(), folder: site.path(name) };
+        agent.configure(config);
+        agent
+    }
+
+    pub fn join(cli: &Cli<'a>, name: &str, config: &str) -> Self {
+        let agent = Self::new(cli.site, name, config);
+        run(agent.command(&["join", &cli.run("invite").ok(), "--name", name]).args(["--deadline", "2m"])).ok();
+        agent
+    }
+
+    pub fn configure(&self, config: &str) {
+        self.write("agent.toml", config);
+    }
+
+    pub fn write(&self, file: &str, content: &str) {
+        self.site.write(&format!("{}/{file}", self.name), content);
+    }
+
+    pub fn lines(&self, file: &str) -> Vec<String> {
+        self.site.lines(&format!("{}/{file}", self.name))
+    }
+
+    /// The instructions that [`Self::RECORDER`] has been given.
+    pub fn ran(&self) -> Vec<Value> {
+        self.lines("ran").iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.site.program(Program::Agent);
+        command.current_dir(&self.folder).env("BECKON_STATE_DIR", "state").args(arguments);
+        command
+    }
+
+    pub fn run_command(&self) -> Command {
+        self.command(&["run", "--config", "agent.toml"])
+    }
+
+    /// Returns once it is online.
+    pub fn start(&self) -> Process {
+        let process = Process::start(&mut self.run_command());
+        process.wait_for(r#""event":"online""#);
+        process
+    }
+
+    pub fn status(&self) -> Value {
+        run(&mut self.command(&["status", "--json"])).exits(0).json()
+    }
+
+    pub fn channel(&self) -> String {
+        self.status()["channel"].as_str().unwrap().into()
+    }
+
+    pub fn sealing_key(&self) -> SealingKey {
+        SealingKey::parse(self.status()["public_key"].as_str().unwrap()).unwrap()
+    }
+}

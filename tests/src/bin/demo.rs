@@ -1,0 +1,66 @@
+//! `cargo demo`: a relay and three agents on loopback, with the real programs.
+
+use beckon_host::wall_clock;
+use beckon_proto::seal::beckon::{self, Recipient};
+use beckon_proto::{Action, Instruction, MessageId, Ttl};
+use beckon_tests::{Agent, Cli, Process, Relay, Site};
+use serde_json::json;
+
+fn main() {
+    println!("Building the programs…");
+    let site = Site::default();
+    let relay = Relay::start(&site, &[]);
+    heading("A relay is running, and three agents join it.");
+    let cli = Cli::init(&site, &relay);
+    let agents = ["lobby", "canteen", "window"].map(|name| Agent::join(&cli, name, Agent::RECORDER));
+    let [lobby, canteen, window] = &agents;
+    let running = [lobby.start(), canteen.start()];
+    show(&cli, "display list", 0);
+
+    heading("All three are told to collect, though window is switched off.");
+    let send = cli.json("send collect-now --all", 0);
+    println!("$ beckon send collect-now --all");
+    for (agent, process) in agents.iter().zip(&running) {
+        show_event(agent, process, "finished");
+    }
+    show(&cli, &format!("status {} --wait-for 1s", send["id"].as_str().unwrap()), 3);
+
+    heading("window is switched on, and catches up.");
+    let late = window.start();
+    show_event(window, &late, "finished");
+    show(&cli, "status --wait", 0);
+
+    heading("Someone who recorded a command for lobby sends it again.");
+    replay(&relay, &cli, lobby);
+    show_event(lobby, &running[0], "rejected");
+    let commands = lobby.ran().iter().filter(|ran| ran["action"] == "commandAction").count();
+    assert_eq!(commands, 1);
+    println!("lobby ran the command {commands} time.");
+}
+
+fn heading(text: &str) {
+    println!("\n== {text}");
+}
+
+fn show(cli: &Cli<'_>, words: &str, status: i32) {
+    print!("$ beckon {words}\n{}", cli.run(words).exits(status).stdout);
+}
+
+fn show_event(agent: &Agent<'_>, process: &Process, event: &str) {
+    println!("{}: {}", agent.name, process.wait_for(&format!(r#""event":"{event}""#)));
+}
+
+/// Sends one sealed command twice, the second time as a stranger would: under an id of their own.
+fn replay(relay: &Relay, cli: &Cli<'_>, agent: &Agent<'_>) {
+    let action = Action::CommandAction { command_code: "note".parse().unwrap() };
+    let instruction = Instruction { action, created: wall_clock(), ttl: Ttl::DEFAULT };
+    let (id, channel) = (MessageId(rand::random()), agent.channel().parse().unwrap());
+    let to = Recipient { channel: &channel, key: &agent.sealing_key() };
+    let body = beckon::seal(&instruction, id, &to, &cli.signing_key(), &mut rand::rng()).unwrap();
+    let mut envelope = json!({"channel": channel, "key": body.key, "message": body.message, "id": id});
+    let sender = relay.sender();
+    assert_eq!(sender.exchange(envelope.to_string()), "1");
+    sender.wait_for_state(id, "done");
+    envelope["id"].take();
+    sender.wait_for_state(sender.send(envelope), "rejected");
+}

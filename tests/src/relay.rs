@@ -1,0 +1,112 @@
+//! A running `beckon-relay`.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::{Process, Program, Sender, Site, until};
+
+const PORTS: [&str; 4] = ["cms_zmq", "cms_http", "display_zmq", "display_ws"];
+
+pub struct Relay {
+    pub process: Process,
+    pub data_dir: PathBuf,
+    command: Command,
+    addresses: HashMap<String, SocketAddr>,
+}
+
+impl Relay {
+    pub fn start(site: &Site, flags: &[&str]) -> Self {
+        let mut command = site.program(Program::Relay);
+        command.args(flags);
+        Self::launch(site, "relay", command)
+    }
+
+    /// Runs `command`, which ends in the relay, on free ports and with its data in the folder `name`.
+    pub fn launch(site: &Site, name: &str, mut command: Command) -> Self {
+        let data_dir = site.path(name);
+        command.env("BECKON_DATA_DIR", &data_dir).env("BECKON_LOG_FORMAT", "json");
+        command.envs(PORTS.map(|port| (variable(port), format!("{}:0", site.ip))));
+        let process = Process::start(&mut command);
+        process.wait_for(r#""ready""#);
+        let address = |line: String| {
+            let line: Value = serde_json::from_str(&line).unwrap();
+            (line["port"].as_str().unwrap().to_owned(), line["address"].as_str().unwrap().parse().unwrap())
+        };
+        let addresses: HashMap<_, SocketAddr> = process.lines_with(r#""listening""#).into_iter().map(address).collect();
+        command.envs(addresses.iter().map(|(port, address)| (variable(port), address.to_string())));
+        Self { process, data_dir, command, addresses }
+    }
+
+    /// Starts it again on the same ports, once it has ended.
+    pub fn revive(&mut self) {
+        self.process = Process::start(&mut self.command);
+        self.process.wait_for(r#""ready""#);
+    }
+
+    pub fn crash_and_revive(&mut self) {
+        self.process.kill();
+        self.revive();
+    }
+
+    /// `port` is the name of its setting.
+    pub fn address(&self, port: &str) -> SocketAddr {
+        self.addresses[port]
+    }
+
+    pub fn url(&self, port: &str) -> String {
+        let scheme = match port {
+            "cms_zmq" | "display_zmq" => "tcp",
+            "display_ws" => "ws",
+            _ => "http",
+        };
+        format!("{scheme}://{}", self.address(port))
+    }
+
+    pub fn sender(&self) -> Sender {
+        Sender::connect(&self.url("cms_zmq"))
+    }
+
+    /// Posts JSON to the HTTP port, and returns the status and the body.
+    pub fn post(&self, body: &Value) -> (u16, String) {
+        self.post_with(&[("content-type", "application/json")], body.to_string())
+    }
+
+    pub fn post_with(&self, headers: &[(&str, &str)], body: String) -> (u16, String) {
+        let request = crate::sender::http_client().post(self.url("cms_http")).body(body);
+        let response = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let response = response.send().unwrap();
+        (response.status().as_u16(), response.text().unwrap())
+    }
+
+    /// Announces a key for WebSocket players, as a Xibo CMS does.
+    pub fn announce_key(&self, key: &str) {
+        assert_eq!(self.post(&json!({"type": "keys", "id": "the-cms-secret", "key": key})).0, 201);
+    }
+
+    pub fn presence(&self, channel: &str) -> Value {
+        self.sender().ask(&json!({"type": "presence", "channels": [channel]}))["displays"][0].take()
+    }
+
+    #[track_caller]
+    pub fn wait_until_online(&self, channels: &[impl AsRef<str>]) {
+        let channels: Vec<_> = channels.iter().map(AsRef::as_ref).collect();
+        let (sender, request) = (self.sender(), json!({"type": "presence", "channels": channels}));
+        until("the displays are online", || {
+            let reply = sender.ask(&request);
+            reply["displays"].as_array().unwrap().iter().all(|display| display["online"] == true).then_some(())
+        });
+    }
+
+    #[track_caller]
+    pub fn wait_until_offline(&self, channel: &str) -> Value {
+        until("the display is offline", || Some(self.presence(channel)).filter(|seen| seen["online"] == false))
+    }
+}
+
+fn variable(setting: &str) -> String {
+    format!("BECKON_{}", setting.to_uppercase())
+}

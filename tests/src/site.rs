@@ -1,0 +1,64 @@
+//! A place for one test: a folder, and a loopback address that no other test uses.
+
+use std::ffi::OsStr;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::process::Command;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tempfile::TempDir;
+
+use crate::Program;
+
+pub struct Site {
+    folder: TempDir,
+    /// Having its own address lets a test restart a server on the same port, with no race.
+    pub ip: Ipv4Addr,
+}
+
+impl Default for Site {
+    fn default() -> Self {
+        Self::at(Ipv4Addr::new(127, rand::random_range(1..255), rand::random(), rand::random_range(1..255)))
+    }
+}
+
+impl Site {
+    pub fn at(ip: Ipv4Addr) -> Self {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+        Self { folder: tempfile::Builder::new().prefix("beckon-").tempdir().unwrap(), ip }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    /// The lines of a file, of which a missing one has none.
+    pub fn lines(&self, name: &str) -> Vec<String> {
+        std::fs::read_to_string(self.path(name)).unwrap_or_default().lines().map(Into::into).collect()
+    }
+
+    pub fn free_address(&self) -> SocketAddr {
+        TcpListener::bind((self.ip, 0)).unwrap().local_addr().unwrap()
+    }
+
+    /// One of Beckon's programs, run in this folder.
+    pub fn program(&self, program: Program) -> Command {
+        self.command(program.path())
+    }
+
+    /// Any program, run in this folder with none of the caller's settings.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.folder.path()).env_clear().env("HOME", self.folder.path()).env("TZ", "UTC");
+        command.env("PATH", std::env::var_os("PATH").unwrap_or_default());
+        command
+    }
+}
