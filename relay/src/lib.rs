@@ -15,5 +15,6 @@ mod forward;
 mod listen;
 mod server;
 
+pub use display::{AgentLink, Step};
 pub use listen::Listeners;
 pub use server::{open_shard, run};

@@ -31,7 +31,8 @@ impl<'a> Agent<'a> {
 
     pub fn join(cli: &Cli<'a>, name: &str, config: &str) -> Self {
         let agent = Self::new(cli.site, name, config);
-        run(agent.command(&["join", &cli.run("invite").ok(), "--name", name]).args(["--deadline", "2m"])).ok();
+        run(agent.command(&["join", &cli.run("invite").ok(), "--name", name]).args(["--deadline", "2m"]))
+            .ok();
         agent
     }
 

@@ -55,6 +55,8 @@ impl<'a> Cli<'a> {
     /// The CMS's key, for sealing what the command itself never would.
     pub fn signing_key(&self) -> SigningKey {
         let registry = rusqlite::Connection::open(self.home.join("registry.db")).unwrap();
-        SigningKey::from_secret(&registry.query_row("SELECT signing_key FROM cms", [], |row| row.get(0)).unwrap())
+        SigningKey::from_secret(
+            &registry.query_row("SELECT signing_key FROM cms", [], |row| row.get(0)).unwrap(),
+        )
     }
 }

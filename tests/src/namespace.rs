@@ -67,8 +67,11 @@ impl Cable {
 
     /// Packets vanish as they arrive at either end, so that neither sender hears of it.
     pub fn pull(&self) {
-        let rules = "table inet pulled { chain input { type filter hook input priority 0; iifname cable drop; }; }";
-        [&self.near, &self.far].into_iter().for_each(|host| host.shell(&format!("echo '{rules}' | nft -f -")));
+        let rules =
+            "table inet pulled { chain input { type filter hook input priority 0; iifname cable drop; }; }";
+        [&self.near, &self.far]
+            .into_iter()
+            .for_each(|host| host.shell(&format!("echo '{rules}' | nft -f -")));
     }
 
     pub fn plug_in(&self) {

@@ -88,7 +88,9 @@ impl Player {
     fn read(&mut self, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; length];
         match self.stream.read_exact(&mut bytes) {
-            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => panic!("nothing came from the relay"),
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+                panic!("nothing came from the relay")
+            }
             read => read.ok().map(|()| bytes),
         }
     }
@@ -109,7 +111,9 @@ impl WebPlayer {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let (mut socket, _) = tungstenite::client(format!("ws://{address}/any/path?at=all"), stream).unwrap();
-        socket.send(Message::text(json!({"type": "init", "key": key, "channel": channel}).to_string())).unwrap();
+        socket
+            .send(Message::text(json!({"type": "init", "key": key, "channel": channel}).to_string()))
+            .unwrap();
         Self(socket)
     }
 

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Condvar, Mutex};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -72,7 +73,9 @@ impl Process {
         let find = |lines: &[String]| lines.iter().filter(|line| line.contains(text)).nth(count - 1).cloned();
         let (transcript, changed) = &*self.transcript;
         let is_early = |so_far: &mut Transcript| so_far.streams_ended < 2 && find(&so_far.lines).is_none();
-        let found = find(&changed.wait_timeout_while(transcript.lock().unwrap(), PATIENCE, is_early).unwrap().0.lines);
+        let found = find(
+            &changed.wait_timeout_while(transcript.lock().unwrap(), PATIENCE, is_early).unwrap().0.lines,
+        );
         found.unwrap_or_else(|| panic!("{} did not print {text:?} {count} time(s)", self.name))
     }
 
@@ -112,7 +115,14 @@ impl Process {
     /// Processor time so far, in hundredths of a second.
     pub fn cpu_ticks(&self) -> u64 {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
-        stat.rsplit(')').next().unwrap().split(' ').skip(12).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+        stat.rsplit(')')
+            .next()
+            .unwrap()
+            .split(' ')
+            .skip(12)
+            .take(2)
+            .map(|ticks| ticks.parse::<u64>().unwrap())
+            .sum()
     }
 }
 
@@ -122,7 +132,11 @@ impl Drop for Process {
         let _ = self.child.wait();
         if std::thread::panicking() {
             let lines = self.lines();
-            eprintln!("--- last lines of {}\n{}", self.name, lines[lines.len().saturating_sub(25)..].join("\n"));
+            eprintln!(
+                "--- last lines of {}\n{}",
+                self.name,
+                lines[lines.len().saturating_sub(10)..].join("\n")
+            );
         }
     }
 }
@@ -135,8 +149,17 @@ pub struct Finished {
     pub stderr: String,
 }
 
+/// Runs a program to its end, or kills it if it hangs.
 pub fn run(command: &mut Command) -> Finished {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+    let spawned = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let child = spawned.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+    let (pid, (_running, ended)) = (Pid::from_child(&child), mpsc::channel::<()>());
+    std::thread::spawn(move || {
+        if ended.recv_timeout(2 * PATIENCE) == Err(RecvTimeoutError::Timeout) {
+            kill_process(pid, Signal::KILL).unwrap();
+        }
+    });
+    let output = child.wait_with_output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Finished { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }

@@ -40,6 +40,8 @@ impl Program {
 
     /// `BECKON_TEST_PROGRAMS` names a folder of programs to test in place of this checkout's.
     pub fn path(self) -> PathBuf {
-        std::env::var_os("BECKON_TEST_PROGRAMS").map_or_else(|| BUILT.clone(), PathBuf::from).join(self.name())
+        std::env::var_os("BECKON_TEST_PROGRAMS")
+            .map_or_else(|| BUILT.clone(), PathBuf::from)
+            .join(self.name())
     }
 }

@@ -36,7 +36,8 @@ impl Relay {
             let line: Value = serde_json::from_str(&line).unwrap();
             (line["port"].as_str().unwrap().to_owned(), line["address"].as_str().unwrap().parse().unwrap())
         };
-        let addresses: HashMap<_, SocketAddr> = process.lines_with(r#""listening""#).into_iter().map(address).collect();
+        let addresses: HashMap<_, SocketAddr> =
+            process.lines_with(r#""listening""#).into_iter().map(address).collect();
         command.envs(addresses.iter().map(|(port, address)| (variable(port), address.to_string())));
         Self { process, data_dir, command, addresses }
     }
@@ -97,13 +98,20 @@ impl Relay {
         let (sender, request) = (self.sender(), json!({"type": "presence", "channels": channels}));
         until("the displays are online", || {
             let reply = sender.ask(&request);
-            reply["displays"].as_array().unwrap().iter().all(|display| display["online"] == true).then_some(())
+            reply["displays"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|display| display["online"] == true)
+                .then_some(())
         });
     }
 
     #[track_caller]
     pub fn wait_until_offline(&self, channel: &str) -> Value {
-        until("the display is offline", || Some(self.presence(channel)).filter(|seen| seen["online"] == false))
+        until("the display is offline", || {
+            Some(self.presence(channel)).filter(|seen| seen["online"] == false)
+        })
     }
 }
 

@@ -68,6 +68,8 @@ impl Sender {
 
     #[track_caller]
     pub fn wait_for_state(&self, id: MessageId, state: &str) -> Value {
-        until(&format!("the message is {state}"), || Some(self.status(id)).filter(|status| status["state"] == state))
+        until(&format!("the message is {state}"), || {
+            Some(self.status(id)).filter(|status| status["state"] == state)
+        })
     }
 }

@@ -81,3 +81,24 @@ impl Guard {
         Ok(Admission::New { id, expires, verdict })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict(own_seconds: i64, relay_seconds: i64) -> Option<String> {
+        let clocks =
+            Clocks { own: Timestamp(1000 * own_seconds), relay: Some(Timestamp(1000 * relay_seconds)) };
+        clocks.check(Timestamp(1_000_000)).err().and_then(|outcome| outcome.reason)
+    }
+
+    #[test]
+    fn the_later_clock_decides_and_a_fast_one_is_reported_with_its_skew() {
+        assert_eq!(verdict(0, 999), None);
+        assert_eq!(verdict(0, 1005).unwrap(), "expired: it timed out 5s ago");
+        assert_eq!(
+            verdict(1140, 900).unwrap(),
+            "expired by the display's clock, which is 4m ahead of the relay's"
+        );
+    }
+}

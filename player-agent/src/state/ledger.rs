@@ -182,3 +182,33 @@ fn make_room(connection: &Connection, capacity: u32) -> Result<()> {
         .optional()?;
     connection.execute("UPDATE agent SET floor = ?1 WHERE ?1 > floor OR floor IS NULL", [evicted]).map(drop)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::{FORMAT, Identity};
+
+    #[test]
+    fn a_full_ledger_forgets_the_earliest_expiry_and_then_refuses_anything_as_old() {
+        let mut store =
+            Store::new(FORMAT.open_in_memory().unwrap(), 3, || Identity::generate(&mut rand::rng())).unwrap();
+        let id = |expires: u8| MessageId([expires; 16]);
+        for expires in [30, 10, 20, 40] {
+            assert!(!store.may_have_forgotten(Timestamp(0)).unwrap());
+            let admission = Admission::New {
+                id: id(expires),
+                expires: Timestamp(expires.into()),
+                verdict: Err(Outcome::DONE),
+            };
+            store.admit(&admission, None).unwrap();
+        }
+        assert_eq!(
+            [10, 20, 30, 40].map(|expires| store.remembers(id(expires)).unwrap()),
+            [false, true, true, true]
+        );
+        assert_eq!(
+            [10, 11].map(|expires| store.may_have_forgotten(Timestamp(expires)).unwrap()),
+            [true, false]
+        );
+    }
+}

@@ -65,6 +65,7 @@ impl Core {
             body: Arc::new(envelope.body),
             progress: message.progress(),
         });
+        self.vouch_for(message.mailbox);
         self.outbox.insert(position, message);
         self.line_up(position, now);
         Ok(())
@@ -104,6 +105,7 @@ impl Core {
             mismatch: None,
             carriers: 0,
         };
+        self.vouch_for(message.mailbox);
         self.outbox.insert(stored.position, message);
         if received {
             self.outbox.watch_deadline(stored.position);

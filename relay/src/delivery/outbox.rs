@@ -175,9 +175,7 @@ impl Outbox {
 
     /// Takes a message that is `Parked` or `Received`.
     pub fn insert(&mut self, position: Position, message: Message) {
-        let mailbox = &mut self.mailboxes[message.mailbox];
-        mailbox.messages += 1;
-        mailbox.vouched_for = true;
+        self.mailboxes[message.mailbox].messages += 1;
         self.bytes += u64::from(message.size);
         self.by_id.insert(message.id, position);
         self.by_mailbox.insert((message.mailbox, position));

@@ -52,14 +52,26 @@ impl Session {
 impl Core {
     /// The newest connection on `channel`. Asking vouches for the channel, as sending to it does.
     pub fn presence(&mut self, channel: &Channel) -> Option<Presence> {
-        let mailboxes = &mut self.outbox.mailboxes;
+        let mailboxes = &self.outbox.mailboxes;
         let (session, mailbox) = [Transport::ZeroMq, Transport::WebSocket]
             .into_iter()
             .filter_map(|transport| mailboxes.find(channel, Reader::of(channel, transport)))
             .filter_map(|mailbox| Some((mailboxes.listeners(mailbox).next_back()?, mailbox)))
             .max()?;
-        mailboxes[mailbox].vouched_for = true;
+        self.vouch_for(mailbox);
         self.sessions.get(&session).map(Session::presence)
+    }
+
+    /// A CMS has named this channel, so from now on its presence is kept on disk.
+    pub(super) fn vouch_for(&mut self, mailbox: MailboxId) {
+        if !std::mem::replace(&mut self.outbox.mailboxes[mailbox].vouched_for, true) {
+            let newest = self.outbox.mailboxes.listeners(mailbox).next_back();
+            if let Some(presence) =
+                newest.and_then(|session| self.sessions.get(&session)).map(Session::presence)
+            {
+                self.record_presence(mailbox, presence);
+            }
+        }
     }
 
     /// Ends every session, as when the relay stops.

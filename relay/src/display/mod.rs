@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 
+pub use agent::{AgentLink, Step};
 pub use outlet::Outlet;
 
 use crate::delivery::SessionId;

@@ -1,0 +1,147 @@
+//! What the relay promises a stock player, and the size of its records.
+
+use std::io::Write;
+
+use beckon_tests::{Player, Relay, Site, Subscriber, envelope, until};
+use serde_json::{Value, json};
+
+use crate::assert_outcome;
+
+fn multi(envelopes: impl IntoIterator<Item = Value>) -> Value {
+    json!({"type": "multi", "messages": envelopes.into_iter().collect::<Vec<_>>()})
+}
+
+#[test]
+fn ten_thousand_subscribers_each_get_their_own_message() {
+    let site = Site::default();
+    let relay = Relay::start(&site, &[]);
+    let channels: Vec<_> = (0..10_000).map(|_| format!("{:032x}", rand::random::<u128>())).collect();
+    let players: Vec<_> =
+        channels.iter().map(|channel| Player::connect(relay.address("display_zmq"), channel)).collect();
+    let batch = multi(channels.iter().map(|channel| envelope(channel, &format!("for {channel}"), 10)));
+    assert_eq!(relay.post(&batch).0, 201);
+    for (mut player, channel) in players.into_iter().zip(&channels) {
+        assert_eq!(player.next_message().unwrap(), format!("for {channel}"));
+    }
+}
+
+#[test]
+fn a_message_for_an_absent_display_expires_and_is_never_delivered() {
+    let site = Site::default();
+    let relay = Relay::start(&site, &[]);
+    let sender = relay.sender();
+    let id = sender.send(json!({"channel": "away", "key": "k", "message": "stale", "ttl": 1}));
+    assert_outcome(&sender.final_status(id), "expired", "did not connect");
+    let player = Subscriber::online(&relay, "away");
+    sender.send(envelope("away", "fresh", 10));
+    assert_eq!(player.next_message(), "fresh");
+}
+
+#[test]
+fn a_stalled_reader_blocks_nobody_and_written_is_not_yet_taken() {
+    let site = Site::default();
+    let mut relay = Relay::start(&site, &[]);
+    let stalled = Player::connect(relay.address("display_zmq"), "stalled");
+    relay.wait_until_online(&["stalled"]);
+    let sender = relay.sender();
+    let large = "x".repeat(60_000);
+    let ids: Vec<_> = (0..400).map(|_| sender.send(envelope("stalled", &large, 8))).collect();
+    let player = Subscriber::online(&relay, "lively");
+    let lively = sender.send(envelope("lively", "hello", 10));
+    assert_eq!(player.next_message(), "hello");
+    assert_outcome(&sender.final_status(lively), "sent", "");
+
+    assert_outcome(&sender.final_status(ids[0]), "sent", "");
+    assert_eq!(
+        (&sender.status(ids[100])["state"], &sender.status(ids[100])["final"]),
+        (&json!("sent"), &json!(false))
+    );
+    assert_eq!(sender.status(ids[399])["state"], "queued");
+
+    relay.crash_and_revive();
+    drop(stalled);
+    let sender = relay.sender();
+    assert_outcome(&sender.final_status(ids[100]), "unconfirmed", "the relay stopped");
+    assert_eq!(sender.status(ids[399])["state"], "queued");
+}
+
+#[test]
+fn a_clean_stop_leaves_nothing_in_doubt() {
+    let site = Site::default();
+    let mut relay = Relay::start(&site, &[]);
+    let player = Subscriber::online(&relay, "sign");
+    let id = relay.sender().send(envelope("sign", "reboot", 8));
+    assert_eq!(player.next_message(), "reboot");
+    relay.process.stop();
+    drop(player);
+    relay.revive();
+    assert_outcome(&relay.sender().final_status(id), "sent", "");
+    assert_eq!(relay.presence("sign")["last_end"], "the relay stopped");
+}
+
+fn query(relay: &Relay, select: &str) -> i64 {
+    let outbox = rusqlite::Connection::open(relay.data_dir.join("outbox.db")).unwrap();
+    outbox.query_row(select, [], |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn made_up_channels_leave_nothing_on_disk() {
+    let site = Site::default();
+    let mut relay = Relay::start(&site, &["--log-level", "debug"]);
+    for number in 0..100 {
+        let player = Player::connect(relay.address("display_zmq"), &format!("made-up-{number}"));
+        relay.process.wait_for_nth(number + 1, r#""subscribed""#);
+        drop(player);
+    }
+    relay.process.stop();
+    assert_eq!(query(&relay, "SELECT count(*) FROM displays"), 0);
+}
+
+#[test]
+fn history_goes_with_age_but_a_waiting_message_stays() {
+    let site = Site::default();
+    let relay = Relay::start(&site, &["--history-age", "1s"]);
+    let (sender, player) = (relay.sender(), Subscriber::online(&relay, "here"));
+    let waiting = sender.send(json!({"channel": "away", "key": "k", "message": "kept", "ttl": 3600}));
+    let delivered = sender.send(envelope("here", "m", 10));
+    player.next_message();
+    until("the outcome is forgotten", || sender.status(delivered).is_null().then_some(()));
+    assert_eq!(sender.status(waiting)["state"], "queued");
+    assert_eq!(Subscriber::online(&relay, "away").next_message(), "kept");
+}
+
+#[test]
+fn the_file_stops_growing_under_steady_load_and_keeps_no_finished_body() {
+    let site = Site::default();
+    let relay = Relay::start(&site, &["--history-megabytes", "1"]);
+    let channels: Vec<_> = (0..50).map(|number| format!("channel {number}")).collect();
+    let mut players: Vec<_> =
+        channels.iter().map(|channel| Player::connect(relay.address("display_zmq"), channel)).collect();
+    let batch =
+        multi(channels.iter().cycle().take(1000).map(|channel| envelope(channel, &"m".repeat(300), 10)));
+    let mut pages_after = |batches: usize| {
+        for _ in 0..batches {
+            assert_eq!(relay.post(&batch).0, 201);
+            players.iter_mut().for_each(|player| (0..20).for_each(|_| drop(player.next_message())));
+            until("the bodies are gone", || {
+                (query(&relay, "SELECT count(*) FROM bodies") == 0).then_some(())
+            });
+        }
+        query(&relay, "PRAGMA page_count")
+    };
+    let (warm, later) = (pages_after(25), pages_after(50));
+    assert!(later <= warm + warm / 10, "it grew from {warm} to {later} pages");
+}
+
+#[test]
+fn unsubscribing_and_subscribing_again_loses_nothing() {
+    let site = Site::default();
+    let relay = Relay::start(&site, &[]);
+    let mut player = Player::connect(relay.address("display_zmq"), "sign");
+    relay.wait_until_online(&["sign"]);
+    player.stream.write_all(b"\0\x05\0sign").unwrap();
+    relay.wait_until_offline("sign");
+    relay.sender().send(envelope("sign", "held", 10));
+    player.stream.write_all(b"\x04\x0e\x09SUBSCRIBEsign").unwrap();
+    assert_eq!(player.next_message().unwrap(), "held");
+}

@@ -1,0 +1,186 @@
+//! The real device logic, with the part that sockets and programs play around it.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use beckon_agent::config::Config;
+use beckon_agent::device::{Boot, Device, Ending, Event, Input, Output, Traffic};
+use beckon_agent::state::{FORMAT, Identity, Lane, Store};
+use beckon_proto::keys::SealingKey;
+use beckon_proto::{Channel, Now, Outcome, Timestamp};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use super::Sabotage;
+use super::cms::CMS_KEY;
+use super::network::Up;
+use super::world::World;
+
+static IDENTITIES: LazyLock<[Identity; 2]> =
+    LazyLock::new(|| [0, 1].map(|seed| Identity::generate(&mut StdRng::seed_from_u64(seed))));
+static CONFIG: LazyLock<Config> = LazyLock::new(|| {
+    toml::from_str("commands.code = ['x']\ncollect.command = ['x']\nhook.command = ['x']").unwrap()
+});
+
+pub struct SimulatedAgent {
+    identity: &'static Identity,
+    device: Option<Device>,
+    /// While it is down: all that it had synced, and nothing else.
+    disk: Option<Store>,
+    started: Duration,
+    pub clock_error_ms: i64,
+    alarm: Option<Duration>,
+    /// The messages that it has started, and whose end is not yet on its disk.
+    running: Vec<usize>,
+}
+
+impl SimulatedAgent {
+    pub fn new(index: usize) -> Self {
+        let identity = &IDENTITIES[index];
+        let disk = Store::new(FORMAT.open_in_memory().unwrap(), 1000, || identity.clone()).ok();
+        Self {
+            identity,
+            device: None,
+            disk,
+            started: Duration::ZERO,
+            clock_error_ms: 0,
+            alarm: None,
+            running: Vec::new(),
+        }
+    }
+
+    pub fn channel(&self) -> Channel {
+        self.identity.channel()
+    }
+
+    pub fn sealing_key(&self) -> SealingKey {
+        self.identity.opening.sealing_key()
+    }
+
+    pub fn disk(&self) -> &rusqlite::Connection {
+        self.disk.as_ref().unwrap_or_else(|| self.device.as_ref().unwrap().store()).connection()
+    }
+}
+
+impl World {
+    pub fn agent(&mut self, display: usize) -> &mut SimulatedAgent {
+        self.displays[display].agent.as_mut().unwrap()
+    }
+
+    fn agent_now(&mut self, display: usize) -> Now {
+        let (wall, now, agent) = (self.true_time(), self.now, self.agent(display));
+        Now { wall: Timestamp(wall.0 + agent.clock_error_ms), uptime: now - agent.started }
+    }
+
+    pub fn start_agent(&mut self, display: usize) {
+        if self.sabotage == Some(Sabotage::ForgetStart) {
+            drop(self.agent(display).disk().execute_batch("UPDATE ledger SET boot_id = NULL"));
+        }
+        self.agent(display).started = self.now;
+        let boot = Boot { id: format!("{:?}", self.now), rng: StdRng::from_rng(&mut self.rng) };
+        let (now, agent) = (self.agent_now(display), self.agent(display));
+        let (store, identity) = (agent.disk.take().unwrap(), agent.identity.clone());
+        agent.device = Some(Device::new(store, identity, CMS_KEY.verifying_key(), CONFIG.clone(), boot, now));
+        self.run_agent(display);
+    }
+
+    pub fn crash_agent(&mut self, display: usize) {
+        let agent = self.agent(display);
+        let Some(device) = agent.device.take() else { return };
+        (agent.disk, agent.alarm) = (Some(device.into_store()), None);
+        for index in std::mem::take(&mut agent.running) {
+            self.messages[index].was_interrupted = true;
+        }
+        if self.strikes("power cut", 0.5) {
+            self.cut(display);
+        }
+        self.hang_up(display);
+        self.after(1..90_000, move |world| world.start_agent(display));
+    }
+
+    pub fn tell_agent(&mut self, display: usize, input: Input) {
+        let now = self.agent_now(display);
+        if let Some(device) = &mut self.agent(display).device {
+            device.handle(input, now);
+            self.run_agent(display);
+        }
+    }
+
+    fn run_agent(&mut self, display: usize) {
+        let (now, agent) = (self.agent_now(display), self.agent(display));
+        let Some(device) = &mut agent.device else { return };
+        let outputs: Vec<_> = std::iter::from_fn(|| device.poll(now)).collect();
+        let wake_at = agent.started + device.wake_at();
+        // These tell of what is on its disk, which a crash from here on does not undo.
+        for output in &outputs {
+            if let Output::Event(event) = output {
+                self.note_event(display, event);
+            }
+        }
+        let mut starting = Vec::new();
+        for output in outputs {
+            if self.strikes("agent crash between steps", 0.008) {
+                return self.crash_agent(display);
+            }
+            match output {
+                Output::Event(Event::Started { ids, .. }) => starting = ids,
+                Output::Event(_) => {}
+                Output::Start(job) => {
+                    for index in starting.iter().filter_map(|&id| self.index_of(id)).collect::<Vec<_>>() {
+                        self.messages[index].runs.push(self.now);
+                    }
+                    self.end_job_later(display, job.lane);
+                }
+                Output::Traffic(Traffic::Connect) => self.dial(display),
+                Output::Traffic(Traffic::Disconnect) => self.hang_up(display),
+                Output::Traffic(Traffic::Send(frame)) => {
+                    self.displays[display]
+                        .connection
+                        .into_iter()
+                        .for_each(|open| self.send_up(open, Up::Frame(frame.clone())));
+                }
+            }
+        }
+        if self.agent(display).alarm.replace(wake_at) != Some(wake_at) {
+            self.at(wake_at, move |world| {
+                if world.agent(display).alarm.take_if(|alarm| *alarm == wake_at).is_some() {
+                    world.run_agent(display);
+                }
+            });
+        }
+    }
+
+    fn note_event(&mut self, display: usize, event: &Event) {
+        let indexes = |ids: &[_]| ids.iter().filter_map(|&id| self.index_of(id)).collect::<Vec<_>>();
+        match event {
+            Event::Received { id, .. } => {
+                let index = indexes(&[*id])[0];
+                self.note_arrival(index);
+                if self.strikes("replay", 0.15) {
+                    self.replay(index);
+                }
+            }
+            Event::Started { ids, .. } => {
+                let started = indexes(ids);
+                self.agent(display).running.extend(started);
+            }
+            Event::Finished { ids, .. } => {
+                let finished = indexes(ids);
+                self.agent(display).running.retain(|index| !finished.contains(index));
+            }
+            _ => {}
+        }
+    }
+
+    fn end_job_later(&mut self, display: usize, lane: Lane) {
+        let boot = self.agent(display).started;
+        self.after(1..15_000, move |world| {
+            if world.agent(display).started == boot {
+                world.tell_agent(
+                    display,
+                    Input::Ended(lane, Ending { outcome: Outcome::DONE, was_killed: false }),
+                );
+            }
+        });
+    }
+}

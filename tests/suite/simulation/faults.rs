@@ -1,0 +1,80 @@
+//! The faults that come at a time of their own. Others strike inside a step.
+
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+
+use super::network::Down;
+use super::world::{DISPLAYS, STORM, World};
+
+const FOUR_MINUTES_MS: i64 = 240_000;
+
+impl World {
+    pub fn plan_faults(&mut self) {
+        (0..2).for_each(|agent| self.upset_agent_clock(agent));
+        for _ in 0..self.rng.random_range(0..25) {
+            let time = STORM.mul_f64(self.rng.random());
+            self.at(time, Self::strike);
+        }
+        self.at(STORM, |world| {
+            world.relay.clock_error_ms = 0;
+            (0..2).for_each(|agent| world.agent(agent).clock_error_ms = 0);
+        });
+    }
+
+    fn strike(&mut self) {
+        let (display, agent) = (self.rng.random_range(0..DISPLAYS), self.rng.random_range(0..2));
+        if self.strikes("partition", 0.35) {
+            self.displays[display].cut_off_until = self.sometime(0..100_000);
+            self.cut(display);
+        } else if self.strikes("relay crash", 0.15) {
+            self.crash_relay();
+        } else if self.strikes("agent crash", 0.3) {
+            self.crash_agent(agent);
+        } else if self.strikes("relay disk", 0.25) {
+            self.fail_disk(|world| world.relay.disk());
+        } else if self.strikes("agent disk", 0.3) {
+            self.fail_disk(move |world| world.agent(agent).disk());
+        } else if self.strikes("relay clock", 0.25) {
+            self.relay.clock_error_ms = self.rng.random_range(-1..=1) * FOUR_MINUTES_MS;
+        } else if self.strikes("agent clock", 1.0) {
+            self.upset_agent_clock(agent);
+        }
+    }
+
+    fn upset_agent_clock(&mut self, agent: usize) {
+        let errors = [
+            0,
+            0,
+            -self.true_time().0,
+            FOUR_MINUTES_MS,
+            -FOUR_MINUTES_MS,
+            self.rng.random_range(-3_600_000..3_600_000),
+        ];
+        self.agent(agent).clock_error_ms = *errors.choose(&mut self.rng).unwrap();
+    }
+
+    fn fail_disk(&mut self, disk: impl Fn(&mut Self) -> &rusqlite::Connection + 'static) {
+        disk(self).pragma_update(None, "query_only", true).unwrap();
+        self.after(0..40_000, move |world| disk(world).pragma_update(None, "query_only", false).unwrap());
+    }
+
+    /// A silent loss of the link. Each end finds out in its own time.
+    pub fn cut(&mut self, display: usize) {
+        let Some(connection) = self.displays[display].connection else { return };
+        self.connections[connection].is_cut = true;
+        self.expose(display);
+        if self.displays[display].agent.is_none() {
+            self.after(0..120_000, move |world| world.close_at_relay(connection));
+            self.after(0..120_000, move |world| world.arrive_down(connection, Down::Closed));
+        }
+    }
+
+    /// Notes that a fault has touched whatever is in flight to this display.
+    pub fn expose(&mut self, display: usize) {
+        for (index, message) in self.messages.iter_mut().enumerate() {
+            if message.display == display && message.was_written && !message.met_a_fault {
+                message.met_a_fault = self.relay.status(index).is_some_and(|status| !status.is_final);
+            }
+        }
+    }
+}

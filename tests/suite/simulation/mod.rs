@@ -1,0 +1,70 @@
+//! The real shard and the real agent logic, on a network, disks and clocks that fail at a seed's whim.
+//!
+//! `BECKON_SEED=N` replays one seed, and `BECKON_SEEDS=N` runs that many.
+
+mod agent;
+mod cms;
+mod faults;
+mod network;
+mod relay;
+mod rules;
+mod world;
+
+use std::collections::BTreeMap;
+
+use rules::Rule;
+use world::World;
+
+/// A deliberate flaw, to show that a rule's check can fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Sabotage {
+    /// The relay's disk loses a commit that it had synced.
+    LoseAccepted,
+    /// An agent forgets that it had started a command.
+    ForgetStart,
+    /// A restarting relay takes all that waits to have been sent.
+    DoubtEverything,
+    /// The relay's connections write each burst backwards.
+    WriteBackwards,
+    /// A restarted relay all but stops sending bulk messages.
+    StallPace,
+    /// A stock player's TCP acknowledges what it then loses.
+    AcknowledgeFalsely,
+}
+
+#[test]
+fn every_rule_holds_under_faults() {
+    let seeds = match std::env::var("BECKON_SEED") {
+        Ok(seed) => vec![seed.parse().unwrap()],
+        Err(_) => (0..crate::rounds("BECKON_SEEDS", 150)).collect(),
+    };
+    let mut totals = BTreeMap::<String, usize>::new();
+    for &seed in &seeds {
+        match World::new(seed, None).run() {
+            Ok(counts) => {
+                counts.into_iter().for_each(|(name, count)| *totals.entry(name).or_default() += count)
+            }
+            Err((rule, detail)) => panic!("{rule:?} is broken: {detail}\nreplay it with BECKON_SEED={seed}"),
+        }
+    }
+    println!("{} seeds: {totals:?}", seeds.len());
+    let all_happened = ["done", "sent", "rejected", "expired", "cancelled", "unconfirmed"]
+        .map(|state| totals.contains_key(state));
+    assert!(seeds.len() < 100 || all_happened == [true; 6], "the faults are too gentle: {totals:?}");
+}
+
+#[test]
+fn each_rule_can_be_broken() {
+    for (sabotage, rule) in [
+        (Sabotage::LoseAccepted, Rule::EveryMessageEnds),
+        (Sabotage::ForgetStart, Rule::NothingRunsTwice),
+        (Sabotage::DoubtEverything, Rule::DoubtNeedsAFault),
+        (Sabotage::WriteBackwards, Rule::OrderIsKept),
+        (Sabotage::StallPace, Rule::EverythingArrives),
+        (Sabotage::AcknowledgeFalsely, Rule::StatesAreTrue),
+    ] {
+        let is_caught =
+            |seed| World::new(seed, Some(sabotage)).run().is_err_and(|(broken, _)| broken == rule);
+        assert!((0..300).any(is_caught), "{sabotage:?} did not break {rule:?}");
+    }
+}

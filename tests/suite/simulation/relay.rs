@@ -1,0 +1,231 @@
+//! The real shard, with the part that sockets and threads play around it.
+
+use std::time::Duration;
+
+use beckon_proto::api::{AgentFacts, MessageStatus};
+use beckon_proto::link::{Downstream, Nonce};
+use beckon_proto::{Now, Timestamp, to_json};
+use beckon_relay::delivery::{Connected, Event, Pace, Rules, SessionId};
+use beckon_relay::journal::{FORMAT, Journal, Reader, Retention};
+use beckon_relay::shard::{Order, Output, Shard, Task};
+use beckon_relay::{AgentLink, Step};
+use rand::RngExt;
+
+use super::Sabotage;
+use super::cms::id_of;
+use super::network::{Down, Up};
+use super::world::{DISPLAYS, World};
+
+const HEARTBEAT: Duration = Duration::from_secs(30);
+
+pub struct SimulatedRelay {
+    shard: Option<Shard>,
+    /// While it is down: all that it had synced, and nothing else.
+    disk: Option<rusqlite::Connection>,
+    started: Duration,
+    pub clock_error_ms: i64,
+    alarm: Option<Duration>,
+}
+
+impl SimulatedRelay {
+    pub fn new() -> Self {
+        Self {
+            shard: None,
+            disk: FORMAT.open_in_memory().ok(),
+            started: Duration::ZERO,
+            clock_error_ms: 0,
+            alarm: None,
+        }
+    }
+
+    pub fn disk(&self) -> &rusqlite::Connection {
+        self.disk.as_ref().unwrap_or_else(|| self.shard.as_ref().unwrap().journal().reader().0)
+    }
+
+    pub fn status(&self, index: usize) -> Option<MessageStatus> {
+        Reader(self.disk()).status(&[id_of(index)]).unwrap().pop()
+    }
+}
+
+impl World {
+    fn relay_now(&self) -> Now {
+        Now {
+            wall: Timestamp(self.true_time().0 + self.relay.clock_error_ms),
+            uptime: self.now - self.relay.started,
+        }
+    }
+
+    pub fn start_relay(&mut self) {
+        let mut pace = Pace { base: 0.5, ..Pace::default() };
+        let spoil = |statement| drop(self.relay.disk().execute_batch(statement));
+        match self.sabotage.filter(|_| !self.now.is_zero()) {
+            Some(Sabotage::LoseAccepted) => spoil("DELETE FROM messages WHERE state = 0"),
+            Some(Sabotage::DoubtEverything) => spoil("UPDATE messages SET state = 1 WHERE state = 0"),
+            Some(Sabotage::StallPace) => pace = Pace { base: 0.001, ceiling: 0.001 },
+            _ => {}
+        }
+        self.relay.started = self.now;
+        let journal = Journal::new(self.relay.disk.take().unwrap()).unwrap();
+        let rules = Rules { pace, ..Rules::default() };
+        self.relay.shard =
+            Some(Shard::restore(journal, rules, Retention::default(), self.relay_now()).unwrap());
+        self.with_shard(|_, _| {});
+    }
+
+    pub fn crash_relay(&mut self) {
+        let Some(shard) = self.relay.shard.take() else { return };
+        (self.relay.disk, self.relay.alarm) = (shard.into_journal().into_connection().ok(), None);
+        (0..DISPLAYS).for_each(|display| self.expose(display));
+        (0..self.connections.len()).for_each(|connection| self.close_at_relay(connection));
+        self.after(0..30_000, Self::start_relay);
+    }
+
+    pub fn ask_relay(&mut self, ticket: usize, task: Task) {
+        self.with_shard(|shard, now| shard.start_task(ticket, task, now).unwrap());
+    }
+
+    fn report(&mut self, event: Event) {
+        self.with_shard(|shard, now| shard.core().handle(event, now));
+    }
+
+    /// Gives the shard an input. Others may join it before the commit, and a crash may come before or after.
+    fn with_shard(&mut self, input: impl FnOnce(&mut Shard, Now)) {
+        let now = self.relay_now();
+        let Some(shard) = &mut self.relay.shard else { return };
+        input(shard, now);
+        let soon = self.sometime(0..3);
+        self.wake_relay_at(soon);
+    }
+
+    fn wake_relay_at(&mut self, time: Duration) {
+        if self.relay.alarm.is_none_or(|alarm| time < alarm) {
+            self.relay.alarm = Some(time);
+            self.at(time, move |world| {
+                if world.relay.alarm.take_if(|alarm| *alarm == time).is_some() {
+                    world.run_relay();
+                }
+            });
+        }
+    }
+
+    fn run_relay(&mut self) {
+        if self.strikes("relay crash before a commit", 0.004) {
+            return self.crash_relay();
+        }
+        let now = self.relay_now();
+        let Some(shard) = &mut self.relay.shard else { return };
+        let mut outputs: Vec<_> = std::iter::from_fn(|| shard.poll(&|| now).unwrap()).collect();
+        shard.tidy(now).unwrap();
+        let wake_at = self.relay.started + shard.wake_at();
+        if self.sabotage == Some(Sabotage::WriteBackwards) {
+            outputs.reverse();
+        }
+        for output in &outputs {
+            if let Output::Order { order: Order::Deliver { id, .. }, .. } = output
+                && let Some(index) = self.index_of(*id)
+            {
+                self.messages[index].was_written = true;
+            }
+        }
+        for output in outputs {
+            if self.strikes("relay crash after a commit", 0.006) {
+                return self.crash_relay();
+            }
+            self.carry_out(output);
+        }
+        self.wake_relay_at(wake_at);
+    }
+
+    fn carry_out(&mut self, output: Output) {
+        match output {
+            Output::Answer { ticket, reply } => self.hear_answer(ticket, &reply),
+            Output::Close { session, .. } => self.close_at_relay(session.0 as usize),
+            Output::Order { session, order } => self.write(session.0 as usize, order),
+            Output::HandOver(_) => panic!("there is no peer"),
+        }
+    }
+
+    fn write(&mut self, connection: usize, order: Order) {
+        let (time, state) = (self.relay_now().wall, &mut self.connections[connection]);
+        let packet = match order {
+            _ if !state.is_open_at_relay => return,
+            Order::Admitted => return,
+            Order::Tell(frame) => Down::Frame(*frame),
+            Order::Deliver { seq, id, body, .. } => {
+                state.written = state.written.max(seq);
+                match state.link {
+                    Some(_) => Down::Frame(Downstream::Deliver { seq, id, time, body }),
+                    None => Down::Message { seq, index: body.message.parse().unwrap() },
+                }
+            }
+        };
+        self.send_down(connection, packet);
+    }
+
+    pub fn close_at_relay(&mut self, connection: usize) {
+        if std::mem::take(&mut self.connections[connection].is_open_at_relay) {
+            let (session, written) = (SessionId(connection as u64), self.connections[connection].written);
+            self.expose(self.connections[connection].display);
+            self.report(Event::Disconnected { session, written, reason: String::new() });
+            self.send_down(connection, Down::Closed);
+        }
+    }
+
+    pub fn arrive_up(&mut self, connection: usize, packet: Up) {
+        let (session, now) = (SessionId(connection as u64), self.relay_now().wall);
+        let state = &mut self.connections[connection];
+        state.last_heard = self.now;
+        match packet {
+            Up::Opened if self.relay.shard.is_none() => self.send_down(connection, Down::Closed),
+            Up::Opened => self.open_at_relay(connection),
+            _ if !state.is_open_at_relay => {}
+            Up::Closed => self.close_at_relay(connection),
+            Up::Acknowledged(count) => self.report(Event::Acknowledged { session, count }),
+            Up::Frame(frame) => match state.link.as_mut().unwrap().receive(to_json(&frame).as_bytes(), now) {
+                Ok(Step::Proved(facts)) => {
+                    self.send_down(connection, Down::Frame(AgentLink::welcome(now, HEARTBEAT)));
+                    self.admit(connection, Some(facts));
+                }
+                Ok(Step::Report(event)) => self.report(event),
+                _ => self.close_at_relay(connection),
+            },
+        }
+    }
+
+    fn open_at_relay(&mut self, connection: usize) {
+        self.connections[connection].is_open_at_relay = true;
+        let display = &self.displays[self.connections[connection].display];
+        if display.agent.is_none() {
+            return self.admit(connection, None);
+        }
+        let (link, challenge) = AgentLink::challenge(
+            SessionId(connection as u64),
+            display.channel.clone(),
+            Nonce(self.rng.random()),
+        );
+        self.connections[connection].link = Some(link);
+        self.send_down(connection, Down::Frame(challenge));
+        self.at(self.now + HEARTBEAT, move |world| world.beat(connection));
+    }
+
+    fn admit(&mut self, connection: usize, agent: Option<Box<AgentFacts>>) {
+        let (session, display) =
+            (SessionId(connection as u64), &self.displays[self.connections[connection].display]);
+        let (channel, transport, address) =
+            (display.channel.clone(), display.transport, ([192, 0, 2, 1], 1).into());
+        self.with_shard(|shard, now| {
+            shard.connect(Connected { session, channel, transport, address, agent }, None, now).unwrap()
+        });
+    }
+
+    fn beat(&mut self, connection: usize) {
+        let state = &self.connections[connection];
+        let is_alive = state.link.as_ref().is_some_and(AgentLink::is_proved)
+            && self.now < state.last_heard + 5 * HEARTBEAT / 2;
+        if !state.is_open_at_relay || !is_alive {
+            return self.close_at_relay(connection);
+        }
+        self.send_down(connection, Down::Frame(Downstream::Heartbeat { time: self.relay_now().wall }));
+        self.at(self.now + HEARTBEAT, move |world| world.beat(connection));
+    }
+}
