@@ -86,7 +86,7 @@ impl Engine {
             if self.stop_by.is_some_and(|limit| limit <= now.uptime || self.shard.core().is_at_rest()) {
                 self.shard.core().close_all("the relay stopped", now);
                 self.flush()?;
-                return self.shard.into_journal().into_connection().map(drop);
+                return self.shard.into_journal().close();
             }
             self.shard.tidy(now)?;
             let wake_at = self.shard.wake_at().min(self.stop_by.unwrap_or(Duration::MAX));

@@ -51,7 +51,7 @@ pub async fn run(
     }
     drop(cms);
     let mut running = tokio::task::spawn_blocking(move || Engine::new(shard, clock, peers).run(&inbox));
-    tracing::info!(data_dir = ?settings.data_dir, max_displays, "ready");
+    tracing::info!(data_dir = settings.data_dir.to_str(), max_displays, "ready");
 
     let ended = tokio::select! {
         ended = &mut running => ended,

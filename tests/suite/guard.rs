@@ -120,7 +120,9 @@ fn a_relay_restored_from_a_backup_gets_the_stored_outcome_and_no_second_run() {
         std::fs::write(&outbox, &backup).unwrap();
         relay.revive();
         assert_outcome(&cli.json("status --wait", 3)["displays"][0], "failed", "status 5");
-        until("the device has let go of the result", || (agent.status()["results_unreported"] == 0).then_some(()));
+        until("the device has let go of the result", || {
+            (agent.status()["results_unreported"] == 0).then_some(())
+        });
         relay.process.stop();
     }
     running.wait_for(r#""event":"repeat""#);

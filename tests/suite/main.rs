@@ -10,11 +10,14 @@ mod guard;
 mod limits;
 mod link;
 mod outbox;
+mod outside;
 mod properties;
+mod proxies;
 mod sending;
 mod settings;
 mod simulation;
 mod starting;
+mod vectors;
 mod xmr;
 
 use beckon_proto::keys::OpeningKey;

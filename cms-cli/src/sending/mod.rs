@@ -111,7 +111,9 @@ impl Home {
             send.spooled = false;
             let name = format!("spooled send {} ({})", send.id, describe(&send.instruction.action));
             match submitted {
-                0 if seal::time_left(send, wall_clock()).is_none() => note(format_args!("{name} has timed out")),
+                0 if seal::time_left(send, wall_clock()).is_none() => {
+                    note(format_args!("{name} has timed out"))
+                }
                 _ => note(format_args!("submitted {name} for {}", count(submitted, "display"))),
             }
         }

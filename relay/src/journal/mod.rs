@@ -55,10 +55,14 @@ impl Journal {
         Ok(Self { connection, next_block, next_position, sweep: retention::Sweep::default() })
     }
 
-    /// Gives the connection back, after a clean stop.
-    pub fn into_connection(self) -> Result<Connection> {
+    /// After a clean stop, the main file alone holds everything.
+    pub fn close(self) -> Result<()> {
         store::keep_log_on_close(&self.connection, false)?;
-        Ok(self.connection)
+        self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+    }
+
+    pub fn into_connection(self) -> Connection {
+        self.connection
     }
 
     pub fn next_position(&self) -> Position {

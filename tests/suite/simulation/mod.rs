@@ -12,6 +12,8 @@ mod world;
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
+
 use rules::Rule;
 use world::World;
 
@@ -39,13 +41,12 @@ fn every_rule_holds_under_faults() {
         Err(_) => (0..crate::rounds("BECKON_SEEDS", 150)).collect(),
     };
     let mut totals = BTreeMap::<String, usize>::new();
-    for &seed in &seeds {
-        match World::new(seed, None).run() {
-            Ok(counts) => {
-                counts.into_iter().for_each(|(name, count)| *totals.entry(name).or_default() += count)
-            }
-            Err((rule, detail)) => panic!("{rule:?} is broken: {detail}\nreplay it with BECKON_SEED={seed}"),
-        }
+    let run = |&seed| {
+        let report = |(rule, detail)| panic!("{rule:?} is broken: {detail}\nreplay it with BECKON_SEED={seed}");
+        World::new(seed, None).run().unwrap_or_else(report)
+    };
+    for (name, count) in seeds.par_iter().flat_map(run).collect::<Vec<_>>() {
+        *totals.entry(name).or_default() += count;
     }
     println!("{} seeds: {totals:?}", seeds.len());
     let all_happened = ["done", "sent", "rejected", "expired", "cancelled", "unconfirmed"]

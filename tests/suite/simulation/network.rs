@@ -9,6 +9,8 @@ use beckon_relay::AgentLink;
 use super::Sabotage;
 use super::world::World;
 
+const LONGEST_RESEND: Duration = Duration::from_secs(64);
+
 #[derive(Clone)]
 pub enum Down {
     Frame(Downstream),
@@ -32,6 +34,8 @@ pub struct Connection {
     pub is_cut: bool,
     /// Each direction keeps its order, so nothing arrives before these times.
     pub clear_at: [Duration; 2],
+    /// What follows a lost frame is not taken until that frame has been sent again.
+    pub gap_until: Duration,
     pub is_open_at_relay: bool,
     pub link: Option<AgentLink>,
     pub written: u64,
@@ -74,16 +78,24 @@ impl World {
     /// The link must stand what TCP never does. A stock player has only TCP, and is spared.
     fn copies(&mut self, connection: usize, is_link_frame: bool) -> usize {
         if is_link_frame && self.strikes("dropped frame", 0.04) {
-            self.expose(self.connections[connection].display);
+            self.lose_frame(connection);
             return 0;
         }
         1 + usize::from(is_link_frame && self.strikes("duplicated frame", 0.04))
+    }
+
+    fn lose_frame(&mut self, connection: usize) {
+        self.connections[connection].gap_until = self.now + LONGEST_RESEND;
+        self.expose(self.connections[connection].display);
     }
 
     fn carry(&mut self, connection: usize, direction: usize, arrive: impl FnOnce(&mut Self) + 'static) {
         let longest = if self.strikes("delay", 0.05) { 20_000 } else { 300 };
         let at = self.sometime(1..longest).max(self.connections[connection].clear_at[direction]);
         self.connections[connection].clear_at[direction] = at;
+        if at > self.now + Duration::from_secs(1) || self.now < self.connections[connection].gap_until {
+            self.expose(self.connections[connection].display);
+        }
         self.at(at, move |world| match world.connections[connection].is_cut {
             true => world.expose(world.connections[connection].display),
             false => arrive(world),
@@ -96,7 +108,17 @@ impl World {
             return self.expose(display);
         }
         match packet {
-            Down::Frame(frame) => self.tell_agent(display, Input::Heard(Heard::Frame(frame))),
+            Down::Frame(frame) => {
+                if self
+                    .agent(display)
+                    .disk()
+                    .pragma_query_value(None, "query_only", |row| row.get(0))
+                    .unwrap()
+                {
+                    self.lose_frame(connection);
+                }
+                self.tell_agent(display, Input::Heard(Heard::Frame(frame)));
+            }
             Down::Message { seq, index } => {
                 if self.sabotage != Some(Sabotage::AcknowledgeFalsely) || index % 9 > 0 {
                     self.note_arrival(index);

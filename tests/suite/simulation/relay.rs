@@ -74,7 +74,7 @@ impl World {
 
     pub fn crash_relay(&mut self) {
         let Some(shard) = self.relay.shard.take() else { return };
-        (self.relay.disk, self.relay.alarm) = (shard.into_journal().into_connection().ok(), None);
+        (self.relay.disk, self.relay.alarm) = (Some(shard.into_journal().into_connection()), None);
         (0..DISPLAYS).for_each(|display| self.expose(display));
         (0..self.connections.len()).for_each(|connection| self.close_at_relay(connection));
         self.after(0..30_000, Self::start_relay);

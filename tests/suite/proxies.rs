@@ -1,0 +1,113 @@
+//! Behind nginx and Apache, over TLS, and out through a proxy.
+
+use std::net::{SocketAddr, TcpStream};
+
+use beckon_tests::{Agent, Cli, Process, Relay, Site, run, until};
+
+use crate::assert_outcome;
+use crate::outside::{assert_xibos_client_works, openssl};
+
+const TOKEN: &str = "0123456789abcdef0123";
+
+fn serving(process: Process, address: SocketAddr) -> (Process, SocketAddr) {
+    until("the web server listens", || TcpStream::connect(address).ok());
+    (process, address)
+}
+
+/// Passes `/xmr` to the WebSocket port and the rest to the HTTP port.
+fn nginx(site: &Site, relay: &Relay, tls: &str) -> (Process, SocketAddr) {
+    let (address, displays, cms) =
+        (site.free_address(), relay.address("display_ws"), relay.address("cms_http"));
+    let config = format!(
+        "daemon off; master_process off; user root; pid nginx.pid; events {{}}
+         http {{ access_log off; client_body_temp_path bodies; server {{ listen {address} {tls};
+             proxy_http_version 1.1;
+             proxy_set_header X-Forwarded-For $remote_addr;
+             proxy_set_header Upgrade $http_upgrade;
+             proxy_set_header Connection upgrade;
+             location /xmr {{ proxy_pass http://{displays}; }}
+             location / {{ proxy_pass http://{cms}; }}
+         }} }}"
+    );
+    let mut command = site.command("/usr/sbin/nginx");
+    command.args(["-e", "stderr", "-p", ".", "-c"]).arg(site.write("nginx.conf", config));
+    serving(Process::start(&mut command), address)
+}
+
+fn apache(site: &Site, directives: &str) -> (Process, SocketAddr) {
+    let modules = ["mpm_event", "authz_core", "proxy", "proxy_http", "proxy_wstunnel", "proxy_connect"];
+    let modules = modules
+        .map(|name| format!("LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so\n"))
+        .concat();
+    let address = site.free_address();
+    let config = format!(
+        "{modules}ServerName test\nListen {address}\nPidFile apache.pid\nErrorLog apache.log\n{directives}\n"
+    );
+    let mut command = site.command("/usr/sbin/apache2");
+    command.args(["-X", "-d", ".", "-f"]).arg(site.write("apache.conf", config));
+    serving(Process::start(&mut command), address)
+}
+
+#[test]
+#[ignore = "needs nginx, Node, Xibo's client and php-curl"]
+fn xibos_websocket_client_works_behind_nginx() {
+    let site = Site::default();
+    let relay = Relay::start(&site, &[]);
+    let (_nginx, address) = nginx(&site, &relay, "");
+    assert_xibos_client_works(&site, &relay, &format!("ws://{address}/xmr"));
+}
+
+#[test]
+#[ignore = "needs Apache, Node, Xibo's client and php-curl"]
+fn xibos_websocket_client_works_behind_apache() {
+    let site = Site::default();
+    let relay = Relay::start(&site, &[]);
+    let (_apache, address) = apache(&site, &format!("ProxyPass /xmr {}", relay.url("display_ws")));
+    assert_xibos_client_works(&site, &relay, &format!("ws://{address}/xmr"));
+}
+
+/// Makes `ca.pem`, and with it `cert.pem` and `key.pem` for the site's address.
+pub fn make_certificate(site: &Site) {
+    let new_key = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+    openssl(site, &format!("{new_key} -subj /CN=authority -keyout ca.key -out ca.pem"));
+    let extensions = format!("-addext subjectAltName=IP:{} -addext basicConstraints=CA:FALSE", site.ip);
+    openssl(
+        site,
+        &format!(
+            "{new_key} -subj /CN=relay -CA ca.pem -CAkey ca.key {extensions} -keyout key.pem -out cert.pem"
+        ),
+    );
+}
+
+#[test]
+#[ignore = "needs nginx, Apache and openssl"]
+fn the_main_loop_needs_only_https_through_a_proxy() {
+    let site = Site::default();
+    make_certificate(&site);
+    site.write("token", TOKEN);
+    let relay = Relay::start(&site, &["--cms-token-file", "token"]);
+    let (_nginx, front) = nginx(&site, &relay, "ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem");
+    let (proxy, proxy_address) = apache(&site, &format!("ProxyRequests On\nAllowCONNECT {}", front.port()));
+    let environment = [
+        ("SSL_CERT_FILE", site.path("ca.pem").display().to_string()),
+        ("HTTPS_PROXY", format!("http://{proxy_address}")),
+    ];
+
+    let cli = Cli::init_at(&site, &format!("https://x:{TOKEN}@{front}"), &format!("wss://{front}/xmr"));
+    cli.run("invite").fails_with("UnknownIssuer");
+    let beckon = |words| run(cli.command(words).envs(environment.clone()));
+    let agent = Agent::new(&site, "lobby", Agent::RECORDER);
+    let join = ["join", &beckon("invite").ok(), "--name", "lobby", "--deadline", "2m"];
+    run(agent.command(&join).envs(environment.clone())).ok();
+    let running = Process::start(agent.run_command().envs(environment.clone()));
+    assert_outcome(
+        &beckon("send command note --all --wait --json").exits(0).json()["displays"][0],
+        "done",
+        "",
+    );
+
+    // Only if both really went through the proxy does its end matter.
+    drop(proxy);
+    running.wait_for("offline");
+    beckon("invite").fails_with("cannot reach the relay");
+}
