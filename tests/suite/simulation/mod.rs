@@ -42,7 +42,8 @@ fn every_rule_holds_under_faults() {
     };
     let mut totals = BTreeMap::<String, usize>::new();
     let run = |&seed| {
-        let report = |(rule, detail)| panic!("{rule:?} is broken: {detail}\nreplay it with BECKON_SEED={seed}");
+        let report =
+            |(rule, detail)| panic!("{rule:?} is broken: {detail}\nreplay it with BECKON_SEED={seed}");
         World::new(seed, None).run().unwrap_or_else(report)
     };
     for (name, count) in seeds.par_iter().flat_map(run).collect::<Vec<_>>() {

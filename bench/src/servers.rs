@@ -1,0 +1,118 @@
+//! The servers under test, and the clients that speak to each.
+
+use std::net::{SocketAddr, TcpStream};
+
+use beckon_proto::keys::SigningKey;
+use beckon_tests::{Process, Relay, Site, until};
+use clap::ValueEnum;
+
+use crate::clients::agent::Agent;
+use crate::clients::mqtt::Mqtt;
+use crate::clients::nats::{Nats, Role};
+use crate::clients::{Client, Publisher, web, zmtp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Kind {
+    /// ZeroMQ on both sides
+    BeckonZeromq,
+    /// HTTP senders and WebSocket displays
+    BeckonWeb,
+    /// Agents' links, with receipts and results
+    BeckonAgents,
+    Nats,
+    Jetstream,
+    Mosquitto,
+    Libzmq,
+}
+
+impl Kind {
+    pub fn is_ours(self) -> bool {
+        matches!(self, Self::BeckonZeromq | Self::BeckonWeb | Self::BeckonAgents)
+    }
+
+    pub fn name(self) -> String {
+        self.to_possible_value().unwrap().get_name().into()
+    }
+
+    /// A display with a random channel.
+    pub fn display(self) -> (String, Box<dyn Client>) {
+        let client: Box<dyn Client> = match self {
+            Self::BeckonZeromq | Self::Libzmq => Box::new(zmtp::Subscriber::default()),
+            Self::BeckonWeb => Box::new(web::Player::default()),
+            Self::Nats | Self::Jetstream => Box::new(Nats::new(Role::Display)),
+            Self::Mosquitto => Box::new(Mqtt { is_display: true }),
+            Self::BeckonAgents => {
+                let agent = Agent::new(SigningKey::generate(&mut rand::rng()));
+                return (agent.channel(), Box::new(agent));
+            }
+        };
+        (random_channel(), client)
+    }
+
+    pub fn sender(self) -> Box<dyn Publisher> {
+        match self {
+            Self::BeckonZeromq | Self::BeckonAgents | Self::Libzmq => Box::new(zmtp::Requester::new(false)),
+            Self::BeckonWeb => Box::new(web::Poster::new(true)),
+            Self::Nats => Box::new(Nats::new(Role::Sender)),
+            Self::Jetstream => Box::new(Nats::new(Role::StreamSender)),
+            Self::Mosquitto => Box::new(Mqtt { is_display: false }),
+        }
+    }
+}
+
+pub fn random_channel() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
+pub struct Server {
+    pub kind: Kind,
+    pub process: Process,
+    pub for_senders: SocketAddr,
+    pub for_displays: SocketAddr,
+}
+
+impl Server {
+    /// With its default settings, but for what the load needs in order to run at all.
+    pub fn start(kind: Kind, site: &Site) -> Self {
+        if kind.is_ours() {
+            return Self::of_relay(kind, Relay::start(site, &[]));
+        }
+        let for_senders = site.free_address();
+        let (ip, port, mut for_displays) = (site.ip.to_string(), for_senders.port().to_string(), for_senders);
+        let process = match kind {
+            Kind::Mosquitto => {
+                let config = format!(
+                    "listener {port} {ip}\nallow_anonymous true\nset_tcp_nodelay true\nlog_type error\n"
+                );
+                Process::start(
+                    site.command("/usr/sbin/mosquitto").arg("-c").arg(site.write("mosquitto.conf", config)),
+                )
+            }
+            Kind::Libzmq => {
+                for_displays = until("another port is free", || {
+                    Some(site.free_address()).filter(|&other| other != for_senders)
+                });
+                let addresses = [for_senders, for_displays].map(|address| address.to_string());
+                Process::start(
+                    site.command(std::env::current_exe().unwrap()).arg("libzmq-relay").args(addresses),
+                )
+            }
+            _ => {
+                let jetstream = if kind == Kind::Jetstream { &["-js", "-sd", "."][..] } else { &[] };
+                Process::start(
+                    site.command("/usr/sbin/nats-server").args(["-a", &ip, "-p", &port]).args(jetstream),
+                )
+            }
+        };
+        until("the server listens", || TcpStream::connect(for_displays).ok());
+        Self { kind, process, for_senders, for_displays }
+    }
+
+    pub fn of_relay(kind: Kind, relay: Relay) -> Self {
+        relay.announce_key(web::CMS_KEY);
+        let ports =
+            if kind == Kind::BeckonWeb { ["cms_http", "display_ws"] } else { ["cms_zmq", "display_zmq"] };
+        let [for_senders, for_displays] = ports.map(|port| relay.address(port));
+        Self { kind, process: relay.process, for_senders, for_displays }
+    }
+}
