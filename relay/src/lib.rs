@@ -1,7 +1,7 @@
 //! Beckon's relay: takes envelopes from a CMS, keeps them on disk, and gets each to its display.
 //!
 //! [`delivery`] holds the rules and [`journal`] the records; [`shard`] joins the two, still without
-//! sockets or clocks. The rest is the thin shell that runs a shard on a thread and speaks to the network.
+//! sockets or clocks. The rest is the thin shell that runs a shard and speaks to the network.
 
 pub mod config;
 pub mod delivery;

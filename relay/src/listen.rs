@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use beckon_proto::Transport;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
@@ -14,25 +15,25 @@ use crate::config::Settings;
 /// How long the kernel tries a silent peer. Long enough to ride out a short outage, since a stock
 /// player that misses our reset does not know to reconnect.
 const DEAD_LINK_AFTER: Duration = Duration::from_secs(120);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Port {
     CmsZmq,
     CmsHttp,
-    DisplayZmq,
-    DisplayWs,
+    Display(Transport),
 }
 
 impl Port {
-    pub const ALL: [Self; 4] = [Self::CmsZmq, Self::CmsHttp, Self::DisplayZmq, Self::DisplayWs];
+    pub const ALL: [Self; 4] =
+        [Self::CmsZmq, Self::CmsHttp, Self::Display(Transport::ZeroMq), Self::Display(Transport::WebSocket)];
 
     pub fn setting(self) -> &'static str {
         match self {
             Self::CmsZmq => "cms_zmq",
             Self::CmsHttp => "cms_http",
-            Self::DisplayZmq => "display_zmq",
-            Self::DisplayWs => "display_ws",
+            Self::Display(Transport::ZeroMq) => "display_zmq",
+            Self::Display(Transport::WebSocket) => "display_ws",
         }
     }
 }
@@ -118,8 +119,8 @@ impl Listeners {
         Ok(Self(sockets))
     }
 
-    pub(crate) fn into_sockets(self) -> io::Result<Vec<(Port, TcpListener)>> {
-        self.0.into_iter().map(|(port, socket)| Ok((port, TcpListener::from_std(socket.into())?))).collect()
+    pub(crate) fn into_sockets(self) -> impl Iterator<Item = (Port, std::net::TcpListener)> {
+        self.0.into_iter().map(|(port, socket)| (port, socket.into()))
     }
 }
 
@@ -132,22 +133,30 @@ pub(crate) fn make_room_for_displays() -> usize {
     files - (files / 4).clamp(32, 1280).min(files)
 }
 
+/// Says once that accepting fails, however long it goes on failing.
+#[derive(Default)]
+pub(crate) struct AcceptHealth {
+    is_failing: bool,
+}
+
+impl AcceptHealth {
+    /// After `None`, wait for [`ACCEPT_PAUSE`]: out of descriptors, trying again at once would spin.
+    pub fn check<S>(&mut self, accepted: io::Result<(S, SocketAddr)>) -> Option<(S, SocketAddr)> {
+        if let (false, Err(error)) = (std::mem::replace(&mut self.is_failing, accepted.is_err()), &accepted) {
+            tracing::error!(%error, "cannot accept connections for now");
+        }
+        accepted
+            .ok()
+            .map(|(stream, address)| (stream, SocketAddr::new(address.ip().to_canonical(), address.port())))
+    }
+}
+
 pub(crate) async fn accept_all(listener: TcpListener, serve: impl Fn(TcpStream, SocketAddr)) {
-    let mut failing = false;
+    let mut health = AcceptHealth::default();
     loop {
-        match listener.accept().await {
-            Ok((stream, address)) => {
-                failing = false;
-                serve(stream, SocketAddr::new(address.ip().to_canonical(), address.port()));
-            }
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                if !std::mem::replace(&mut failing, true) {
-                    tracing::error!(%error, "cannot accept connections for now");
-                }
-                // Out of descriptors, the listener stays readable, and trying again at once would spin.
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
+        match health.check(listener.accept().await) {
+            Some((stream, address)) => serve(stream, address),
+            None => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
     }
 }

@@ -5,6 +5,10 @@ use beckon_host::{Clock, files, logging};
 use beckon_relay::Listeners;
 use beckon_relay::config::{self, Choices, Settings};
 
+/// Bodies are allocated on one thread and freed on another, which the system's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     beckon_host::exit_status("beckon-relay", run().map(|()| ExitCode::SUCCESS))
 }
@@ -21,7 +25,7 @@ fn run() -> Result<()> {
     let listeners = Listeners::bind(&settings)?;
     let clock = Clock::start();
     let shard = beckon_relay::open_shard(&settings, clock.now())?;
-    tokio::runtime::Runtime::new()?.block_on(async {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         beckon_relay::run(settings, listeners, shard, clock, beckon_host::stop_signal()?).await
     })
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use beckon_host::Clock;
 use beckon_proto::Now;
+use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use crate::cms::Cms;
 use crate::config::Settings;
-use crate::display::Displays;
+use crate::display::Switchboard;
 use crate::engine::{Engine, Handle, Input};
 use crate::forward::Peers;
 use crate::journal::{self, FORMAT, Journal};
@@ -29,7 +30,7 @@ pub async fn run(
     listeners: Listeners,
     shard: Shard,
     clock: Clock,
-    stop: impl Future<Output = ()>,
+    stop: impl Future<Output = ()> + Send + 'static,
 ) -> Result<()> {
     let path = journal::path_in(&settings.data_dir);
     let (engine, inbox) = Handle::new();
@@ -37,30 +38,33 @@ pub async fn run(
     let peers = Peers::start(&settings, &engine, &mut tasks)?;
     let cms = Arc::new(Cms::new(&settings, engine.clone(), FORMAT.open_reader(&path)?, peers.clone()));
     let max_displays = listen::make_room_for_displays();
-    let displays = Arc::new(Displays::new(engine.clone(), settings.heartbeat, max_displays));
-
-    for (port, listener) in listeners.into_sockets()? {
+    let mut display_ports = Vec::new();
+    for (port, listener) in listeners.into_sockets() {
         tracing::info!(port = port.setting(), address = %listener.local_addr()?, "listening");
-        let (cms, displays) = (cms.clone(), displays.clone());
-        tasks.spawn(listen::accept_all(listener, move |stream, address| match port {
-            Port::CmsZmq => cms.serve_zmq(stream, address),
-            Port::CmsHttp => cms.serve_http(stream, address),
-            Port::DisplayZmq => displays.serve_zmq(stream, address),
-            Port::DisplayWs => displays.serve_websocket(stream, address),
-        }));
+        let serve = match port {
+            Port::CmsZmq => Cms::serve_zmq,
+            Port::CmsHttp => Cms::serve_http,
+            Port::Display(transport) => {
+                display_ports.push((transport, listener));
+                continue;
+            }
+        };
+        let (cms, listener) = (cms.clone(), TcpListener::from_std(listener)?);
+        tasks.spawn(listen::accept_all(listener, move |stream, address| serve(&cms, stream, address)));
     }
-    drop(cms);
-    let mut running = tokio::task::spawn_blocking(move || Engine::new(shard, clock, peers).run(&inbox));
+    let (switchboard, orders) =
+        Switchboard::new(display_ports, engine.clone(), settings.heartbeat, max_displays)?;
+    let displays = tokio::task::spawn_blocking(move || switchboard.run());
+    tasks.spawn(async move {
+        stop.await;
+        tracing::info!("stopping");
+        engine.send(Input::Stop).await;
+    });
     tracing::info!(data_dir = settings.data_dir.to_str(), max_displays, "ready");
 
-    let ended = tokio::select! {
-        ended = &mut running => ended,
-        () = stop => {
-            tracing::info!("stopping");
-            engine.send(Input::Stop);
-            running.await
-        }
-    };
+    // A task of its own takes its turn after the senders' tasks, and so finds all their requests.
+    let ended = tokio::spawn(Engine::new(shard, clock, orders, peers).run(inbox)).await?;
     tasks.shutdown().await;
-    ended?.map_err(|error| FORMAT.explain(error.into(), &path))
+    displays.await?;
+    ended.map_err(|error| FORMAT.explain(error.into(), &path))
 }

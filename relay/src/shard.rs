@@ -1,6 +1,5 @@
 //! The delivery core joined to its journal. It has no sockets and no clock, so a simulation can drive it.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use beckon_proto::api::{InviteTerms, Refusal, Reply};
 use beckon_proto::invite::Join;
 use beckon_proto::link::Downstream;
 use beckon_proto::{Body, Channel, Envelope, MessageId, Now, Transport};
+use rand::RngExt;
 use rusqlite::Result;
 
 use crate::delivery::{
@@ -30,14 +30,15 @@ pub enum Task {
     AddInvite(InviteTerms),
 }
 
-pub enum Output {
-    Answer { ticket: Ticket, reply: Reply },
-    Order { session: SessionId, order: Order },
-    Close { session: SessionId, reason: &'static str },
-    HandOver(Envelope),
+/// What the shell is to do, by who does it.
+#[derive(Default)]
+pub struct Outputs {
+    pub answers: Vec<(Ticket, Reply)>,
+    pub orders: Vec<(SessionId, Order)>,
+    pub handovers: Vec<Envelope>,
 }
 
-/// Something for a display's connection to write.
+/// Something for a display's connection to do.
 #[derive(Debug)]
 pub enum Order {
     /// A WebSocket player's key was good.
@@ -49,6 +50,7 @@ pub enum Order {
         time_left: Duration,
     },
     Tell(Box<Downstream>),
+    Close(&'static str),
 }
 
 /// An error from any method means that the journal is damaged, and nothing more may be written to it.
@@ -56,10 +58,7 @@ pub struct Shard {
     core: Core,
     journal: Journal,
     retention: Retention,
-    outputs: VecDeque<Output>,
-    /// Answered once the journal has caught up with the core.
-    presence_queries: Vec<(Ticket, Vec<Channel>)>,
-    last_made_id: u64,
+    outputs: Outputs,
     is_failing: bool,
     tidy_not_before: Duration,
 }
@@ -72,9 +71,7 @@ impl Shard {
             core,
             journal,
             retention,
-            outputs: VecDeque::new(),
-            presence_queries: Vec::new(),
-            last_made_id: rand::random::<u64>() >> 9,
+            outputs: Outputs::default(),
             is_failing: false,
             tidy_not_before: Duration::ZERO,
         })
@@ -102,8 +99,11 @@ impl Shard {
                 Ok(None)
             }
             Task::Presence(channels) => {
-                self.presence_queries.push((ticket, channels));
-                Ok(None)
+                let known = channels.iter().map(|channel| self.core.presence(channel)).collect();
+                self.journal
+                    .reader()
+                    .presence(&channels, known)
+                    .map(|displays| Some(Reply::Presence { displays }))
             }
             Task::Stats => Ok(Some(Reply::Stats(self.core.take_stats()))),
             Task::AddKey(key) => self.journal.add_key(&key, now.wall).map(accepted),
@@ -116,27 +116,16 @@ impl Shard {
         let reply = survive(reply)?.unwrap_or_else(|cause| {
             Reply::Refused(Refusal::unavailable(format_args!("the relay cannot use its outbox: {cause}")))
         });
-        self.outputs.push_back(Output::Answer { ticket, reply });
+        self.outputs.answers.push((ticket, reply));
         Ok(())
     }
 
     fn submit(&mut self, ticket: Ticket, envelopes: Vec<Envelope>, whole: bool, now: Now) -> Result<()> {
-        let stored = self.journal.channels_of(envelopes.iter().map(|envelope| envelope.id))?;
-        let arrival = |(envelope, stored_for): (Envelope, _)| Arrival {
-            id: envelope.id.unwrap_or_else(|| self.make_id(now)),
-            envelope,
-            stored_for,
-        };
+        let (stored, mut rng) = (self.journal.channels_of(&envelopes)?, rand::rng());
+        let arrival = |(envelope, stored_for)| Arrival { envelope, salt: rng.random(), stored_for };
         let arrivals = envelopes.into_iter().zip(stored).map(arrival).collect();
         self.core.handle(Event::Submitted(Submission { ticket, arrivals, whole }), now);
         Ok(())
-    }
-
-    /// Rising, so that the index of ids grows at its end, with a random tail that logs leave out.
-    fn make_id(&mut self, now: Now) -> MessageId {
-        self.last_made_id += 1;
-        let (seconds, tail) = ((now.wall.0 / 1000) as u128, u128::from(rand::random::<u64>() >> 24));
-        MessageId((seconds << 96 | u128::from(self.last_made_id) << 40 | tail).to_be_bytes())
     }
 
     /// Admits a display. A stock WebSocket player brings the `key` that it presented.
@@ -146,10 +135,10 @@ impl Shard {
             if survive(self.journal.knows_key(key, now.wall))? != Ok(true) {
                 let (channel, address) = (connected.channel.short(), connected.address);
                 tracing::warn!(%channel, %address, "refused a WebSocket player: no CMS has announced its key lately");
-                self.outputs.push_back(Output::Close { session, reason: "its key is not known" });
+                self.outputs.orders.push((session, Order::Close("its key is not known")));
                 return Ok(());
             }
-            self.outputs.push_back(Output::Order { session, order: Order::Admitted });
+            self.outputs.orders.push((session, Order::Admitted));
         }
         if connected.agent.is_some()
             && let Ok(Some(at)) = survive(self.journal.missed(&connected.channel))?
@@ -178,32 +167,23 @@ impl Shard {
     }
 
     fn tell(&mut self, session: SessionId, frame: Downstream) {
-        self.outputs.push_back(Output::Order { session, order: Order::Tell(Box::new(frame)) });
+        self.outputs.orders.push((session, Order::Tell(Box::new(frame))));
     }
 
-    /// The next output, committing as needed. `now` is asked again after each commit.
-    pub fn poll(&mut self, now: &impl Fn() -> Now) -> Result<Option<Output>> {
-        loop {
-            if let Some(output) = self.outputs.pop_front() {
-                return Ok(Some(output));
-            }
-            if let Some(action) = self.core.poll(now()) {
-                self.carry_out(action, now)?;
-            } else if let Some((ticket, channels)) = self.presence_queries.pop() {
-                let online = channels.iter().map(|channel| self.core.presence(channel)).collect();
-                let displays = self.journal.reader().presence(&channels, online);
-                self.answer(ticket, displays.map(|displays| Reply::Presence { displays }))?;
-            } else {
-                return Ok(None);
-            }
+    /// Makes at most one commit, so that new input never waits long. `now` is asked again after it.
+    pub fn advance(&mut self, now: &impl Fn() -> Now) -> Result<Outputs> {
+        self.core.advance(now());
+        while let Some(action) = self.core.next_action() {
+            self.carry_out(action, now)?;
         }
+        Ok(std::mem::take(&mut self.outputs))
     }
 
     fn carry_out(&mut self, action: Action, now: &impl Fn() -> Now) -> Result<()> {
         match action {
             Action::Commit(records) => self.commit(records, now)?,
-            Action::Answer { ticket, reply } => self.outputs.push_back(Output::Answer { ticket, reply }),
-            Action::Close { session, reason } => self.outputs.push_back(Output::Close { session, reason }),
+            Action::Answer { ticket, reply } => self.outputs.answers.push((ticket, reply)),
+            Action::Close { session, reason } => self.outputs.orders.push((session, Order::Close(reason))),
             Action::Notify { session, notice: Notice::Stored(id) } => {
                 self.tell(session, Downstream::Stored { id })
             }
@@ -213,12 +193,10 @@ impl Shard {
             Action::Deliver { delivery, to } => {
                 let (id, time_left) = (delivery.id, delivery.time_left);
                 let body = self.body_of(delivery)?;
-                self.outputs.extend(to.into_iter().map(|(session, seq)| match body.clone() {
-                    Some(body) => {
-                        Output::Order { session, order: Order::Deliver { seq, id, body, time_left } }
-                    }
+                self.outputs.orders.extend(to.into_iter().map(|(session, seq)| match body.clone() {
+                    Some(body) => (session, Order::Deliver { seq, id, body, time_left }),
                     // The connection reports what it had written, and the core takes it from there.
-                    None => Output::Close { session, reason: UNREADABLE },
+                    None => (session, Order::Close(UNREADABLE)),
                 }));
             }
             Action::HandOver { delivery, transport, channel, qos, harmless } => {
@@ -226,7 +204,7 @@ impl Shard {
                 match self.body_of(delivery)?.map(Arc::unwrap_or_clone) {
                     Some(body) => {
                         let envelope = Envelope { channel, body, qos, transport, id, ttl, harmless };
-                        self.outputs.push_back(Output::HandOver(envelope));
+                        self.outputs.handovers.push(envelope);
                     }
                     None => self.handed_over(transport, Handover::NotTaken, now()),
                 }
@@ -277,7 +255,7 @@ impl Shard {
         self.journal.tidy_at().max(self.tidy_not_before)
     }
 
-    /// The uptime at which to call [`Self::poll`] and [`Self::tidy`], if nothing happens sooner.
+    /// The uptime at which to call [`Self::advance`] and [`Self::tidy`], if nothing happens sooner.
     pub fn wake_at(&self) -> Duration {
         self.core.wake_at().map_or(self.tidy_at(), |at| at.min(self.tidy_at()))
     }

@@ -11,7 +11,6 @@ use serde_json::json;
 fn limited_relay(site: &Site, limit: &str) -> Relay {
     let mut command = site.command("sh");
     command.args(["-c", &format!(r#"ulimit {limit} && exec "$0""#)]).arg(Program::Relay.path());
-    command.env("TOKIO_WORKER_THREADS", "2");
     Relay::launch(site, "relay", command)
 }
 
@@ -45,7 +44,7 @@ fn an_oversized_request_is_refused_and_the_socket_goes_on() {
         (envelope("sign", &"m".repeat(65_537), 10).to_string(), "over 65536 bytes"),
         (envelope(&"c".repeat(255), "m", 10).to_string(), "1 to 254 characters"),
         (json!({"channel": "c", "key": "k", "message": "m", "ttl": 2_592_001}).to_string(), "30 days"),
-        (format!(r#"{{"type":"multi","messages":[{}0]}}"#, "0,".repeat(room / 2)), "over 100000 items"),
+        (format!(r#"{{"type":"multi","messages":[{}0]}}"#, "0,".repeat(room / 2)), "messages[0]"),
         (
             format!(r#"{{"type":"presence","channels":[{}"a"]}}"#, r#""a","#.repeat(room / 4)),
             "over 100000 items",

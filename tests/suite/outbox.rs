@@ -124,7 +124,7 @@ fn the_file_stops_growing_under_steady_load_and_keeps_no_finished_body() {
             assert_eq!(relay.post(&batch).0, 201);
             players.iter_mut().for_each(|player| (0..20).for_each(|_| drop(player.next_message())));
             until("the bodies are gone", || {
-                (query(&relay, "SELECT count(*) FROM bodies") == 0).then_some(())
+                (query(&relay, "SELECT count(*) FROM pending") == 0).then_some(())
             });
         }
         query(&relay, "PRAGMA page_count")

@@ -4,7 +4,6 @@ use std::fmt;
 
 use serde::de::{self, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::value::RawValue;
 
 use super::{MAX_ITEMS, Refusal};
 use crate::keys::VerifyingKey;
@@ -94,25 +93,42 @@ pub enum Dialect {
     Beckon,
 }
 
-/// A request read only far enough to decide whether its sender may make it.
-#[derive(Default, Deserialize)]
-#[serde(expecting = "a JSON object")]
+/// Enough of a request to decide whether its sender may make it, and in which dialect to answer.
 pub struct Head<'a> {
-    #[serde(rename = "type")]
     kind: Option<String>,
     pub token: Option<String>,
-    #[serde(borrow, default, deserialize_with = "bounded_some")]
-    messages: Option<Vec<&'a RawValue>>,
-    #[serde(skip)]
+    /// Read in the same pass, since a batch is nearly all envelopes.
+    messages: Result<Option<Vec<Envelope>>, Refusal>,
     bytes: &'a [u8],
 }
+
+#[derive(Deserialize)]
+#[serde(expecting = "a JSON object")]
+struct Fields<M> {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    token: Option<String>,
+    messages: Option<M>,
+}
+
+#[derive(Deserialize)]
+struct Envelopes(#[serde(deserialize_with = "bounded")] Vec<Envelope>);
 
 impl<'a> Head<'a> {
     pub fn read(bytes: &'a [u8]) -> Result<Self, Refusal> {
         if bytes == b"stats" {
-            return Ok(Self { kind: Some("stats".into()), ..Self::default() });
+            return Ok(Self { kind: Some("stats".into()), token: None, messages: Ok(None), bytes });
         }
-        Ok(Self { bytes, ..parse(bytes)? })
+        Ok(match parse::<Fields<Envelopes>>(bytes) {
+            Ok(Fields { kind, token, messages }) => {
+                Self { kind, token, messages: Ok(messages.map(|list| list.0)), bytes }
+            }
+            Err(refusal) => {
+                let Fields::<de::IgnoredAny> { kind, token, .. } = parse(bytes)?;
+                let reason = refusal.reason.replacen("item[", "messages[", 1);
+                Self { kind, token, messages: Err(Refusal::invalid(reason)), bytes }
+            }
+        })
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -145,10 +161,11 @@ impl<'a> Head<'a> {
         }
 
         let bytes = self.bytes;
+        let envelopes = || self.messages?.ok_or_else(|| Refusal::invalid("missing field `messages`"));
         Ok(match self.kind.as_deref() {
             None => Request::Multi { messages: vec![parse(bytes)?] },
-            Some("multi") => Request::Multi { messages: self.envelopes()? },
-            Some("submit") => Request::Submit { messages: self.envelopes()? },
+            Some("multi") => Request::Multi { messages: envelopes()? },
+            Some("submit") => Request::Submit { messages: envelopes()? },
             Some("keys") => match parse(bytes)? {
                 Keys { key, .. } if key.is_empty() => return Err(Refusal::invalid("the key is empty")),
                 Keys { id, key } => Request::Keys { id, key },
@@ -163,18 +180,10 @@ impl<'a> Head<'a> {
             Some(other) => return Err(Refusal::invalid(format_args!("no request has the type {other:?}"))),
         })
     }
-
-    fn envelopes(&self) -> Result<Vec<Envelope>, Refusal> {
-        let items = self.messages.as_ref().ok_or_else(|| Refusal::invalid("missing field `messages`"))?;
-        let envelope = |(index, item): (usize, &&RawValue)| {
-            serde_json::from_str(item.get()).map_err(|error| Refusal::invalid(error).of_item(index))
-        };
-        items.iter().enumerate().map(envelope).collect()
-    }
 }
 
 fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Refusal> {
-    serde_json::from_slice(bytes).map_err(Refusal::invalid)
+    serde_json::from_str(str::from_utf8(bytes).map_err(Refusal::invalid)?).map_err(Refusal::invalid)
 }
 
 /// Reads a list, and stops at the first item past the limit.
@@ -189,7 +198,9 @@ fn bounded<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> R
         }
 
         fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Vec<T>, A::Error> {
-            while let Some(item) = list.next_element()? {
+            let name_item =
+                |index: usize, error: A::Error| de::Error::custom(format_args!("item[{index}]: {error}"));
+            while let Some(item) = list.next_element().map_err(|error| name_item(self.0.len(), error))? {
                 if self.0.len() == MAX_ITEMS {
                     return Err(de::Error::custom(format_args!("a list has over {MAX_ITEMS} items")));
                 }
@@ -200,10 +211,6 @@ fn bounded<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> R
     }
 
     deserializer.deserialize_seq(Items(Vec::new()))
-}
-
-fn bounded_some<'de, D: Deserializer<'de>, T: Deserialize<'de>>(list: D) -> Result<Option<Vec<T>>, D::Error> {
-    bounded(list).map(Some)
 }
 
 #[cfg(test)]
@@ -225,7 +232,7 @@ mod tests {
 
     #[test]
     fn an_overlong_list_is_refused() {
-        let items = vec!["0"; MAX_ITEMS + 1].join(",");
+        let items = vec![r#"{"channel":"a","key":"","message":""}"#; MAX_ITEMS + 1].join(",");
         assert!(
             refusal(&format!(r#"{{"type":"multi","messages":[{items}]}}"#)).contains("over 100000 items")
         );

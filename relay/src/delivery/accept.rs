@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use beckon_proto::api::{Refusal, RefusedItem, Reply};
-use beckon_proto::{Channel, Now, State};
+use beckon_proto::{Now, State};
 
-use super::mailbox::Reader;
+use super::ids::make_id;
+use super::mailbox::MailboxId;
 use super::outbox::{Message, Stage};
 use super::timeouts::RESULT_GRACE;
 use super::{Accepted, Arrival, Core, Restored, Submission};
@@ -29,21 +30,23 @@ impl Core {
         self.gathering.answers.push((ticket, Reply::Accepted { refused }));
     }
 
-    fn admit(&mut self, Arrival { id, envelope, stored_for }: Arrival, now: Now) -> Result<(), Refusal> {
-        let live_for =
-            self.outbox.find(id).map(|(_, message)| &self.outbox.mailboxes[message.mailbox].channel);
-        match live_for.or(stored_for.as_ref()) {
+    fn admit(&mut self, Arrival { envelope, stored_for, salt }: Arrival, now: Now) -> Result<(), Refusal> {
+        let live = envelope.id.and_then(|id| self.outbox.find(id));
+        match live.map(|(_, message)| &self.outbox.mailboxes[message.mailbox].channel).or(stored_for.as_ref())
+        {
             Some(channel) if *channel == envelope.channel => return Ok(()),
             Some(_) => return Err(Refusal::invalid("its id belongs to a message for another channel")),
             None => {}
         }
-        let size = envelope.body.size() as u32;
-        self.check_room(&envelope.channel, Reader::of(&envelope.channel, envelope.transport), size)?;
+        let (mailbox, size) =
+            (self.outbox.mailboxes.open(&envelope.channel, envelope.transport), envelope.body.size() as u32);
+        self.check_room(mailbox, size).inspect_err(|_| self.outbox.mailboxes.close_if_unused(mailbox))?;
 
         let position = self.outbox.next_position();
+        let id = envelope.id.unwrap_or_else(|| make_id(position, salt));
         let message = Message {
             id,
-            mailbox: self.outbox.mailboxes.open(&envelope.channel, envelope.transport),
+            mailbox,
             qos: envelope.qos,
             repeatable: envelope.harmless || envelope.channel.is_agent(),
             size,
@@ -71,16 +74,13 @@ impl Core {
         Ok(())
     }
 
-    fn check_room(&self, channel: &Channel, reader: Reader, size: u32) -> Result<(), Refusal> {
-        let (rules, mailboxes) = (&self.rules, &self.outbox.mailboxes);
+    fn check_room(&self, mailbox: MailboxId, size: u32) -> Result<(), Refusal> {
+        let rules = &self.rules;
         let full = if self.outbox.len() >= rules.max_messages {
             format!("the outbox is full, at {} messages (outbox_max_messages)", rules.max_messages)
         } else if self.outbox.bytes() + u64::from(size) > rules.max_bytes {
             format!("the outbox is full, at {} bytes", rules.max_bytes)
-        } else if mailboxes
-            .find(channel, reader)
-            .is_some_and(|id| mailboxes[id].messages >= rules.max_per_channel)
-        {
+        } else if self.outbox.mailboxes[mailbox].messages.len() >= rules.max_per_channel {
             format!("{} messages are already waiting for this display", rules.max_per_channel)
         } else {
             return Ok(());

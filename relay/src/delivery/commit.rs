@@ -45,16 +45,21 @@ impl Core {
         self.gathering.records.progress.push((position, Progress { state, is_final: true, detail }));
     }
 
-    pub(super) fn start_commit(&mut self, now: Now) {
-        let batch = &self.gathering;
-        let has_work = !batch.records.is_empty() || !batch.claims.is_empty() || self.outbox.has_changes();
+    pub(super) fn has_something_to_commit(&self) -> bool {
+        let Batch { records, answers, claims, .. } = &self.gathering;
+        let has_work = !records.is_empty()
+            || !claims.is_empty()
+            || self.outbox.has_changes()
+            || !self.sightings.is_empty();
         // While the disk is failing, only a waiting sender is worth an early try.
-        if batch.answers.is_empty() && !(has_work && self.retry_at.is_none()) {
-            return;
-        }
+        !answers.is_empty() || (has_work && self.retry_at.is_none())
+    }
+
+    pub(super) fn start_commit(&mut self, now: Now) {
         let mut batch = take(&mut self.gathering);
         let mut records = Box::new(take(&mut batch.records));
         records.at = now.wall;
+        records.sightings = self.take_sightings();
         records.progress.extend(self.outbox.take_changes());
         for accepted in &mut records.accepted {
             if let Some(message) = self.outbox.get(accepted.position) {
@@ -97,8 +102,9 @@ impl Core {
         let mailboxes = &self.outbox.mailboxes;
         for mailbox in records.missed.iter().filter_map(|channel| mailboxes.find(channel, Reader::Agent)) {
             let notice = Notice::Missed(records.at);
-            self.actions
-                .extend(mailboxes.listeners(mailbox).map(|session| Action::Notify { session, notice }));
+            self.actions.extend(
+                mailboxes[mailbox].listeners.iter().map(|&session| Action::Notify { session, notice }),
+            );
         }
     }
 
@@ -128,7 +134,7 @@ impl Core {
         }
         self.gathering.records.missed.extend(records.missed);
         self.gathering.records.late_results.clear();
-        self.gathering.records.sightings.clear();
+        self.sightings.clear();
         self.gathering.results.clear();
     }
 }

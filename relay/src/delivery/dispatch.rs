@@ -22,7 +22,7 @@ impl Core {
         let mailboxes = &self.outbox.mailboxes;
         let stage = if let Some(transport) = self.outbox.peer_for(message.mailbox) {
             Stage::ForPeer(transport)
-        } else if mailboxes[message.mailbox].listeners == 0 {
+        } else if !mailboxes[message.mailbox].is_heard() {
             Stage::Parked
         } else if message.qos.is_urgent() {
             Stage::Ready
@@ -45,7 +45,7 @@ impl Core {
     fn listening_elsewhere(&self, mailbox: MailboxId) -> Option<Transport> {
         let sibling = &self.outbox.mailboxes[self.outbox.mailboxes.sibling(mailbox)?];
         match sibling.reader {
-            Reader::Stock(transport) if sibling.listeners > 0 => Some(transport),
+            Reader::Stock(transport) if sibling.is_heard() => Some(transport),
             _ => None,
         }
     }

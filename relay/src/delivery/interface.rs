@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use beckon_proto::api::{AgentFacts, Reply};
 use beckon_proto::{Body, Channel, Envelope, MessageId, Outcome, Qos, Timestamp, Transport, Ttl};
+use smallvec::SmallVec;
 
 use super::{Pace, Records};
 
@@ -24,7 +25,7 @@ pub struct Rules {
     pub pace: Pace,
     pub max_messages: usize,
     pub max_bytes: u64,
-    pub max_per_channel: u32,
+    pub max_per_channel: usize,
     /// Hand every message for a stock ZeroMQ player to a peer relay.
     pub forward_zeromq: bool,
     /// Hand a peer relay the messages for stock WebSocket players that are not connected here.
@@ -92,8 +93,9 @@ pub struct Submission {
 }
 
 pub struct Arrival {
-    pub id: MessageId,
     pub envelope: Envelope,
+    /// Random, for making an id if the envelope has none.
+    pub salt: u128,
     /// The channel of the stored message with this id, if there is one.
     pub stored_for: Option<Channel>,
 }
@@ -129,7 +131,7 @@ pub enum Action {
     /// Write a message to each session, under the sequence number beside it.
     Deliver {
         delivery: Delivery,
-        to: Vec<(SessionId, u64)>,
+        to: SmallVec<[(SessionId, u64); 1]>,
     },
     Notify {
         session: SessionId,

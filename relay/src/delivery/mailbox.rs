@@ -1,13 +1,14 @@
 //! A mailbox is one channel on one transport. It exists while it has a message or a listener.
 
-use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 
 use beckon_proto::{Channel, Transport};
 use foldhash::HashMap;
 use slab::Slab;
+use smallvec::SmallVec;
 
 use super::SessionId;
+use super::line::Line;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MailboxId(u32);
@@ -28,19 +29,26 @@ impl Reader {
 pub struct Mailbox {
     pub channel: Channel,
     pub reader: Reader,
-    pub messages: u32,
+    pub messages: Line,
+    /// Those of its messages that wait only for room in the window.
+    pub ready: Line,
     pub in_flight: u32,
-    pub listeners: u32,
+    /// Oldest first.
+    pub listeners: SmallVec<[SessionId; 2]>,
     /// Whether a CMS has named this channel, which earns its presence a place on disk.
     pub vouched_for: bool,
+}
+
+impl Mailbox {
+    pub fn is_heard(&self) -> bool {
+        !self.listeners.is_empty()
+    }
 }
 
 #[derive(Default)]
 pub struct Mailboxes {
     all: Slab<Mailbox>,
     by_address: HashMap<(Channel, Reader), MailboxId>,
-    /// One set for all, so that an idle display holds no collection of its own.
-    listeners: BTreeSet<(MailboxId, SessionId)>,
 }
 
 impl Mailboxes {
@@ -51,16 +59,20 @@ impl Mailboxes {
     pub fn open(&mut self, channel: &Channel, transport: Transport) -> MailboxId {
         let reader = Reader::of(channel, transport);
         *self.by_address.entry((channel.clone(), reader)).or_insert_with(|| {
-            let channel = channel.clone();
+            let (channel, (messages, ready, listeners)) = (channel.clone(), Default::default());
             let mailbox =
-                Mailbox { channel, reader, messages: 0, in_flight: 0, listeners: 0, vouched_for: false };
+                Mailbox { channel, reader, messages, ready, in_flight: 0, listeners, vouched_for: false };
             MailboxId(self.all.insert(mailbox) as u32)
         })
     }
 
+    /// Nothing, if it has been closed.
+    pub fn get(&self, id: MailboxId) -> Option<&Mailbox> {
+        self.all.get(id.0 as usize)
+    }
+
     pub fn close_if_unused(&mut self, id: MailboxId) {
-        if self.all.get(id.0 as usize).is_some_and(|mailbox| mailbox.messages == 0 && mailbox.listeners == 0)
-        {
+        if self.get(id).is_some_and(|mailbox| mailbox.messages.len() == 0 && !mailbox.is_heard()) {
             let mailbox = self.all.remove(id.0 as usize);
             self.by_address.remove(&(mailbox.channel, mailbox.reader));
         }
@@ -74,21 +86,6 @@ impl Mailboxes {
             Reader::Stock(Transport::WebSocket) => Transport::ZeroMq,
         };
         self.find(&self[id].channel, Reader::Stock(other))
-    }
-
-    pub fn add_listener(&mut self, id: MailboxId, session: SessionId) {
-        self.listeners.insert((id, session));
-        self[id].listeners += 1;
-    }
-
-    pub fn remove_listener(&mut self, id: MailboxId, session: SessionId) {
-        self.listeners.remove(&(id, session));
-        self[id].listeners -= 1;
-    }
-
-    /// Oldest first.
-    pub fn listeners(&self, id: MailboxId) -> impl DoubleEndedIterator<Item = SessionId> {
-        self.listeners.range((id, SessionId(0))..=(id, SessionId(u64::MAX))).map(|&(_, session)| session)
     }
 }
 

@@ -1,17 +1,20 @@
 //! The delivery core: the outbox, pacing, presence and receipts of one shard of channels.
 //!
-//! It does no I/O. Give it [`Event`]s and the time, and carry out the [`Action`]s that [`Core::poll`]
-//! returns. One of those is to commit records; nothing is promised or written to a display until
+//! It does no I/O. Give it [`Event`]s and the time, let it [`Core::advance`], and carry out its
+//! [`Action`]s. One of those is to commit records; nothing is promised or written to a display until
 //! the core hears that the commit worked.
 
 mod accept;
 mod commit;
 mod dispatch;
+mod ids;
 mod interface;
+mod line;
 mod mailbox;
 mod outbox;
 mod pacer;
 mod peer;
+mod presence;
 mod records;
 mod sessions;
 mod stats;
@@ -19,13 +22,14 @@ mod stats;
 mod tests;
 mod timeouts;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use beckon_proto::Now;
 use beckon_proto::api::Stats;
+use beckon_proto::{Channel, Now};
 use foldhash::HashMap;
 
+pub use ids::position_in;
 pub use interface::{
     Action, Arrival, Connected, Delivery, Event, Handover, Notice, Position, Rules, SessionId, Submission,
     Ticket,
@@ -47,6 +51,7 @@ pub struct Core {
     sessions: HashMap<SessionId, Session>,
     /// When to write an agent's unacknowledged messages again.
     resends: BTreeSet<(Duration, SessionId)>,
+    sightings: BTreeMap<Channel, Sighting>,
     /// What the next commit will carry.
     gathering: Batch,
     committing: Option<Batch>,
@@ -65,6 +70,7 @@ impl Core {
             rules,
             sessions: HashMap::default(),
             resends: BTreeSet::new(),
+            sightings: BTreeMap::new(),
             gathering: Batch::default(),
             committing: None,
             retry_at: None,
@@ -91,25 +97,32 @@ impl Core {
         }
     }
 
-    /// The next thing to do. After `None`, call again at the next event or at [`Self::wake_at`].
-    pub fn poll(&mut self, now: Now) -> Option<Action> {
-        if self.actions.is_empty() && self.committing.is_none() {
-            self.retry_at.take_if(|retry_at| *retry_at <= now.uptime);
-            self.expire_due(now);
-            self.resend_due(now);
-            if self.may_dispatch() {
-                self.dispatch(now);
-            }
+    /// Acts on the time and on what has gathered, which leads to at most one commit.
+    pub fn advance(&mut self, now: Now) {
+        if self.committing.is_some() {
+            return;
+        }
+        self.retry_at.take_if(|retry_at| *retry_at <= now.uptime);
+        self.expire_due(now);
+        self.resend_due(now);
+        if self.may_dispatch() {
+            self.dispatch(now);
+        }
+        if self.has_something_to_commit() {
             self.start_commit(now);
         }
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
     }
 
-    /// The uptime at which there will be work, even if nothing happens.
+    /// The uptime at which to advance again, even if nothing happens.
     pub fn wake_at(&self) -> Option<Duration> {
         let dispatch = self.may_dispatch().then(|| self.outbox.next_dispatch()).flatten();
         let resend = self.resends.first().map(|&(at, _)| at);
-        [self.outbox.next_deadline(), resend, self.retry_at, dispatch].into_iter().flatten().min()
+        let commit = self.has_something_to_commit().then_some(Duration::ZERO);
+        [self.outbox.next_deadline(), resend, self.retry_at, dispatch, commit].into_iter().flatten().min()
     }
 
     pub fn take_stats(&mut self) -> Stats {

@@ -12,7 +12,7 @@ use super::mailbox::{MailboxId, Mailboxes, Reader};
 use super::pacer::{Due, Pacer, Waiting};
 use super::peer::Peers;
 use super::records::{Detail, Progress};
-use super::{Position, Rules, WINDOW};
+use super::{Position, Rules, WINDOW, position_in};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
@@ -98,9 +98,8 @@ pub struct Outbox {
     pub pacer: Pacer,
     pub peers: Peers,
     messages: HashMap<Position, Message>,
+    /// Only the ids that senders chose.
     by_id: HashMap<MessageId, Position>,
-    by_mailbox: BTreeSet<(MailboxId, Position)>,
-    ready: BTreeSet<(MailboxId, Position)>,
     /// Mailboxes that may have a ready message and room for it.
     stirred: VecDeque<MailboxId>,
     /// Only stored messages: nothing may expire before it has been accepted.
@@ -121,8 +120,7 @@ impl Outbox {
             peers: Peers::new(rules),
             messages: HashMap::default(),
             by_id: HashMap::default(),
-            by_mailbox: BTreeSet::new(),
-            ready: BTreeSet::new(),
+
             stirred: VecDeque::new(),
             deadlines: BTreeSet::new(),
             changed: BTreeSet::new(),
@@ -154,7 +152,8 @@ impl Outbox {
     }
 
     pub fn find(&self, id: MessageId) -> Option<(Position, &Message)> {
-        self.by_id.get(&id).map(|position| (*position, &self.messages[position]))
+        let position = self.by_id.get(&id).copied().unwrap_or(position_in(id));
+        self.get(position).filter(|message| message.id == id).map(|message| (position, message))
     }
 
     /// As [`Self::find`], among the messages that have been accepted.
@@ -164,8 +163,7 @@ impl Outbox {
 
     /// Oldest first.
     pub fn of_mailbox(&self, mailbox: MailboxId) -> impl Iterator<Item = (Position, &Message)> {
-        let range = self.by_mailbox.range((mailbox, Position::MIN)..=(mailbox, Position::MAX));
-        range.map(|(_, position)| (*position, &self.messages[position]))
+        self.mailboxes[mailbox].messages.iter().map(|position| (position, &self.messages[&position]))
     }
 
     pub fn next_position(&mut self) -> Position {
@@ -175,10 +173,11 @@ impl Outbox {
 
     /// Takes a message that is `Parked` or `Received`.
     pub fn insert(&mut self, position: Position, message: Message) {
-        self.mailboxes[message.mailbox].messages += 1;
+        self.mailboxes[message.mailbox].messages.insert(position);
         self.bytes += u64::from(message.size);
-        self.by_id.insert(message.id, position);
-        self.by_mailbox.insert((message.mailbox, position));
+        if position_in(message.id) != position {
+            self.by_id.insert(message.id, position);
+        }
         self.messages.insert(position, message);
     }
 
@@ -187,10 +186,9 @@ impl Outbox {
         self.leave(message.stage, message.waiting(position));
         self.bytes -= u64::from(message.size);
         self.by_id.remove(&message.id);
-        self.by_mailbox.remove(&(message.mailbox, position));
         self.deadlines.remove(&(message.deadline, position));
         self.changed.remove(&position);
-        self.mailboxes[message.mailbox].messages -= 1;
+        self.mailboxes[message.mailbox].messages.remove(position);
         self.mailboxes.close_if_unused(message.mailbox);
         Some(message)
     }
@@ -226,7 +224,7 @@ impl Outbox {
         match stage {
             Stage::Parked | Stage::Received { .. } => {}
             Stage::Paced(due) => self.pacer.remove(waiting, due),
-            Stage::Ready => drop(self.ready.remove(&(mailbox, position))),
+            Stage::Ready => self.mailboxes[mailbox].ready.remove(position),
             Stage::ForPeer(transport) => {
                 self.peers.get_mut(transport).into_iter().for_each(|peer| peer.remove(qos, position))
             }
@@ -245,7 +243,7 @@ impl Outbox {
             Stage::Parked | Stage::Received { .. } => {}
             Stage::Paced(due) => self.pacer.insert(waiting, due),
             Stage::Ready => {
-                self.ready.insert((mailbox, position));
+                self.mailboxes[mailbox].ready.insert(position);
                 if self.stirred.back() != Some(&mailbox) {
                     self.stirred.push_back(mailbox);
                 }
@@ -263,7 +261,7 @@ impl Outbox {
     /// The peer relay that gets this mailbox's messages at present, if any does.
     pub fn peer_for(&self, mailbox: MailboxId) -> Option<Transport> {
         let transport = match self.mailboxes[mailbox].reader {
-            Reader::Stock(Transport::WebSocket) if self.mailboxes[mailbox].listeners > 0 => return None,
+            Reader::Stock(Transport::WebSocket) if self.mailboxes[mailbox].is_heard() => return None,
             Reader::Stock(transport) => transport,
             Reader::Agent => return None,
         };
@@ -273,20 +271,20 @@ impl Outbox {
     /// The oldest ready message of some display whose window has room.
     pub fn next_ready(&mut self) -> Option<Position> {
         while let Some(&mailbox) = self.stirred.front() {
-            let first =
-                self.ready.range((mailbox, Position::MIN)..).next().filter(|first| first.0 == mailbox);
-            match first {
-                Some(&(_, position)) if self.mailboxes[mailbox].in_flight < WINDOW => return Some(position),
-                _ => self.stirred.pop_front(),
+            let with_room = self.mailboxes.get(mailbox).filter(|mailbox| mailbox.in_flight < WINDOW);
+            match with_room.and_then(|mailbox| mailbox.ready.iter().next()) {
+                None => self.stirred.pop_front(),
+                first => return first,
             };
         }
         None
     }
 
-    /// When the pace or a peer will next let a message go.
+    /// When a message may next go.
     pub fn next_dispatch(&self) -> Option<Duration> {
         let peers = Peers::TRANSPORTS.into_iter().filter_map(|transport| self.peers.get(transport)?.next());
-        peers.map(|(_, at)| at).chain(self.pacer.next_turn()).min()
+        let at_once = (!self.stirred.is_empty()).then_some(Duration::ZERO);
+        peers.map(|(_, at)| at).chain(self.pacer.next_turn()).chain(at_once).min()
     }
 
     pub fn next_deadline(&self) -> Option<Duration> {

@@ -25,7 +25,6 @@ impl Records {
         self.accepted.is_empty()
             && self.progress.is_empty()
             && self.late_results.is_empty()
-            && self.sightings.is_empty()
             && self.missed.is_empty()
     }
 }
@@ -64,7 +63,7 @@ pub enum Detail {
 pub struct LateResult {
     pub id: MessageId,
     pub channel: Channel,
-    pub outcome: Box<Outcome>,
+    pub progress: Progress,
 }
 
 /// A display came or went.

@@ -5,12 +5,13 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use beckon_proto::api::{AgentFacts, Presence};
-use beckon_proto::{Channel, MessageId, Now, Outcome, State, Timestamp, Transport};
+use beckon_proto::{MessageId, Now, Outcome, State, Timestamp, Transport};
+use smallvec::SmallVec;
 
 use super::mailbox::{MailboxId, Reader};
 use super::outbox::Stage;
 use super::timeouts::RESULT_GRACE;
-use super::{Action, Connected, Core, Delivery, Detail, LateResult, Position, SessionId, Sighting, WINDOW};
+use super::{Action, Connected, Core, Delivery, Detail, LateResult, Position, Progress, SessionId, WINDOW};
 
 const FIRST_RESEND: Duration = Duration::from_secs(4);
 const LONGEST_RESEND: Duration = Duration::from_secs(64);
@@ -36,7 +37,7 @@ struct Agent {
 }
 
 impl Session {
-    fn presence(&self) -> Presence {
+    pub fn presence(&self) -> Presence {
         Presence {
             online: true,
             since: self.since,
@@ -50,30 +51,6 @@ impl Session {
 }
 
 impl Core {
-    /// The newest connection on `channel`. Asking vouches for the channel, as sending to it does.
-    pub fn presence(&mut self, channel: &Channel) -> Option<Presence> {
-        let mailboxes = &self.outbox.mailboxes;
-        let (session, mailbox) = [Transport::ZeroMq, Transport::WebSocket]
-            .into_iter()
-            .filter_map(|transport| mailboxes.find(channel, Reader::of(channel, transport)))
-            .filter_map(|mailbox| Some((mailboxes.listeners(mailbox).next_back()?, mailbox)))
-            .max()?;
-        self.vouch_for(mailbox);
-        self.sessions.get(&session).map(Session::presence)
-    }
-
-    /// A CMS has named this channel, so from now on its presence is kept on disk.
-    pub(super) fn vouch_for(&mut self, mailbox: MailboxId) {
-        if !std::mem::replace(&mut self.outbox.mailboxes[mailbox].vouched_for, true) {
-            let newest = self.outbox.mailboxes.listeners(mailbox).next_back();
-            if let Some(presence) =
-                newest.and_then(|session| self.sessions.get(&session)).map(Session::presence)
-            {
-                self.record_presence(mailbox, presence);
-            }
-        }
-    }
-
     /// Ends every session, as when the relay stops.
     pub fn close_all(&mut self, reason: &'static str, now: Now) {
         for session in self.sessions.keys().copied().collect::<Vec<_>>() {
@@ -86,13 +63,15 @@ impl Core {
         // Only stock ZeroMQ players share channels. Any other old connection is a dead one.
         let reader = Reader::of(&channel, transport);
         let mailboxes = &self.outbox.mailboxes;
-        let old = mailboxes.find(&channel, reader).and_then(|mailbox| mailboxes.listeners(mailbox).next());
+        let old = mailboxes
+            .find(&channel, reader)
+            .and_then(|mailbox| mailboxes[mailbox].listeners.first().copied());
         if let Some(old) = old.filter(|_| reader != Reader::Stock(Transport::ZeroMq)) {
             self.close(old, "a newer connection took its place", now);
         }
 
         let mailbox = self.outbox.mailboxes.open(&channel, transport);
-        self.outbox.mailboxes.add_listener(mailbox, id);
+        self.outbox.mailboxes[mailbox].listeners.push(id);
         let session = Session {
             mailbox,
             acknowledged: 0,
@@ -104,10 +83,10 @@ impl Core {
             agent: agent
                 .map(|facts| Box::new(Agent { facts: *facts, resend_at: None, resend_after: FIRST_RESEND })),
         };
-        if self.outbox.mailboxes[mailbox].listeners == 1 {
+        if self.outbox.mailboxes[mailbox].listeners.len() == 1 {
             self.record_presence(mailbox, session.presence());
             for affected in self.outbox.mailboxes.sibling(mailbox).into_iter().chain([mailbox]) {
-                if affected == mailbox || self.outbox.mailboxes[affected].listeners == 0 {
+                if affected == mailbox || !self.outbox.mailboxes[affected].is_heard() {
                     self.line_up_mailbox(affected, now);
                 }
             }
@@ -147,8 +126,8 @@ impl Core {
         self.schedule_resend(id, None);
         let Some(session) = self.sessions.remove(&id) else { return };
         let mailbox = session.mailbox;
-        self.outbox.mailboxes.remove_listener(mailbox, id);
-        if self.outbox.mailboxes[mailbox].listeners == 0 {
+        self.outbox.mailboxes[mailbox].listeners.retain(|listener| *listener != id);
+        if !self.outbox.mailboxes[mailbox].is_heard() {
             let presence =
                 Presence { online: false, since: now.wall, last_end: Some(reason), ..session.presence() };
             self.record_presence(mailbox, presence);
@@ -166,18 +145,11 @@ impl Core {
         self.outbox.mailboxes.close_if_unused(mailbox);
     }
 
-    fn record_presence(&mut self, mailbox: MailboxId, presence: Presence) {
-        let mailbox = &self.outbox.mailboxes[mailbox];
-        let sighting =
-            Sighting { channel: mailbox.channel.clone(), presence, vouched_for: mailbox.vouched_for };
-        self.gathering.records.sightings.push(sighting);
-    }
-
     pub(super) fn write_to_listeners(&mut self, mailbox: MailboxId, delivery: Delivery, now: Now) {
-        let mut to = Vec::with_capacity(self.outbox.mailboxes[mailbox].listeners as usize);
+        let mut to = SmallVec::new();
         let mut lagging = Vec::new();
         let mut needs_timer = None;
-        for id in self.outbox.mailboxes.listeners(mailbox) {
+        for &id in &self.outbox.mailboxes[mailbox].listeners {
             let Some(session) = self.sessions.get_mut(&id) else { continue };
             session.unacknowledged.push_back(delivery.position);
             to.push((id, session.acknowledged + session.unacknowledged.len() as u64));
@@ -207,7 +179,9 @@ impl Core {
         session.last_seen = now.wall;
         let newly = count.saturating_sub(session.acknowledged).min(session.unacknowledged.len() as u64);
         session.acknowledged += newly;
-        let arrived: Vec<_> = session.unacknowledged.drain(..newly as usize).collect();
+        // Taking the buffer along leaves an idle session with none.
+        let still_unacknowledged = session.unacknowledged.split_off(newly as usize);
+        let arrived = std::mem::replace(&mut session.unacknowledged, still_unacknowledged);
         let (is_agent, more_to_come) = (session.agent.is_some(), !session.unacknowledged.is_empty());
         if is_agent && newly > 0 {
             self.schedule_resend(id, more_to_come.then_some((now.uptime, FIRST_RESEND)));
@@ -240,7 +214,12 @@ impl Core {
             }
             _ => {
                 let channel = self.outbox.mailboxes[mailbox].channel.clone();
-                self.gathering.records.late_results.push(LateResult { id, channel, outcome });
+                let progress = Progress {
+                    state: outcome.state.into(),
+                    is_final: true,
+                    detail: Detail::Reported(outcome),
+                };
+                self.gathering.records.late_results.push(LateResult { id, channel, progress });
             }
         }
         self.gathering.results.push((session, id));
@@ -267,7 +246,7 @@ impl Core {
                 let message = self.outbox.get(position)?;
                 let time_left = message.deadline.checked_sub(now.uptime)?;
                 let delivery = Delivery { position, id: message.id, body: None, time_left };
-                Some(Action::Deliver { delivery, to: vec![(id, seq)] })
+                Some(Action::Deliver { delivery, to: [(id, seq)].into() })
             };
             let repeats: Option<Vec<_>> =
                 (session.acknowledged + 1..).zip(&session.unacknowledged).map(repeat).collect();

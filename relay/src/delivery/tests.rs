@@ -1,7 +1,7 @@
 //! The cases that take minutes or days, on a virtual clock.
 
 use beckon_proto::api::AgentFacts;
-use beckon_proto::{Body, Channel, Envelope, MessageId, State, Timestamp, Transport, Ttl};
+use beckon_proto::{Body, Channel, Envelope, State, Timestamp, Transport, Ttl};
 
 use super::*;
 
@@ -9,7 +9,6 @@ use super::*;
 struct Rig {
     core: Core,
     uptime: Duration,
-    ids_made: u128,
     /// When each delivery was written, to whom, and its position.
     written: Vec<(Duration, SessionId, Position)>,
     finals: Vec<(Duration, State)>,
@@ -31,14 +30,7 @@ fn seconds(count: u64) -> Duration {
 impl Rig {
     fn new() -> Self {
         let core = Core::new(Rules::default(), 1);
-        Self {
-            core,
-            uptime: Duration::ZERO,
-            ids_made: 0,
-            written: Vec::new(),
-            finals: Vec::new(),
-            acknowledges: true,
-        }
+        Self { core, uptime: Duration::ZERO, written: Vec::new(), finals: Vec::new(), acknowledges: true }
     }
 
     fn with_displays(count: u64) -> Self {
@@ -53,12 +45,13 @@ impl Rig {
 
     fn handle(&mut self, event: Event) {
         self.core.handle(event, self.now());
-        self.carry_out();
+        self.run_until(self.uptime);
     }
 
     fn carry_out(&mut self) {
         let now = self.now();
-        while let Some(action) = self.core.poll(now) {
+        self.core.advance(now);
+        while let Some(action) = self.core.next_action() {
             match action {
                 Action::Commit(records) => {
                     let finals = records.progress.iter().filter(|(_, progress)| progress.is_final);
@@ -100,11 +93,10 @@ impl Rig {
 
     fn send(&mut self, channels: impl IntoIterator<Item = Channel>, qos: i64, ttl: Ttl) {
         let arrival = |channel| {
-            self.ids_made += 1;
             let (body, qos) = (Body { key: String::new(), message: String::new() }, qos.try_into().unwrap());
             let envelope =
                 Envelope { channel, body, qos, transport: Transport::ZeroMq, id: None, ttl, harmless: false };
-            Arrival { id: MessageId(self.ids_made.to_be_bytes()), envelope, stored_for: None }
+            Arrival { envelope, salt: 0, stored_for: None }
         };
         let arrivals = channels.into_iter().map(arrival).collect();
         self.handle(Event::Submitted(Submission { ticket: 0, arrivals, whole: true }));

@@ -56,7 +56,7 @@ impl Core {
         let connected = self
             .outbox
             .get(position)
-            .is_some_and(|message| self.outbox.mailboxes[message.mailbox].listeners > 0);
+            .is_some_and(|message| self.outbox.mailboxes[message.mailbox].is_heard());
         if connected && reviews < MAX_REVIEWS {
             self.outbox.update(position, |message| {
                 message.stage = Stage::Received { reviews: reviews + 1 };

@@ -1,6 +1,6 @@
 //! What a connection needs from a transport.
 
-use beckon_proto::{Body, Channel, Transport};
+use beckon_proto::{Body, Channel};
 
 use super::End;
 
@@ -16,22 +16,16 @@ pub enum Incoming {
     Link(Vec<u8>),
 }
 
-pub trait Framing: Send + 'static {
-    const TRANSPORT: Transport;
-    /// Whether every client answers a heartbeat, so that silence means a dead link.
-    const ANSWERS_HEARTBEATS: bool;
-
-    fn start(out: &mut Vec<u8>) -> Self;
-
+pub trait Framing: Send {
     /// Consumes `input` up to the next thing of interest. Answers go to `out`.
     fn receive(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Incoming>, End>;
 
-    fn put_message(out: &mut Vec<u8>, channel: &Channel, body: &Body);
+    fn put_message(&self, out: &mut Vec<u8>, channel: &Channel, body: &Body);
 
-    fn put_link(out: &mut Vec<u8>, channel: &Channel, json: &str);
+    fn put_link(&self, out: &mut Vec<u8>, channel: &Channel, json: &str);
 
     /// `offset` is how many bytes come before it in the stream.
-    fn put_heartbeat(out: &mut Vec<u8>, offset: u64);
+    fn put_heartbeat(&self, out: &mut Vec<u8>, offset: u64);
 
     /// Where the TCP peer is only a proxy: how many bytes the display itself has confirmed.
     fn confirmed_through_proxy(&self) -> Option<u64> {

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use beckon_proto::Channel;
-use tokio::time::Instant;
+use smallvec::SmallVec;
 
+use super::desk::Millis;
 use crate::delivery::SessionId;
 
 pub struct Subscription {
@@ -21,12 +22,12 @@ struct Unacknowledged {
     seq: u64,
     /// Its place in the stream.
     bytes: Range<u64>,
-    expires: Instant,
+    expires: Millis,
 }
 
 #[derive(Default)]
 pub struct Subscriptions {
-    all: Vec<Subscription>,
+    all: SmallVec<[Subscription; 1]>,
     unacknowledged: VecDeque<Unacknowledged>,
 }
 
@@ -61,7 +62,6 @@ impl Subscriptions {
     }
 
     pub fn add(&mut self, session: SessionId, channel: Channel) {
-        self.all.reserve_exact(1);
         self.all.push(Subscription { session, channel, written: 0, acknowledged: 0 });
     }
 
@@ -76,13 +76,13 @@ impl Subscriptions {
         Some((channel, unsent.map_or(written, |entry| entry.seq - 1)))
     }
 
-    pub fn note_written(&mut self, session: SessionId, seq: u64, bytes: Range<u64>, expires: Instant) {
+    pub fn note_written(&mut self, session: SessionId, seq: u64, bytes: Range<u64>, expires: Millis) {
         self.all.iter_mut().filter(|each| each.session == session).for_each(|each| each.written = seq);
         self.unacknowledged.push_back(Unacknowledged { session, seq, bytes, expires });
     }
 
-    /// Notes that the first `arrived_bytes` have arrived, and returns each session's count so far.
-    pub fn acknowledge(&mut self, arrived_bytes: u64) -> impl Iterator<Item = (SessionId, u64)> {
+    /// Notes that the first `arrived_bytes` have arrived.
+    pub fn acknowledge(&mut self, arrived_bytes: u64) {
         while let Some(Unacknowledged { session, seq, .. }) =
             self.unacknowledged.pop_front_if(|entry| entry.bytes.end <= arrived_bytes)
         {
@@ -94,10 +94,14 @@ impl Subscriptions {
         if self.unacknowledged.is_empty() {
             self.unacknowledged = VecDeque::new();
         }
+    }
+
+    /// How many of each session's messages have arrived.
+    pub fn counts(&self) -> impl Iterator<Item = (SessionId, u64)> {
         self.all.iter().map(|subscription| (subscription.session, subscription.acknowledged))
     }
 
-    pub fn has_expired(&self, now: Instant) -> bool {
+    pub fn has_expired(&self, now: Millis) -> bool {
         self.unacknowledged.iter().any(|entry| entry.expires <= now)
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use beckon_proto::link::{MAX_UPSTREAM_BYTES, Opening};
-use beckon_proto::{Body, Channel, Transport};
+use beckon_proto::{Body, Channel};
 use tungstenite::handshake::machine::TryParse;
 use tungstenite::handshake::server::{Request, create_response, write_response};
 use tungstenite::protocol::frame::FrameHeader;
@@ -35,13 +35,6 @@ pub struct Open {
 }
 
 impl Framing for WebSocket {
-    const TRANSPORT: Transport = Transport::WebSocket;
-    const ANSWERS_HEARTBEATS: bool = true;
-
-    fn start(_out: &mut Vec<u8>) -> Self {
-        Self::Upgrading(Vec::new())
-    }
-
     fn receive(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Incoming>, End> {
         if let Self::Upgrading(received) = self {
             match upgrade(received, input, out) {
@@ -59,15 +52,15 @@ impl Framing for WebSocket {
         }
     }
 
-    fn put_message(out: &mut Vec<u8>, _channel: &Channel, body: &Body) {
+    fn put_message(&self, out: &mut Vec<u8>, _channel: &Channel, body: &Body) {
         put_frame(out, OpCode::Data(Data::Text), body.message.as_bytes());
     }
 
-    fn put_link(out: &mut Vec<u8>, _channel: &Channel, json: &str) {
+    fn put_link(&self, out: &mut Vec<u8>, _channel: &Channel, json: &str) {
         put_frame(out, OpCode::Data(Data::Text), json.as_bytes());
     }
 
-    fn put_heartbeat(out: &mut Vec<u8>, offset: u64) {
+    fn put_heartbeat(&self, out: &mut Vec<u8>, offset: u64) {
         put_ping(out, offset);
         put_frame(out, OpCode::Data(Data::Text), Channel::HEARTBEAT.as_bytes());
     }

@@ -1,11 +1,9 @@
 //! A TCP connection that knows how far its bytes have got.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
-use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, ReadBuf};
-use tokio::net::TcpStream;
+use mio::net::TcpStream;
 
 pub struct Wire {
     stream: TcpStream,
@@ -44,22 +42,25 @@ impl Wire {
         socket2::SockRef::from(&self.stream).set_linger(Some(std::time::Duration::ZERO))
     }
 
-    pub fn poll_read(&mut self, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        std::pin::Pin::new(&mut self.stream).poll_read(context, buffer)
+    /// Nothing, if no bytes are waiting.
+    pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
+        unless_blocked(self.stream.read(buffer))
     }
 
-    pub fn poll_flush(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+    /// Returns whether the kernel took it all.
+    pub fn flush(&mut self) -> io::Result<bool> {
         while !self.out.is_empty() {
-            ready!(self.stream.poll_write_ready(context))?;
-            match self.stream.try_write(&self.out) {
-                Ok(written) => {
-                    self.handed_to_kernel += written as u64;
-                    self.out = self.out[written..].to_vec();
-                }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Err(error) => return Poll::Ready(Err(error)),
-            }
+            let Some(written) = unless_blocked(self.stream.write(&self.out))? else { return Ok(false) };
+            self.handed_to_kernel += written as u64;
+            self.out = self.out[written..].to_vec();
         }
-        Poll::Ready(Ok(()))
+        Ok(true)
+    }
+}
+
+fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+        result => result.map(Some),
     }
 }

@@ -2,7 +2,7 @@
 
 use beckon_proto::link::{MAX_UPSTREAM_BYTES, ZMTP_MARKER};
 use beckon_proto::zmtp::{self, Event, SocketType, put_message};
-use beckon_proto::{Body, Channel, Transport};
+use beckon_proto::{Body, Channel};
 
 use super::End;
 use super::framing::{Framing, Incoming};
@@ -14,14 +14,13 @@ fn channel(topic: &[u8]) -> Option<Channel> {
     str::from_utf8(topic).ok()?.parse().ok()
 }
 
-impl Framing for ZeroMq {
-    const TRANSPORT: Transport = Transport::ZeroMq;
-    const ANSWERS_HEARTBEATS: bool = false;
-
-    fn start(out: &mut Vec<u8>) -> Self {
+impl ZeroMq {
+    pub fn start(out: &mut Vec<u8>) -> Self {
         Self(zmtp::Connection::new(SocketType::Pub, MAX_UPSTREAM_BYTES, out))
     }
+}
 
+impl Framing for ZeroMq {
     fn receive(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Incoming>, End> {
         while let Some(event) = self.0.receive(input, out).map_err(|error| error.to_string())? {
             let incoming = match event {
@@ -40,15 +39,15 @@ impl Framing for ZeroMq {
         Ok(None)
     }
 
-    fn put_message(out: &mut Vec<u8>, channel: &Channel, body: &Body) {
+    fn put_message(&self, out: &mut Vec<u8>, channel: &Channel, body: &Body) {
         put_message(out, &[channel.as_str(), &body.key, &body.message]);
     }
 
-    fn put_link(out: &mut Vec<u8>, channel: &Channel, json: &str) {
+    fn put_link(&self, out: &mut Vec<u8>, channel: &Channel, json: &str) {
         put_message(out, &[channel.as_str(), ZMTP_MARKER, json]);
     }
 
-    fn put_heartbeat(out: &mut Vec<u8>, _offset: u64) {
+    fn put_heartbeat(&self, out: &mut Vec<u8>, _offset: u64) {
         put_message(out, &[Channel::HEARTBEAT, "", ""]);
     }
 }

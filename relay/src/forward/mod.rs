@@ -15,7 +15,8 @@ use url::Url;
 
 use crate::config::Settings;
 use crate::delivery::{Event, Handover};
-use crate::engine::Handle;
+use crate::display::Report;
+use crate::engine::{Handle, Input};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 const REPLY_LIMIT: Duration = Duration::from_secs(10);
@@ -86,7 +87,9 @@ impl Peers {
                     _ => tracing::warn!(peer, cause, "the peer relay is not taking messages"),
                 }
                 last = handover.clone();
-                engine.report(Event::HandedOver { transport, handover });
+                engine
+                    .send(Input::Reports(vec![Report::Event(Event::HandedOver { transport, handover })]))
+                    .await;
             }
         });
     }

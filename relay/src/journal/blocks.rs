@@ -1,13 +1,13 @@
 //! Summaries of full blocks of messages, written after the fact, so that history can skip most rows.
 //!
-//! A summary holds the block's range of times, and two bytes of each message's channel's hash.
+//! A summary holds the block's range of times, and the low two bytes of each channel's CRC-32.
 
 use std::ops::RangeInclusive;
 
 use rusqlite::{Result, params};
-use sha2::{Digest, Sha256};
 
 use super::Journal;
+use super::runs::Run;
 use crate::delivery::Position;
 
 pub const BLOCK_MESSAGES: i64 = 4096;
@@ -16,9 +16,8 @@ pub fn span(block: i64) -> RangeInclusive<Position> {
     block * BLOCK_MESSAGES..=(block + 1) * BLOCK_MESSAGES - 1
 }
 
-pub fn channel_hash(channel: &[u8]) -> [u8; 2] {
-    let hash = Sha256::digest(channel);
-    [hash[0], hash[1]]
+pub fn channel_hash(channel: &str) -> u16 {
+    crc32fast::hash(channel.as_bytes()) as u16
 }
 
 impl Journal {
@@ -30,14 +29,16 @@ impl Journal {
         let (first, last) = span(self.next_block).into_inner();
         let mut hashes = vec![[0; 2]; BLOCK_MESSAGES as usize];
         let (mut earliest, mut latest) = (i64::MAX, i64::MIN);
-        let mut select = (self.connection).prepare_cached(
-            "SELECT position, channel, accepted FROM messages WHERE position BETWEEN ? AND ?",
+        let mut select = self.connection.prepare_cached(
+            "SELECT first, entries FROM pending WHERE first BETWEEN ?1 AND ?2 UNION ALL
+             SELECT first, entries FROM history WHERE first BETWEEN ?1 AND ?2",
         )?;
-        let mut rows = select.query([first, last])?;
-        while let Some(row) = rows.next()? {
-            let (position, accepted): (Position, i64) = (row.get(0)?, row.get(2)?);
-            hashes[(position - first) as usize] = channel_hash(row.get_ref(1)?.as_bytes()?);
-            (earliest, latest) = (earliest.min(accepted), latest.max(accepted));
+        for run in select.query_map([first, last], Run::read)? {
+            let run = run?;
+            for (hash, entry) in hashes[(run.first - first) as usize..].iter_mut().zip(run.entries()?) {
+                *hash = channel_hash(entry.channel).to_be_bytes();
+                (earliest, latest) = (earliest.min(entry.accepted.0), latest.max(entry.accepted.0));
+            }
         }
         self.connection.prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?)")?.execute(params![
             self.next_block,

@@ -1,24 +1,25 @@
 //! Finding past messages by channel, state and time.
 
+use std::ops::{Range, RangeInclusive};
+
 use beckon_proto::api::{HistoryQuery, MAX_PAGE, MessageStatus};
 use beckon_proto::{Channel, State};
 use foldhash::HashMap;
 use rusqlite::{CachedStatement, Result, params};
 
+use super::Reader;
 use super::blocks::{self, BLOCK_MESSAGES};
-use super::reader::{SELECT_STATUS, status_of};
-use super::{Reader, state_code};
+use super::runs::{self, Run};
 use crate::delivery::Position;
 
-/// With more likely rows than this, reading a whole block beats looking each one up.
-const MAX_LOOKUPS_PER_BLOCK: usize = 256;
+/// With more likely messages than this, reading a whole block beats looking each one up.
+const MAX_LOOKUPS_PER_BLOCK: usize = 64;
 
 struct Search<'a> {
     select: CachedStatement<'a>,
     channels: HashMap<&'a str, &'a Channel>,
     states: u16,
-    since: i64,
-    until: i64,
+    times: Range<i64>,
     last: Position,
     limit: usize,
     found: Vec<MessageStatus>,
@@ -29,14 +30,27 @@ impl Search<'_> {
         self.found.len() >= self.limit
     }
 
-    fn read(&mut self, first: Position, last: Position) -> Result<()> {
-        let mut rows =
-            self.select.query(params![first, last.min(self.last), self.states, self.since, self.until])?;
+    fn read(&mut self, positions: RangeInclusive<Position>) -> Result<()> {
+        let (first, last) = (*positions.start(), self.last.min(*positions.end()));
+        let mut rows = self.select.query(params![runs::possible_starts(first).start(), last, self.states])?;
         while self.found.len() < self.limit
             && let Some(row) = rows.next()?
         {
-            if let Some(&channel) = self.channels.get(row.get_ref(10)?.as_str()?) {
-                self.found.push(MessageStatus { channel: Some(channel.clone()), ..status_of(row)? });
+            let run = Run::read(row)?;
+            for (index, entry) in run.entries()?.into_iter().enumerate().rev() {
+                let position = run.first + index as Position;
+                if self.found.len() < self.limit
+                    && (first..=last).contains(&position)
+                    && runs::state_bits([entry.state]) & self.states != 0
+                    && self.times.contains(&entry.accepted.0)
+                    && let Some(&channel) = self.channels.get(entry.channel)
+                {
+                    self.found
+                        .push(MessageStatus { channel: Some(channel.clone()), ..entry.status(position)? });
+                }
+            }
+            if run.first <= first {
+                break;
             }
         }
         Ok(())
@@ -50,28 +64,28 @@ impl Reader<'_> {
         let mut search = Search {
             select: snapshot.prepare_cached(&select_for(states))?,
             channels: query.channels.iter().map(|channel| (channel.as_str(), channel)).collect(),
-            states: states.iter().fold(0, |mask, &state| mask | 1 << state_code(state)),
-            since: query.since.map_or(i64::MIN, |since| since.0),
-            until: query.until.map_or(i64::MAX, |until| until.0),
+            states: runs::state_bits(states.iter().copied()),
+            times: query.since.map_or(i64::MIN, |since| since.0)
+                ..query.until.map_or(i64::MAX, |until| until.0),
             last: query.before.map_or(Position::MAX, |before| before.saturating_sub(1)),
             limit: query.limit.min(MAX_PAGE) as usize,
             found: Vec::new(),
         };
         let mut wanted = vec![false; 1 << 16];
         for channel in &query.channels {
-            wanted[usize::from(u16::from_be_bytes(blocks::channel_hash(channel.as_str().as_bytes())))] = true;
+            wanted[usize::from(blocks::channel_hash(channel.as_str()))] = true;
         }
 
         let next_block =
             snapshot.query_row("SELECT coalesce(max(block) + 1, 0) FROM blocks", [], |row| row.get(0))?;
-        search.read(*blocks::span(next_block).start(), Position::MAX)?;
+        search.read(*blocks::span(next_block).start()..=Position::MAX)?;
 
         let mut select_blocks = snapshot.prepare_cached(
             "SELECT block, channel_hashes FROM blocks
              WHERE block <= ? AND latest >= ? AND earliest < ? ORDER BY block DESC",
         )?;
         let mut summaries =
-            select_blocks.query([search.last / BLOCK_MESSAGES, search.since, search.until])?;
+            select_blocks.query([search.last / BLOCK_MESSAGES, search.times.start, search.times.end])?;
         while !search.is_full()
             && let Some(summary) = summaries.next()?
         {
@@ -82,25 +96,27 @@ impl Reader<'_> {
             let likely: Vec<_> =
                 span.clone().zip(hashes).filter(is_likely).take(MAX_LOOKUPS_PER_BLOCK).collect();
             if likely.len() == MAX_LOOKUPS_PER_BLOCK {
-                search.read(*span.start(), *span.end())?;
+                search.read(span)?;
             } else {
-                likely.into_iter().rev().try_for_each(|(position, _)| search.read(position, position))?;
+                likely.into_iter().rev().try_for_each(|(position, _)| search.read(position..=position))?;
             }
         }
         Ok(search.found)
     }
 }
 
-/// Rare states have cheaper ways to their rows.
+/// Rare states have cheaper ways to their runs.
 fn select_for(states: &[State]) -> String {
-    let range = if states.iter().all(|state| state.is_unsuccessful()) {
-        "INDEXED BY unsuccessful WHERE state > 3 AND position BETWEEN ?1 AND ?2"
+    let finished = if states.iter().all(|state| state.is_unsuccessful()) {
+        "INDEXED BY unsuccessful WHERE states >= 16"
     } else if states.iter().all(|state| matches!(state, State::Queued | State::Received)) {
-        "WHERE position IN (SELECT position FROM bodies WHERE position BETWEEN ?1 AND ?2)"
+        "WHERE false"
     } else {
-        "WHERE position BETWEEN ?1 AND ?2"
+        "WHERE true"
     };
     format!(
-        "{SELECT_STATUS} {range} AND ?3 >> state & 1 AND accepted >= ?4 AND accepted < ?5 ORDER BY position DESC"
+        "SELECT first, entries FROM pending WHERE first BETWEEN ?1 AND ?2 UNION ALL
+         SELECT first, entries FROM history {finished} AND first BETWEEN ?1 AND ?2 AND states & ?3
+         ORDER BY first DESC"
     )
 }

@@ -5,18 +5,20 @@ mod blocks;
 mod history;
 mod reader;
 mod retention;
+mod runs;
 mod write;
 
 use std::path::{Path, PathBuf};
 
-use beckon_host::store::{self, Format, Parsed};
-use beckon_proto::{Body, Channel, MessageId, Qos, State, Timestamp, Transport};
-use rusqlite::{Connection, Error, OptionalExtension, Result, Row};
+use beckon_host::store::{self, Format};
+use beckon_proto::{Body, Channel, Envelope, Timestamp};
+use rusqlite::{Connection, OptionalExtension, Result};
 
 pub use reader::Reader;
 pub use retention::Retention;
 
 use crate::delivery::{Position, Restored};
+use runs::{Bodies, Run};
 
 pub const FORMAT: Format = Format {
     name: "the relay's outbox",
@@ -45,13 +47,14 @@ impl Journal {
         connection.set_prepared_statement_cache_capacity(64);
         // A damaged file must be left as it is. A clean stop switches this off again.
         store::keep_log_on_close(&connection, true)?;
-        let (last_block, last_position): (Option<i64>, Option<Position>) = connection.query_row(
-            "SELECT (SELECT max(block) FROM blocks), (SELECT max(position) FROM messages)",
+        let (next_block, last_run) = connection.query_row(
+            "SELECT (SELECT coalesce(max(block) + 1, 0) FROM blocks),
+                    max(coalesce((SELECT max(first) FROM pending), 0), coalesce((SELECT max(first) FROM history), 0))",
             [],
             |row| row.try_into(),
         )?;
-        let next_block = last_block.map_or(0, |block| block + 1);
-        let next_position = (last_position.unwrap_or(0) + 1).max(*blocks::span(next_block).start());
+        let after_last = Run::near(&connection, last_run)?.map_or(Ok(1), |run| run.end())?;
+        let next_position = after_last.max(*blocks::span(next_block).start());
         Ok(Self { connection, next_block, next_position, sweep: retention::Sweep::default() })
     }
 
@@ -76,44 +79,39 @@ impl Journal {
 
     /// Visits every message that is not final, oldest first.
     pub fn unfinished(&self, mut visit: impl FnMut(Restored)) -> Result<()> {
-        let mut statement = self.connection.prepare(
-            "SELECT position, id, channel, websocket, qos, harmless, accepted, expires, size, state
-             FROM bodies CROSS JOIN messages USING (position) ORDER BY bodies.position",
-        )?;
-        let mut rows = statement.query([])?;
-        while let Some(row) = rows.next()? {
-            visit(Restored {
-                position: row.get(0)?,
-                id: MessageId(row.get(1)?),
-                channel: row.get::<_, Parsed<_>>(2)?.0,
-                transport: if row.get(3)? { Transport::WebSocket } else { Transport::ZeroMq },
-                qos: qos_at(row, 4)?,
-                harmless: row.get(5)?,
-                accepted: Timestamp(row.get(6)?),
-                expires: Timestamp(row.get(7)?),
-                size: row.get(8)?,
-                state: state_at(row, 9)?,
-            });
+        for run in self
+            .connection
+            .prepare("SELECT first, entries FROM pending ORDER BY first")?
+            .query_map([], Run::read)?
+        {
+            let run = run?;
+            for (position, entry) in (run.first..).zip(run.entries()?).filter(|(_, entry)| !entry.is_final) {
+                visit(entry.restored(position)?);
+            }
         }
         Ok(())
     }
 
     pub fn body(&self, position: Position) -> Result<Body> {
-        self.connection
-            .prepare_cached("SELECT key, message FROM bodies WHERE position = ?")?
-            .query_row([position], |row| Ok(Body { key: row.get(0)?, message: row.get(1)? }))
+        let select = "SELECT first, bodies FROM pending WHERE first <= ? ORDER BY first DESC LIMIT 1";
+        self.connection.prepare_cached(select)?.query_row([position], |row| {
+            let bodies: Bodies<'_> = runs::unpack(row.get_ref(1)?.as_blob()?)?;
+            let body = bodies.get((position - row.get::<_, Position>(0)?) as usize);
+            body.map(|&(key, message)| Body { key: key.into(), message: message.into() })
+                .ok_or_else(|| runs::damage("a body is missing"))
+        })
     }
 
-    /// For each id, the channel of the message that has it.
-    pub fn channels_of(&self, ids: impl Iterator<Item = Option<MessageId>>) -> Result<Vec<Option<Channel>>> {
-        // One transaction, so that the lookups share one lock. It takes none until the first.
-        let transaction = self.connection.unchecked_transaction()?;
-        let mut lookup = transaction.prepare_cached("SELECT channel FROM messages WHERE id = ?")?;
-        ids.map(|id| match id {
-            Some(id) => lookup.query_row([id.0], |row| Ok(row.get::<_, Parsed<_>>(0)?.0)).optional(),
-            None => Ok(None),
-        })
-        .collect()
+    /// For each envelope, the channel of the stored message that has its id.
+    pub fn channels_of(&self, envelopes: &[Envelope]) -> Result<Vec<Option<Channel>>> {
+        // One transaction, so that the lookups share one lock.
+        let has_ids = envelopes.iter().any(|envelope| envelope.id.is_some());
+        let _snapshot = has_ids.then(|| self.connection.unchecked_transaction()).transpose()?;
+        let channel_of = |envelope: &Envelope| {
+            let found = envelope.id.map_or(Ok(None), |id| Run::with_id(&self.connection, id))?;
+            found.map(|(run, index)| run.entries()?[index].channel()).transpose()
+        };
+        envelopes.iter().map(channel_of).collect()
     }
 
     /// When the relay last gave up on a message for this agent.
@@ -123,30 +121,4 @@ impl Journal {
             .query_row([channel.as_str()], |row| row.get(0).map(Timestamp))
             .optional()
     }
-}
-
-/// The number under which a state is stored. These are part of the format.
-fn state_code(state: State) -> u8 {
-    match state {
-        State::Queued => 0,
-        State::Sent => 1,
-        State::Received => 2,
-        State::Done => 3,
-        State::Failed => 4,
-        State::Rejected => 5,
-        State::Expired => 6,
-        State::Cancelled => 7,
-        State::Unconfirmed => 8,
-    }
-}
-
-fn state_at(row: &Row<'_>, column: usize) -> Result<State> {
-    let code: u8 = row.get(column)?;
-    let state = State::ALL.into_iter().find(|&state| state_code(state) == code);
-    state.ok_or(Error::IntegralValueOutOfRange(column, code.into()))
-}
-
-fn qos_at(row: &Row<'_>, column: usize) -> Result<Qos> {
-    let level: i64 = row.get(column)?;
-    level.try_into().map_err(|_| Error::IntegralValueOutOfRange(column, level))
 }

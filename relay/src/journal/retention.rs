@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use beckon_proto::{Now, Timestamp};
+use beckon_proto::{MessageId, Now, Timestamp};
 use rusqlite::{OptionalExtension, Result, params};
 
 use super::Journal;
 use super::blocks::{self, BLOCK_MESSAGES};
-use crate::delivery::Position;
+use super::runs::Run;
+use crate::delivery::{Position, position_in};
 
 const SWEEP_EVERY: Duration = Duration::from_mins(10);
 /// For displays that were not seen and invites that lapsed: their owner may be slow to ask.
@@ -69,26 +70,35 @@ impl Journal {
 
     /// Deletes what became final before `cutoff` in the next block, and returns where to go on.
     fn sweep_block(&mut self, cursor: Position, cutoff: Timestamp) -> Result<Option<Position>> {
-        let oldest: Option<(Position, i64)> = (self.connection)
-            .prepare_cached(
-                "SELECT position, accepted FROM messages WHERE position >= ? ORDER BY position LIMIT 1",
-            )?
-            .query_row([cursor], |row| row.try_into())
-            .optional()?;
-        let Some((position, _)) = oldest.filter(|&(_, accepted)| accepted < cutoff.0) else {
+        let mut select = self
+            .connection
+            .prepare_cached("SELECT first, entries FROM history WHERE first >= ? ORDER BY first LIMIT 1")?;
+        let Some(oldest) = select.query_row([cursor], Run::read).optional()? else { return Ok(None) };
+        if oldest.entries()?.iter().all(|entry| entry.accepted >= cutoff) {
             return Ok(None);
-        };
-        let block = position / BLOCK_MESSAGES;
+        }
+        let block = oldest.first / BLOCK_MESSAGES;
         let (first, last) = blocks::span(block).into_inner();
-        let transaction = self.connection.transaction()?;
-        transaction
-            .prepare_cached("DELETE FROM messages WHERE position BETWEEN ? AND ? AND final AND updated < ?")?
-            .execute([first, last, cutoff.0])?;
+        let transaction = self.connection.unchecked_transaction()?;
+        let delete =
+            "DELETE FROM history WHERE first BETWEEN ? AND ? AND updated < ? RETURNING first, entries";
+        let deleted: Vec<_> = transaction
+            .prepare_cached(delete)?
+            .query_map([first, last, cutoff.0], Run::read)?
+            .collect::<Result<_>>()?;
+        for run in deleted {
+            for (position, entry) in (run.first..).zip(run.entries()?) {
+                if position_in(MessageId(entry.id)) != position {
+                    transaction.prepare_cached("DELETE FROM ids WHERE id = ?")?.execute([entry.id])?;
+                }
+            }
+        }
         // The newest summary stays: it shows how far positions have got.
         transaction
             .prepare_cached(
                 "DELETE FROM blocks WHERE block = ?1 AND ?1 < ?2 - 1
-                 AND NOT EXISTS (SELECT 1 FROM messages WHERE position BETWEEN ?3 AND ?4)",
+                 AND NOT EXISTS (SELECT 1 FROM history WHERE first BETWEEN ?3 AND ?4)
+                 AND NOT EXISTS (SELECT 1 FROM pending WHERE first BETWEEN ?3 AND ?4)",
             )?
             .execute([block, self.next_block, first, last])?;
         transaction.commit()?;

@@ -1,26 +1,20 @@
--- Times are milliseconds since 1970. Rows are only ever appended, in the order of acceptance.
-CREATE TABLE messages (
-    position    INTEGER PRIMARY KEY,
-    id          BLOB NOT NULL UNIQUE,
-    channel     TEXT NOT NULL,
-    websocket   INTEGER NOT NULL,
-    qos         INTEGER NOT NULL,
-    harmless    INTEGER NOT NULL,
-    size        INTEGER NOT NULL,
-    accepted    INTEGER NOT NULL,
-    expires     INTEGER NOT NULL,
-    -- 0 queued, 1 sent, 2 received, 3 done, 4 failed, 5 rejected, 6 expired, 7 cancelled, 8 unconfirmed
-    state       INTEGER NOT NULL,
-    final       INTEGER NOT NULL,
-    updated     INTEGER NOT NULL,
-    reason      TEXT,
-    exit_status INTEGER,
-    output      TEXT
-);
-CREATE INDEX unsuccessful ON messages (position) WHERE state > 3;
+-- Times are milliseconds since 1970.
+--
+-- Messages are stored in runs: up to 32 neighbours from one commit, packed as runs.rs describes.
+-- `first` is the position of a run's first message. A run is here until all of it is final.
+CREATE TABLE pending (first INTEGER PRIMARY KEY, entries BLOB NOT NULL, bodies BLOB NOT NULL);
 
--- A message has a row here until it is final.
-CREATE TABLE bodies (position INTEGER PRIMARY KEY, key TEXT NOT NULL, message TEXT NOT NULL);
+-- `states` has a bit for each state that occurs in the run.
+CREATE TABLE history (
+    first   INTEGER PRIMARY KEY,
+    updated INTEGER NOT NULL,
+    states  INTEGER NOT NULL,
+    entries BLOB NOT NULL
+);
+CREATE INDEX unsuccessful ON history (first) WHERE states >= 16;
+
+-- The ids that senders chose. One that the relay made holds its own position.
+CREATE TABLE ids (id BLOB PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID;
 
 -- Stands in for an index on the channel, which would slow every accepting commit.
 CREATE TABLE blocks (

@@ -1,11 +1,12 @@
 //! Committing the core's records.
 
 use beckon_host::store::Json;
-use beckon_proto::{State, Timestamp, Transport};
+use beckon_proto::{State, Timestamp};
 use rusqlite::{Connection, Result, params};
 
-use super::{Journal, state_code};
-use crate::delivery::{Accepted, Detail, LateResult, Position, Progress, Records, Sighting};
+use super::Journal;
+use super::runs::{self, Bodies, Entry, Run, pack};
+use crate::delivery::{Accepted, LateResult, Position, Progress, Records, Sighting, position_in};
 
 impl Journal {
     /// Returns once all of the records are synced to disk, or none of them is stored.
@@ -35,89 +36,110 @@ impl Journal {
     }
 }
 
-/// The reason, exit status and output.
-fn columns(detail: &Detail) -> (Option<&str>, Option<i32>, Option<&str>) {
-    match detail {
-        Detail::None => (None, None, None),
-        Detail::Reason(reason) => (Some(reason), None, None),
-        Detail::Reported(outcome) => {
-            (outcome.reason.as_deref(), outcome.exit_status, outcome.output.as_deref())
-        }
-    }
-}
+/// Room for a run's entries, which saves growing the buffer.
+const ENTRIES_BYTES: usize = 2560;
 
 fn insert_messages(connection: &Connection, accepted: &[Accepted]) -> Result<()> {
-    let mut insert_message = connection.prepare_cached(
-        "INSERT INTO messages VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, 0, ?8, ?11, NULL, NULL)",
-    )?;
-    let mut insert_body = connection.prepare_cached("INSERT INTO bodies VALUES (?, ?, ?)")?;
-    for message in accepted {
-        insert_message.execute(params![
-            message.position,
-            message.id.0,
-            message.channel.as_str(),
-            message.transport == Transport::WebSocket,
-            message.qos.level(),
-            message.harmless,
-            message.body.size() as u32,
-            message.accepted.0,
-            message.expires.0,
-            state_code(message.progress.state),
-            columns(&message.progress.detail).0,
+    for run in accepted.chunk_by(runs::may_share_a_run) {
+        let entries: Vec<_> = run.iter().map(Entry::new).collect();
+        let bodies: Bodies<'_> =
+            run.iter().map(|message| (&*message.body.key, &*message.body.message)).collect();
+        let body_bytes = run.iter().map(|message| message.body.size() + 8).sum();
+        connection.prepare_cached("INSERT INTO pending VALUES (?, ?, ?)")?.execute(params![
+            run[0].position,
+            pack(&entries, ENTRIES_BYTES),
+            pack(&bodies, body_bytes)
         ])?;
-        insert_body.execute(params![message.position, message.body.key, message.body.message])?;
+    }
+    for message in accepted.iter().filter(|message| position_in(message.id) != message.position) {
+        connection
+            .prepare_cached("INSERT INTO ids VALUES (?, ?)")?
+            .execute(params![message.id.0, message.position])?;
     }
     Ok(())
 }
 
-/// Neighbours mostly move together, so each run of them takes one statement.
 fn update_messages(
     connection: &Connection,
     changes: &mut [(Position, Progress)],
     at: Timestamp,
 ) -> Result<()> {
-    let mut update = connection.prepare_cached(
-        "UPDATE messages SET state = ?, final = ?, updated = ?, reason = ?, exit_status = ?, output = ?
-         WHERE position BETWEEN ? AND ?",
-    )?;
-    let mut delete_bodies = connection.prepare_cached("DELETE FROM bodies WHERE position BETWEEN ? AND ?")?;
     changes.sort_unstable_by_key(|&(position, _)| position);
-    for run in changes.chunk_by(|one, next| one.0 + 1 == next.0 && one.1 == next.1) {
-        let ((first, progress), (last, _)) = (&run[0], &run[run.len() - 1]);
-        let (reason, exit_status, output) = columns(&progress.detail);
-        let state = state_code(progress.state);
-        update.execute(params![state, progress.is_final, at.0, reason, exit_status, output, first, last])?;
-        if progress.is_final {
-            delete_bodies.execute([first, last])?;
+    let mut changes = &*changes;
+    while let Some(&(position, _)) = changes.first() {
+        let run = connection
+            .prepare_cached(
+                "SELECT first, entries FROM pending WHERE first <= ? ORDER BY first DESC LIMIT 1",
+            )?
+            .query_row([position], Run::read)?;
+        let mut entries = run.entries()?;
+        let end = run.first + entries.len() as Position;
+        let ours;
+        (ours, changes) = changes.split_at(changes.partition_point(|&(position, _)| position < end));
+        if ours.is_empty() {
+            return Err(runs::damage("a waiting message is missing"));
+        }
+        for (position, progress) in ours {
+            entries[(position - run.first) as usize].advance(progress, at);
+        }
+        if entries.iter().all(|entry| entry.is_final) {
+            connection.prepare_cached("DELETE FROM pending WHERE first = ?")?.execute([run.first])?;
+            write_history(connection, run.first, &entries, at)?;
+        } else {
+            write_pending(connection, run.first, &entries)?;
         }
     }
     Ok(())
 }
 
+fn write_history(
+    connection: &Connection,
+    first: Position,
+    entries: &[Entry<'_>],
+    at: Timestamp,
+) -> Result<()> {
+    let states = runs::state_bits(entries.iter().map(|entry| entry.state));
+    connection
+        .prepare_cached("INSERT OR REPLACE INTO history VALUES (?, ?, ?, ?)")?
+        .execute(params![first, at.0, states, pack(&entries, ENTRIES_BYTES)])
+        .map(drop)
+}
+
+/// Keeps the bodies of only the messages that are not final.
+fn write_pending(connection: &Connection, first: Position, entries: &[Entry<'_>]) -> Result<()> {
+    let kept = connection.prepare_cached("SELECT bodies FROM pending WHERE first = ?")?.query_row(
+        [first],
+        |row| {
+            let packed = row.get_ref(0)?.as_blob()?;
+            let keep = |(body, entry): (_, &Entry<'_>)| if entry.is_final { ("", "") } else { body };
+            let kept: Bodies<'_> =
+                runs::unpack::<Bodies<'_>>(packed)?.into_iter().zip(entries).map(keep).collect();
+            Ok(pack(&kept, packed.len()))
+        },
+    )?;
+    connection
+        .prepare_cached("UPDATE pending SET entries = ?, bodies = ? WHERE first = ?")?
+        .execute(params![pack(&entries, ENTRIES_BYTES), kept, first])
+        .map(drop)
+}
+
 /// `expired` and `cancelled` are guesses too if the outbox was restored from a backup.
 fn replace_guess(connection: &Connection, late: &LateResult, at: Timestamp) -> Result<()> {
-    let LateResult { id, channel, outcome } = late;
-    let replaced = connection
-        .prepare_cached(
-            "UPDATE messages SET state = ?, updated = ?, reason = ?, exit_status = ?, output = ?
-             WHERE id = ? AND channel = ? AND state IN (?, ?, ?)",
-        )?
-        .execute(params![
-            state_code(outcome.state.into()),
-            at.0,
-            outcome.reason,
-            outcome.exit_status,
-            outcome.output,
-            id.0,
-            channel.as_str(),
-            state_code(State::Unconfirmed),
-            state_code(State::Expired),
-            state_code(State::Cancelled),
-        ])?;
-    if replaced > 0 {
-        tracing::info!(id = %id.short(), channel = %channel.short(), state = %State::from(outcome.state), "late result");
+    let LateResult { id, channel, progress } = late;
+    let Some((run, index)) = Run::with_id(connection, *id)? else { return Ok(()) };
+    let mut entries = run.entries()?;
+    let entry = &mut entries[index];
+    if entry.channel != channel.as_str()
+        || !matches!(entry.state, State::Unconfirmed | State::Expired | State::Cancelled)
+    {
+        return Ok(());
     }
-    Ok(())
+    tracing::info!(id = %id.short(), channel = %channel.short(), state = %progress.state, "late result");
+    entry.advance(progress, at);
+    match entries.iter().all(|entry| entry.is_final) {
+        true => write_history(connection, run.first, &entries, at),
+        false => write_pending(connection, run.first, &entries),
+    }
 }
 
 fn update_presence(connection: &Connection, sighting: &Sighting, at: Timestamp) -> Result<()> {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use beckon_proto::api::{AgentFacts, MessageStatus};
 use beckon_proto::link::{Downstream, Nonce};
-use beckon_proto::{Now, Timestamp, to_json};
-use beckon_relay::delivery::{Connected, Event, Pace, Rules, SessionId};
+use beckon_proto::{Now, State, Timestamp, to_json};
+use beckon_relay::delivery::{Connected, Detail, Event, Pace, Progress, Records, Rules, SessionId};
 use beckon_relay::journal::{FORMAT, Journal, Reader, Retention};
-use beckon_relay::shard::{Order, Output, Shard, Task};
+use beckon_relay::shard::{Order, Outputs, Shard, Task};
 use beckon_relay::{AgentLink, Step};
 use rand::RngExt;
 
@@ -57,15 +57,21 @@ impl World {
 
     pub fn start_relay(&mut self) {
         let mut pace = Pace { base: 0.5, ..Pace::default() };
-        let spoil = |statement| drop(self.relay.disk().execute_batch(statement));
+        let mut journal = Journal::new(self.relay.disk.take().unwrap()).unwrap();
         match self.sabotage.filter(|_| !self.now.is_zero()) {
-            Some(Sabotage::LoseAccepted) => spoil("DELETE FROM messages WHERE state = 0"),
-            Some(Sabotage::DoubtEverything) => spoil("UPDATE messages SET state = 1 WHERE state = 0"),
+            Some(Sabotage::LoseAccepted) => drop(journal.reader().0.execute_batch("DELETE FROM pending")),
+            Some(Sabotage::DoubtEverything) => {
+                let (mut records, sent) = (
+                    Records::default(),
+                    Progress { state: State::Sent, is_final: false, detail: Detail::None },
+                );
+                journal.unfinished(|stored| records.progress.push((stored.position, sent.clone()))).unwrap();
+                drop(journal.commit(&mut records));
+            }
             Some(Sabotage::StallPace) => pace = Pace { base: 0.001, ceiling: 0.001 },
             _ => {}
         }
         self.relay.started = self.now;
-        let journal = Journal::new(self.relay.disk.take().unwrap()).unwrap();
         let rules = Rules { pace, ..Rules::default() };
         self.relay.shard =
             Some(Shard::restore(journal, rules, Retention::default(), self.relay_now()).unwrap());
@@ -114,35 +120,27 @@ impl World {
         }
         let now = self.relay_now();
         let Some(shard) = &mut self.relay.shard else { return };
-        let mut outputs: Vec<_> = std::iter::from_fn(|| shard.poll(&|| now).unwrap()).collect();
+        let Outputs { answers, mut orders, .. } = shard.advance(&|| now).unwrap();
         shard.tidy(now).unwrap();
         let wake_at = self.relay.started + shard.wake_at();
         if self.sabotage == Some(Sabotage::WriteBackwards) {
-            outputs.reverse();
+            orders.reverse();
         }
-        for output in &outputs {
-            if let Output::Order { order: Order::Deliver { id, .. }, .. } = output
+        for (_, order) in &orders {
+            if let Order::Deliver { id, .. } = order
                 && let Some(index) = self.index_of(*id)
             {
                 self.messages[index].was_written = true;
             }
         }
-        for output in outputs {
-            if self.strikes("relay crash after a commit", 0.006) {
+        for (session, order) in orders {
+            if self.strikes("relay crash after a commit", 0.008) {
                 return self.crash_relay();
             }
-            self.carry_out(output);
+            self.write(session.0 as usize, order);
         }
+        answers.iter().for_each(|(ticket, reply)| self.hear_answer(*ticket, reply));
         self.wake_relay_at(wake_at);
-    }
-
-    fn carry_out(&mut self, output: Output) {
-        match output {
-            Output::Answer { ticket, reply } => self.hear_answer(ticket, &reply),
-            Output::Close { session, .. } => self.close_at_relay(session.0 as usize),
-            Output::Order { session, order } => self.write(session.0 as usize, order),
-            Output::HandOver(_) => panic!("there is no peer"),
-        }
     }
 
     fn write(&mut self, connection: usize, order: Order) {
@@ -150,6 +148,7 @@ impl World {
         let packet = match order {
             _ if !state.is_open_at_relay => return,
             Order::Admitted => return,
+            Order::Close(_) => return self.close_at_relay(connection),
             Order::Tell(frame) => Down::Frame(*frame),
             Order::Deliver { seq, id, body, .. } => {
                 state.written = state.written.max(seq);

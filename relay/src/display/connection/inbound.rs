@@ -1,0 +1,105 @@
+//! What a display says: subscriptions, and an agent's frames.
+
+use beckon_host::wall_clock;
+use beckon_proto::Channel;
+use beckon_proto::api::AgentFacts;
+use beckon_proto::link::{Downstream, Nonce};
+
+use super::{AGENT_ALLOWANCE, Connection, describe};
+use crate::delivery::{Connected, SessionId};
+use crate::display::End;
+use crate::display::agent::{AgentLink, Step};
+use crate::display::desk::{Desk, Report};
+use crate::display::framing::Incoming;
+use crate::display::subscriptions::Subscriptions;
+
+impl Connection {
+    /// Acts on a change in the socket's readiness.
+    pub fn stir(&mut self, event: &mio::event::Event, buffer: &mut [u8], desk: &mut Desk) -> Result<(), End> {
+        let is_ending = event.is_read_closed() || event.is_error();
+        let mut may_have_more = event.is_readable() || is_ending;
+        while may_have_more && let Some(length) = self.wire.read(buffer).map_err(describe)? {
+            if length == 0 {
+                return Err("the display closed the connection".into());
+            }
+            may_have_more = length == buffer.len() || is_ending;
+            self.last_heard = desk.now;
+            self.allowance =
+                self.allowance.checked_sub(length).ok_or("it sent more than a display has cause to")?;
+            let mut input = &buffer[..length];
+            while let Some(incoming) = self.framing.receive(&mut input, &mut self.wire.out)? {
+                self.take(incoming, desk)?;
+            }
+        }
+        // With nothing unwritten, its orders have their place in the switchboard's line.
+        if self.wire.out.is_empty() { Ok(()) } else { self.write(desk) }
+    }
+
+    fn take(&mut self, incoming: Incoming, desk: &mut Desk) -> Result<(), End> {
+        match incoming {
+            Incoming::Ready => self.finish_handshake(desk),
+            Incoming::Subscribe { channel, .. } if channel.is_agent() => self.challenge(channel, desk),
+            Incoming::Subscribe { channel, .. } if self.subscriptions.session_of(&channel).is_some() => {}
+            Incoming::Subscribe { channel, key } => {
+                if self.subscriptions.len() == Subscriptions::MAX {
+                    return Err("it subscribed to too many channels".into());
+                }
+                let session = desk.new_session(self.slot);
+                self.subscriptions.add(session, channel.clone());
+                desk.reports.push(Report::Connect { connected: self.connected(session, channel, None), key });
+            }
+            Incoming::Unsubscribe(channel) => {
+                if let Some(session) = self.subscriptions.session_of(&channel) {
+                    self.report_acknowledged(desk)?;
+                    self.unsubscribe(session, self.wire.end(), "the display unsubscribed", desk);
+                }
+            }
+            Incoming::Link(frame) => self.take_link_frame(&frame, desk)?,
+        }
+        Ok(())
+    }
+
+    fn challenge(&mut self, channel: Channel, desk: &mut Desk) {
+        if self.agent.is_none() {
+            tracing::debug!(address = %self.address, channel = %channel.short(), "challenged");
+            let (link, challenge) =
+                AgentLink::challenge(desk.new_session(self.slot), channel, Nonce(rand::random()));
+            self.agent = Some(Box::new(link));
+            self.tell(&challenge);
+            self.begin_handshake(desk);
+        }
+    }
+
+    fn take_link_frame(&mut self, frame: &[u8], desk: &mut Desk) -> Result<(), End> {
+        // A stock player has nothing to say, and XMR ignores whatever it does.
+        let Some(link) = &mut self.agent else { return Ok(()) };
+        let (session, now) = (link.session, wall_clock());
+        match link.receive(frame, now) {
+            Ok(Step::Proved(facts)) => {
+                let channel = link.channel.clone();
+                self.tell(&AgentLink::welcome(now, desk.heartbeat));
+                self.allowance = AGENT_ALLOWANCE;
+                self.finish_handshake(desk);
+                desk.reports.push(Report::Connect {
+                    connected: self.connected(session, channel, Some(facts)),
+                    key: None,
+                });
+            }
+            Ok(Step::Join(join)) => desk.reports.push(Report::Join(session, join)),
+            Ok(Step::Report(event)) => desk.report(event),
+            Err(reason) => {
+                tracing::warn!(address = %self.address, channel = %link.channel.short(), reason, "refused an agent");
+                self.tell(&Downstream::Refused { reason: reason.clone() });
+                return Err(reason.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn connected(&self, session: SessionId, channel: Channel, agent: Option<Box<AgentFacts>>) -> Connected {
+        let (address, transport) = (self.address, self.transport);
+        let agent_version = agent.as_ref().map(|facts| facts.version.as_str());
+        tracing::debug!(%address, channel = %channel.short(), session = session.0, agent_version, "subscribed");
+        Connected { session, channel, transport, address, agent }
+    }
+}

@@ -1,0 +1,220 @@
+//! One display's connection, from its first byte to the report of why it ended.
+
+mod inbound;
+mod timers;
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+
+use beckon_host::wall_clock;
+use beckon_proto::link::{Downstream, MAX_UPSTREAM_BYTES};
+use beckon_proto::{Channel, Transport, to_json};
+use mio::net::TcpStream;
+
+use super::End;
+use super::agent::AgentLink;
+use super::desk::{Desk, Millis, millis};
+use super::framing::Framing;
+use super::subscriptions::Subscriptions;
+use super::websocket::WebSocket;
+use super::wire::Wire;
+use super::zeromq::ZeroMq;
+use crate::delivery::{Event, SessionId, WINDOW};
+use crate::shard::Order;
+
+/// Bytes that may come in between two heartbeats. An agent earns more with each message it gets.
+const STOCK_ALLOWANCE: usize = 64 * 1024;
+const AGENT_ALLOWANCE: usize = 1024 * 1024 + WINDOW as usize * MAX_UPSTREAM_BYTES;
+/// Orders stay in their queue, where bodies are shared, while this much is unwritten.
+const MAX_UNWRITTEN_BYTES: usize = 64 * 1024;
+const USUAL_ORDER_BYTES: usize = 512;
+/// Even a message at the end of its timeout gets this long to cross the link.
+const MIN_TRANSIT: Millis = 5000;
+
+pub struct Connection {
+    slot: usize,
+    wire: Wire,
+    address: SocketAddr,
+    transport: Transport,
+    framing: Box<dyn Framing>,
+    orders: VecDeque<(SessionId, Order)>,
+    subscriptions: Subscriptions,
+    agent: Option<Box<AgentLink>>,
+    /// The last sequence number put in the stream for the agent.
+    agent_written: u64,
+    in_handshake: bool,
+    allowance: usize,
+    /// The next heartbeat, or during the handshake its deadline.
+    beat_at: Millis,
+    last_heard: Millis,
+    /// The next check of acknowledgements, and the wait that led up to it.
+    check: Option<(Millis, u16)>,
+}
+
+impl Connection {
+    pub fn new(
+        stream: TcpStream,
+        address: SocketAddr,
+        transport: Transport,
+        slot: usize,
+        desk: &mut Desk,
+    ) -> Self {
+        tracing::debug!(%address, %transport, "connection opened");
+        let mut wire = Wire::new(stream);
+        let framing: Box<dyn Framing> = match transport {
+            Transport::ZeroMq => Box::new(ZeroMq::start(&mut wire.out)),
+            Transport::WebSocket => Box::new(WebSocket::Upgrading(Vec::new())),
+        };
+        let mut connection = Self {
+            slot,
+            wire,
+            address,
+            transport,
+            framing,
+            orders: VecDeque::new(),
+            subscriptions: Subscriptions::default(),
+            agent: None,
+            agent_written: 0,
+            in_handshake: true,
+            allowance: STOCK_ALLOWANCE,
+            beat_at: desk.now,
+            last_heard: desk.now,
+            check: None,
+        };
+        connection.begin_handshake(desk);
+        connection
+    }
+
+    pub fn carries(&self, session: SessionId) -> bool {
+        self.is_agents(session) || self.subscriptions.channel_of(session).is_some()
+    }
+
+    fn is_agents(&self, session: SessionId) -> bool {
+        self.agent.as_ref().is_some_and(|link| link.session == session)
+    }
+
+    /// Returns whether it is the first in the queue.
+    pub fn queue(&mut self, session: SessionId, order: Order) -> bool {
+        self.orders.push_back((session, order));
+        self.orders.len() == 1
+    }
+
+    fn tell(&mut self, frame: &Downstream) {
+        if let Some(link) = &self.agent {
+            self.framing.put_link(&mut self.wire.out, &link.channel, &to_json(frame));
+        }
+    }
+
+    /// Everything that is waiting goes in one write.
+    pub fn write(&mut self, desk: &mut Desk) -> Result<(), End> {
+        loop {
+            let unacknowledged = self.subscriptions.unacknowledged();
+            self.wire.out.reserve(USUAL_ORDER_BYTES * self.orders.len());
+            while self.wire.out.len() < MAX_UNWRITTEN_BYTES
+                && let Some((session, order)) = self.orders.pop_front()
+            {
+                self.obey(session, order, desk);
+            }
+            let wrote_to_player = self.subscriptions.unacknowledged() > unacknowledged;
+            if wrote_to_player {
+                let offset = self.wire.end();
+                self.framing.put_probe(&mut self.wire.out, offset);
+                self.check_soon(desk);
+            }
+            let is_flushed = self.wire.flush().map_err(describe)?;
+            // A busy player's window must not wait for the timer.
+            if wrote_to_player && self.subscriptions.unacknowledged() >= WINDOW as usize / 4 {
+                self.report_acknowledged(desk)?;
+            }
+            if self.orders.is_empty() {
+                self.orders = VecDeque::new();
+            }
+            if self.orders.is_empty() || !is_flushed {
+                return Ok(());
+            }
+        }
+    }
+
+    fn obey(&mut self, session: SessionId, order: Order, desk: &mut Desk) {
+        match order {
+            // The switchboard does this one, ahead of the queue.
+            Order::Close(_) => {}
+            Order::Admitted => {
+                // Xibo's WebSocket client counts itself inactive until its first frame.
+                self.put_heartbeat();
+                self.finish_handshake(desk);
+            }
+            Order::Tell(frame) => self.tell(&frame),
+            Order::Deliver { seq, id, body, .. } if self.is_agents(session) => {
+                self.agent_written = self.agent_written.max(seq);
+                self.allowance = self.allowance.saturating_add(MAX_UPSTREAM_BYTES);
+                self.tell(&Downstream::Deliver { seq, id, time: wall_clock(), body });
+            }
+            Order::Deliver { seq, body, time_left, .. } => {
+                let Some(channel) = self.subscriptions.channel_of(session) else { return };
+                let start = self.wire.end();
+                self.framing.put_message(&mut self.wire.out, channel, &body);
+                let expires = desk.now + millis(time_left).max(MIN_TRANSIT);
+                self.subscriptions.note_written(session, seq, start..self.wire.end(), expires);
+            }
+        }
+    }
+
+    fn put_heartbeat(&mut self) {
+        let offset = self.wire.end();
+        self.framing.put_heartbeat(&mut self.wire.out, offset);
+    }
+
+    /// Tells the core what has arrived, and returns whether everything has.
+    fn report_acknowledged(&mut self, desk: &mut Desk) -> Result<bool, End> {
+        let taken_by_tcp = self.wire.acknowledged().map_err(describe)?;
+        let before = self.subscriptions.unacknowledged();
+        self.subscriptions.acknowledge(self.framing.confirmed_through_proxy().unwrap_or(taken_by_tcp));
+        let all_arrived = taken_by_tcp == self.wire.end() && self.subscriptions.unacknowledged() == 0;
+        if self.subscriptions.unacknowledged() < before || all_arrived {
+            self.subscriptions
+                .counts()
+                .for_each(|(session, count)| desk.report(Event::Acknowledged { session, count }));
+        }
+        Ok(all_arrived)
+    }
+
+    fn unsubscribe(&mut self, session: SessionId, sent_bytes: u64, reason: &str, desk: &mut Desk) {
+        if let Some((channel, written)) = self.subscriptions.remove(session, sent_bytes) {
+            desk.report(self.disconnected(session, &channel, written, reason));
+        }
+    }
+
+    fn disconnected(&self, session: SessionId, channel: &Channel, written: u64, reason: &str) -> Event {
+        tracing::debug!(address = %self.address, channel = %channel.short(), session = session.0, "unsubscribed");
+        Event::Disconnected { session, written, reason: reason.into() }
+    }
+
+    pub fn end(mut self, reason: &str, desk: &mut Desk) {
+        tracing::debug!(address = %self.address, reason, "connection ended");
+        if self.subscriptions.unacknowledged() > 0 {
+            drop(self.report_acknowledged(desk));
+        }
+        if self.subscriptions.unacknowledged() > 0 {
+            drop(self.wire.abandon());
+        } else {
+            // A last word, such as a refusal, goes if it can.
+            drop(self.wire.flush());
+        }
+        while let Some(session) = self.subscriptions.last_session() {
+            self.unsubscribe(session, self.wire.handed_to_kernel(), reason, desk);
+        }
+        if let Some(link) = self.agent.as_ref().filter(|link| link.is_proved()) {
+            desk.report(self.disconnected(link.session, &link.channel, self.agent_written, reason));
+        }
+    }
+}
+
+fn describe(error: io::Error) -> End {
+    match error.kind() {
+        io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => "the connection was reset".into(),
+        io::ErrorKind::TimedOut => "the link went silent".into(),
+        _ => error.to_string().into(),
+    }
+}

@@ -1,0 +1,85 @@
+//! What a connection does by the clock: the handshake's limit, heartbeats, and asking what has arrived.
+
+use beckon_host::wall_clock;
+use beckon_proto::Transport;
+use beckon_proto::link::Downstream;
+
+use super::{AGENT_ALLOWANCE, Connection, STOCK_ALLOWANCE};
+use crate::display::End;
+use crate::display::desk::{Desk, Millis, millis};
+
+const HANDSHAKE_LIMIT: Millis = 30_000;
+/// The first and longest waits before asking the kernel what a stock player has acknowledged.
+const FIRST_CHECK: u16 = 50;
+const LONGEST_CHECK: u16 = 1000;
+/// Checks fall on multiples of this, so that what they find shares one commit.
+const CHECK_GRID: Millis = 25;
+
+impl Connection {
+    pub(super) fn begin_handshake(&mut self, desk: &mut Desk) {
+        self.in_handshake = true;
+        self.set_beat(desk.now + HANDSHAKE_LIMIT, desk);
+    }
+
+    pub(super) fn finish_handshake(&mut self, desk: &mut Desk) {
+        self.in_handshake = false;
+        // A fleet that connected at once must not beat at once.
+        self.set_beat(desk.now + rand::random_range(0..millis(desk.heartbeat)), desk);
+    }
+
+    fn set_beat(&mut self, at: Millis, desk: &mut Desk) {
+        self.beat_at = at;
+        desk.set_alarm(at, self.slot);
+    }
+
+    pub(super) fn check_soon(&mut self, desk: &mut Desk) {
+        self.check_after(FIRST_CHECK, desk);
+    }
+
+    fn check_after(&mut self, wait: u16, desk: &mut Desk) {
+        if self.check.is_none() {
+            let at = (desk.now + Millis::from(wait)).next_multiple_of(CHECK_GRID);
+            self.check = Some((at, wait));
+            desk.set_alarm(at, self.slot);
+        }
+    }
+
+    /// Does whatever is due.
+    pub fn tick(&mut self, desk: &mut Desk) -> Result<(), End> {
+        if let Some((_, waited)) = self.check.take_if(|(at, _)| *at <= desk.now) {
+            let before = self.subscriptions.unacknowledged();
+            if !self.report_acknowledged(desk)? {
+                let is_moving = self.subscriptions.unacknowledged() < before;
+                self.check_after(if is_moving { FIRST_CHECK } else { (2 * waited).min(LONGEST_CHECK) }, desk);
+            }
+            // Not every player checks the timeout, so a late message must never arrive.
+            if self.subscriptions.has_expired(desk.now) {
+                return Err("a message timed out before the display's TCP took it".into());
+            }
+        }
+        if self.beat_at <= desk.now { self.beat(desk) } else { Ok(()) }
+    }
+
+    fn beat(&mut self, desk: &mut Desk) -> Result<(), End> {
+        if self.in_handshake {
+            return Err("it did not finish its handshake in time".into());
+        }
+        // Old ZeroMQ clients have no way to answer.
+        let must_answer = self.transport == Transport::WebSocket || self.agent.is_some();
+        let heartbeat = millis(desk.heartbeat);
+        let silence_limit = if must_answer { self.last_heard + heartbeat * 5 / 2 } else { Millis::MAX };
+        if silence_limit <= desk.now {
+            return Err("it stopped answering heartbeats".into());
+        }
+        self.set_beat(silence_limit.min(desk.now + heartbeat), desk);
+        if self.agent.is_some() {
+            self.allowance = AGENT_ALLOWANCE;
+            self.tell(&Downstream::Heartbeat { time: wall_clock() });
+        } else {
+            self.allowance = STOCK_ALLOWANCE;
+            self.put_heartbeat();
+            self.check_soon(desk);
+        }
+        self.write(desk)
+    }
+}

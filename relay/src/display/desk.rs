@@ -1,0 +1,83 @@
+//! What all connections share: the time, their alarms, and the reports for the engine.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::{Duration, Instant};
+
+use beckon_proto::invite::Join;
+
+use crate::delivery::{Connected, Event, SessionId};
+
+/// A session's id ends in its connection's slot, so that an order finds its way with no table.
+pub const SLOT_BITS: u32 = 24;
+
+/// Milliseconds since the switchboard started.
+pub type Millis = u64;
+
+pub enum Report {
+    /// `key` is what a stock WebSocket player presented.
+    Connect {
+        connected: Connected,
+        key: Option<String>,
+    },
+    Join(SessionId, Box<Join>),
+    Event(Event),
+}
+
+pub struct Desk {
+    pub now: Millis,
+    pub heartbeat: Duration,
+    pub reports: Vec<Report>,
+    started: Instant,
+    /// Times and slots. An alarm is never taken back: a connection that has nothing due ignores it.
+    alarms: BinaryHeap<Reverse<(Millis, usize)>>,
+    sessions_opened: u64,
+}
+
+pub fn millis(duration: Duration) -> Millis {
+    duration.as_millis() as Millis
+}
+
+pub fn slot_of(session: SessionId) -> usize {
+    (session.0 % (1 << SLOT_BITS)) as usize
+}
+
+impl Desk {
+    pub fn new(heartbeat: Duration) -> Self {
+        Self {
+            now: 0,
+            heartbeat,
+            reports: Vec::new(),
+            started: Instant::now(),
+            alarms: BinaryHeap::new(),
+            sessions_opened: 0,
+        }
+    }
+
+    pub fn read_clock(&mut self) {
+        self.now = millis(self.started.elapsed());
+    }
+
+    pub fn new_session(&mut self, slot: usize) -> SessionId {
+        self.sessions_opened += 1;
+        SessionId(self.sessions_opened << SLOT_BITS | slot as u64)
+    }
+
+    pub fn report(&mut self, event: Event) {
+        self.reports.push(Report::Event(event));
+    }
+
+    pub fn set_alarm(&mut self, at: Millis, slot: usize) {
+        self.alarms.push(Reverse((at, slot)));
+    }
+
+    pub fn next_alarm(&self) -> Option<Millis> {
+        self.alarms.peek().map(|&Reverse((at, _))| at)
+    }
+
+    /// The slot of an alarm that is due.
+    pub fn take_alarm(&mut self) -> Option<usize> {
+        self.next_alarm().filter(|&at| at <= self.now)?;
+        self.alarms.pop().map(|Reverse((_, slot))| slot)
+    }
+}

@@ -1,0 +1,215 @@
+//! One thread that serves every display.
+//!
+//! A task, a timer and a queue for each connection cost a kilobyte and several wake-ups a message.
+//! Here a connection is one slot in a table, and whatever it has waiting goes in one write.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::mpsc::{self, TryRecvError};
+use std::time::Duration;
+
+use beckon_proto::Transport;
+use mio::net::{TcpListener, TcpStream};
+use mio::{Events, Interest, Poll, Token, Waker};
+use slab::Slab;
+
+use super::End;
+use super::connection::Connection;
+use super::desk::{Desk, Millis, SLOT_BITS, millis, slot_of};
+use crate::delivery::SessionId;
+use crate::engine::{Handle, Input};
+use crate::listen::{ACCEPT_PAUSE, AcceptHealth};
+use crate::shard::Order;
+
+/// How much of each kind of work one turn does, so that a flood of one kind delays the others little.
+const TURN: usize = 64;
+const WAKER: Token = Token(1 << SLOT_BITS);
+const FIRST_PORT: usize = WAKER.0 + 1;
+
+type Batch = Vec<(SessionId, Order)>;
+
+/// The engine's way to the displays. The core's windows bound what waits. Dropping it stops the switchboard.
+pub struct Orders {
+    sender: mpsc::Sender<Batch>,
+    /// After the sender, so that the switchboard wakes to find it gone.
+    bell: Bell,
+}
+
+struct Bell(Arc<Waker>);
+
+impl Drop for Bell {
+    fn drop(&mut self) {
+        drop(self.0.wake());
+    }
+}
+
+impl Orders {
+    pub fn send(&self, orders: Batch) {
+        if !orders.is_empty() && self.sender.send(orders).is_ok() {
+            drop(self.bell.0.wake());
+        }
+    }
+}
+
+struct Port {
+    transport: Transport,
+    listener: TcpListener,
+    /// Set while connections may be waiting.
+    accept_at: Option<Millis>,
+    health: AcceptHealth,
+}
+
+pub struct Switchboard {
+    poll: Poll,
+    /// A waker that is dropped takes its last wake-up with it.
+    _waker: Arc<Waker>,
+    ports: Vec<Port>,
+    connections: Slab<Connection>,
+    max_connections: usize,
+    is_full: bool,
+    orders: mpsc::Receiver<Batch>,
+    /// The slots that have orders, in the order in which each got its first.
+    to_write: VecDeque<usize>,
+    desk: Desk,
+    engine: Handle,
+}
+
+impl Switchboard {
+    pub fn new(
+        listeners: Vec<(Transport, std::net::TcpListener)>,
+        engine: Handle,
+        heartbeat: Duration,
+        max_connections: usize,
+    ) -> io::Result<(Self, Orders)> {
+        let (poll, (sender, orders), mut ports) = (Poll::new()?, mpsc::channel(), Vec::new());
+        let waker = Arc::new(Waker::new(poll.registry(), WAKER)?);
+        for (transport, listener) in listeners {
+            let mut listener = TcpListener::from_std(listener);
+            poll.registry().register(&mut listener, Token(FIRST_PORT + ports.len()), Interest::READABLE)?;
+            ports.push(Port { transport, listener, accept_at: None, health: AcceptHealth::default() });
+        }
+        let switchboard = Self {
+            poll,
+            _waker: waker.clone(),
+            ports,
+            connections: Slab::new(),
+            max_connections: max_connections.min(WAKER.0),
+            is_full: false,
+            orders,
+            to_write: VecDeque::new(),
+            desk: Desk::new(heartbeat),
+            engine,
+        };
+        Ok((switchboard, Orders { sender, bell: Bell(waker) }))
+    }
+
+    pub fn run(mut self) {
+        let (mut events, mut buffer) = (Events::with_capacity(TURN), vec![0; 16 * 1024]);
+        loop {
+            let wait = self.wait();
+            // Only a signal can make it fail, and then there are no events.
+            drop(self.poll.poll(&mut events, wait));
+            self.desk.read_clock();
+            // Reading comes first, so that nothing is written to a display that has already left.
+            for event in &events {
+                match event.token() {
+                    WAKER => {}
+                    Token(port @ FIRST_PORT..) => self.ports[port - FIRST_PORT].accept_at = Some(0),
+                    Token(slot) => {
+                        self.serve(slot, |connection, desk| connection.stir(event, &mut buffer, desk))
+                    }
+                }
+            }
+            if !self.take_orders() {
+                return;
+            }
+            for _ in 0..TURN {
+                let Some(slot) = self.to_write.pop_front() else { break };
+                self.serve(slot, Connection::write);
+            }
+            for _ in 0..TURN {
+                let Some(slot) = self.desk.take_alarm() else { break };
+                self.serve(slot, Connection::tick);
+            }
+            (0..self.ports.len()).for_each(|port| self.accept(port));
+            if !self.desk.reports.is_empty() {
+                self.engine.send_from_thread(Input::Reports(std::mem::take(&mut self.desk.reports)));
+            }
+        }
+    }
+
+    fn wait(&self) -> Option<Duration> {
+        let writing = (!self.to_write.is_empty()).then_some(0);
+        let next = self
+            .ports
+            .iter()
+            .map(|port| port.accept_at)
+            .chain([writing, self.desk.next_alarm()])
+            .flatten()
+            .min()?;
+        Some(Duration::from_millis(next.saturating_sub(self.desk.now)))
+    }
+
+    fn serve(&mut self, slot: usize, work: impl FnOnce(&mut Connection, &mut Desk) -> Result<(), End>) {
+        if let Some(Err(reason)) =
+            self.connections.get_mut(slot).map(|connection| work(connection, &mut self.desk))
+        {
+            self.connections.remove(slot).end(&reason, &mut self.desk);
+        }
+    }
+
+    /// Returns false once the engine has gone.
+    fn take_orders(&mut self) -> bool {
+        loop {
+            let batch = match self.orders.try_recv() {
+                Ok(batch) => batch,
+                Err(error) => return error == TryRecvError::Empty,
+            };
+            for (session, order) in batch {
+                let slot = slot_of(session);
+                match (self.connections.get_mut(slot).filter(|connection| connection.carries(session)), order)
+                {
+                    (None, _) => {}
+                    (Some(_), Order::Close(reason)) => self.serve(slot, |_, _| Err(reason.into())),
+                    (Some(connection), order) => {
+                        self.to_write.extend(connection.queue(session, order).then_some(slot))
+                    }
+                }
+            }
+        }
+    }
+
+    fn accept(&mut self, port: usize) {
+        for _ in 0..TURN {
+            let Port { transport, listener, accept_at, health } = &mut self.ports[port];
+            if accept_at.is_none_or(|at| at > self.desk.now) {
+                return;
+            }
+            match listener.accept() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => *accept_at = None,
+                accepted => match (health.check(accepted), *transport) {
+                    (Some((stream, address)), transport) => self.open(stream, address, transport),
+                    (None, _) => *accept_at = Some(self.desk.now + millis(ACCEPT_PAUSE)),
+                },
+            }
+        }
+    }
+
+    fn open(&mut self, mut stream: TcpStream, address: SocketAddr, transport: Transport) {
+        let (limit, slot) = (self.max_connections, self.connections.vacant_key());
+        let was_full = std::mem::replace(&mut self.is_full, self.connections.len() >= limit);
+        if self.is_full && !was_full {
+            tracing::error!(
+                limit,
+                "refusing displays: too many are connected; raise the limit on open files"
+            );
+        }
+        // A new socket is writable, so its first event starts the handshake.
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        if !self.is_full && self.poll.registry().register(&mut stream, Token(slot), interest).is_ok() {
+            self.connections.insert(Connection::new(stream, address, transport, slot, &mut self.desk));
+        }
+    }
+}
