@@ -1,7 +1,4 @@
 //! Runs a shard, on the thread that serves the CMS ports.
-//!
-//! A commit blocks that thread. Every sender there is waiting for the commit anyway, and sparing
-//! each request two changes of thread is worth more than the overlap. Displays have their own thread.
 
 use std::time::Duration;
 
@@ -10,14 +7,18 @@ use beckon_proto::Now;
 use beckon_proto::api::{Refusal, Reply};
 use slab::Slab;
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
 
 use crate::delivery::Event;
 use crate::display::{Orders, Report};
 use crate::forward::Peers;
-use crate::shard::{Outputs, Shard, Task};
+use crate::shard::{Committed, Outputs, Shard, Task};
 
 /// When this many inputs wait, those who bring more wait too.
 const INBOX_SIZE: usize = 1024;
+/// A commit this small means a quiet relay, and is made in place to spare it two changes of thread.
+/// A larger one goes to another thread, so that the next can gather meanwhile.
+const SMALL_COMMIT: usize = 2;
 /// How long a stopping relay waits for acknowledgements of what it has written.
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
 
@@ -58,12 +59,13 @@ pub struct Engine {
     displays: Orders,
     peers: Peers,
     askers: Slab<oneshot::Sender<Reply>>,
+    committing: JoinSet<Committed>,
     stop_by: Option<Duration>,
 }
 
 impl Engine {
     pub fn new(shard: Shard, clock: Clock, displays: Orders, peers: Peers) -> Self {
-        Self { shard, clock, displays, peers, askers: Slab::new(), stop_by: None }
+        Self { shard, clock, displays, peers, askers: Slab::new(), committing: JoinSet::new(), stop_by: None }
     }
 
     /// Returns after [`Input::Stop`], or with the damage that it found in the journal.
@@ -71,29 +73,35 @@ impl Engine {
         let mut inputs = Vec::new();
         loop {
             self.advance()?;
-            // Replies go out, and the requests that came during the commit come in.
+            // Replies go out, and the requests that came meanwhile come in.
             tokio::task::yield_now().await;
             let now = self.clock.now();
-            if self.stop_by.is_some_and(|limit| limit <= now.uptime || self.shard.core().is_at_rest()) {
-                return self.stop(now);
+            let wake_at = self.shard.wake_at().map(|at| at.min(self.stop_by.unwrap_or(Duration::MAX)));
+            if wake_at.is_some()
+                && self.stop_by.is_some_and(|limit| limit <= now.uptime || self.shard.core().is_at_rest())
+            {
+                return self.stop(now).await;
             }
-            self.shard.tidy(now)?;
-            let wait =
-                self.shard.wake_at().min(self.stop_by.unwrap_or(Duration::MAX)).saturating_sub(now.uptime);
-            if !(wait.is_zero() && inbox.is_empty()) {
-                drop(tokio::time::timeout(wait, inbox.recv_many(&mut inputs, INBOX_SIZE)).await);
+            tokio::select! {
+                biased;
+                Some(Ok(committed)) = self.committing.join_next() => self.finish_commit(committed)?,
+                _ = inbox.recv_many(&mut inputs, INBOX_SIZE) => {}
+                () = sleep(wake_at.map(|at| at.saturating_sub(now.uptime))) => {}
             }
             let now = self.clock.now();
             inputs.drain(..).try_for_each(|input| self.take(input, now))?;
         }
     }
 
-    fn stop(mut self, now: Now) -> rusqlite::Result<()> {
+    async fn stop(mut self, now: Now) -> rusqlite::Result<()> {
         self.shard.core().close_all("the relay stopped", now);
         while self.shard.core().wake_at().is_some_and(|at| at <= now.uptime) {
             self.advance()?;
+            if let Some(Ok(committed)) = self.committing.join_next().await {
+                self.finish_commit(committed)?;
+            }
         }
-        self.shard.into_journal().close()
+        self.shard.journal().close()
     }
 
     fn take(&mut self, input: Input, now: Now) -> rusqlite::Result<()> {
@@ -122,13 +130,35 @@ impl Engine {
     }
 
     fn advance(&mut self) -> rusqlite::Result<()> {
-        let clock = self.clock;
-        let Outputs { answers, orders, handovers } = self.shard.advance(&|| clock.now())?;
+        let outputs = self.shard.advance(self.clock.now())?;
+        self.carry_out(outputs)
+    }
+
+    fn finish_commit(&mut self, committed: Committed) -> rusqlite::Result<()> {
+        let outputs = self.shard.finish_commit(committed, self.clock.now())?;
+        self.carry_out(outputs)
+    }
+
+    fn carry_out(&mut self, Outputs { answers, orders, handovers, commit }: Outputs) -> rusqlite::Result<()> {
         self.displays.send(orders);
         for (ticket, reply) in answers {
             drop(self.askers.remove(ticket).send(reply));
         }
         handovers.into_iter().for_each(|envelope| self.peers.hand_over(envelope));
+        match commit {
+            Some(commit) if commit.messages() <= SMALL_COMMIT => self.finish_commit(commit.run())?,
+            Some(commit) => drop(self.committing.spawn_blocking(|| commit.run())),
+            None => {}
+        }
         Ok(())
+    }
+}
+
+/// Tokio's timer would round a wait of nothing up to a millisecond.
+async fn sleep(wait: Option<Duration>) {
+    match wait {
+        Some(Duration::ZERO) => {}
+        Some(wait) => tokio::time::sleep(wait).await,
+        None => std::future::pending().await,
     }
 }

@@ -1,6 +1,6 @@
 //! The delivery core joined to its journal. It has no sockets and no clock, so a simulation can drive it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use beckon_host::store::is_damage;
@@ -36,6 +36,33 @@ pub struct Outputs {
     pub answers: Vec<(Ticket, Reply)>,
     pub orders: Vec<(SessionId, Order)>,
     pub handovers: Vec<Envelope>,
+    pub commit: Option<Commit>,
+}
+
+/// Run it on any thread, and give the result to [`Shard::finish_commit`].
+pub struct Commit {
+    journal: Arc<Mutex<Journal>>,
+    records: Box<Records>,
+}
+
+pub struct Committed {
+    records: Box<Records>,
+    result: Result<()>,
+}
+
+impl Commit {
+    pub fn messages(&self) -> usize {
+        self.records.accepted.len() + self.records.progress.len()
+    }
+
+    pub fn run(mut self) -> Committed {
+        let result = lock(&self.journal).commit(&mut self.records);
+        Committed { records: self.records, result }
+    }
+}
+
+fn lock(journal: &Mutex<Journal>) -> MutexGuard<'_, Journal> {
+    journal.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Something for a display's connection to do.
@@ -56,7 +83,8 @@ pub enum Order {
 /// An error from any method means that the journal is damaged, and nothing more may be written to it.
 pub struct Shard {
     core: Core,
-    journal: Journal,
+    /// A commit that is under way holds it.
+    journal: Arc<Mutex<Journal>>,
     retention: Retention,
     outputs: Outputs,
     is_failing: bool,
@@ -69,7 +97,7 @@ impl Shard {
         journal.unfinished(|stored| core.restore(stored, now))?;
         Ok(Self {
             core,
-            journal,
+            journal: Arc::new(Mutex::new(journal)),
             retention,
             outputs: Outputs::default(),
             is_failing: false,
@@ -81,12 +109,13 @@ impl Shard {
         &mut self.core
     }
 
-    pub fn journal(&self) -> &Journal {
-        &self.journal
+    pub fn journal(&self) -> MutexGuard<'_, Journal> {
+        lock(&self.journal)
     }
 
-    pub fn into_journal(self) -> Journal {
-        self.journal
+    /// Nothing, while a [`Commit`] exists.
+    pub fn into_journal(self) -> Option<Journal> {
+        Arc::into_inner(self.journal)?.into_inner().ok()
     }
 
     pub fn start_task(&mut self, ticket: Ticket, task: Task, now: Now) -> Result<()> {
@@ -100,14 +129,14 @@ impl Shard {
             }
             Task::Presence(channels) => {
                 let known = channels.iter().map(|channel| self.core.presence(channel)).collect();
-                self.journal
+                self.journal()
                     .reader()
                     .presence(&channels, known)
                     .map(|displays| Some(Reply::Presence { displays }))
             }
             Task::Stats => Ok(Some(Reply::Stats(self.core.take_stats()))),
-            Task::AddKey(key) => self.journal.add_key(&key, now.wall).map(accepted),
-            Task::AddInvite(terms) => self.journal.add_invite(terms, now.wall).map(accepted),
+            Task::AddKey(key) => self.journal().add_key(&key, now.wall).map(accepted),
+            Task::AddInvite(terms) => self.journal().add_invite(terms, now.wall).map(accepted),
         };
         reply.transpose().map_or(Ok(()), |reply| self.answer(ticket, reply))
     }
@@ -121,7 +150,11 @@ impl Shard {
     }
 
     fn submit(&mut self, ticket: Ticket, envelopes: Vec<Envelope>, whole: bool, now: Now) -> Result<()> {
-        let (stored, mut rng) = (self.journal.channels_of(&envelopes)?, rand::rng());
+        // With no ids to look up, there is no need to wait for a commit that is under way.
+        let has_ids = envelopes.iter().any(|envelope| envelope.id.is_some());
+        let stored =
+            if has_ids { self.journal().channels_of(&envelopes)? } else { vec![None; envelopes.len()] };
+        let mut rng = rand::rng();
         let arrival = |(envelope, stored_for)| Arrival { envelope, salt: rng.random(), stored_for };
         let arrivals = envelopes.into_iter().zip(stored).map(arrival).collect();
         self.core.handle(Event::Submitted(Submission { ticket, arrivals, whole }), now);
@@ -132,7 +165,7 @@ impl Shard {
     pub fn connect(&mut self, connected: Connected, key: Option<&str>, now: Now) -> Result<()> {
         let session = connected.session;
         if let Some(key) = key {
-            if survive(self.journal.knows_key(key, now.wall))? != Ok(true) {
+            if survive(self.journal().knows_key(key, now.wall))? != Ok(true) {
                 let (channel, address) = (connected.channel.short(), connected.address);
                 tracing::warn!(%channel, %address, "refused a WebSocket player: no CMS has announced its key lately");
                 self.outputs.orders.push((session, Order::Close("its key is not known")));
@@ -140,9 +173,8 @@ impl Shard {
             }
             self.outputs.orders.push((session, Order::Admitted));
         }
-        if connected.agent.is_some()
-            && let Ok(Some(at)) = survive(self.journal.missed(&connected.channel))?
-        {
+        let missed = connected.agent.as_ref().map_or(Ok(None), |_| self.journal().missed(&connected.channel));
+        if let Ok(Some(at)) = survive(missed)? {
             self.tell(session, Downstream::Missed { at });
         }
         self.core.handle(Event::Connected(connected), now);
@@ -152,7 +184,8 @@ impl Shard {
     /// Stores a join whose signature has been checked.
     pub fn join(&mut self, session: SessionId, join: &Join, now: Now) -> Result<()> {
         let (channel, name) = (join.channel(), join.name.as_str());
-        let reason = match survive(self.journal.add_join(join, now.wall))? {
+        let added = self.journal().add_join(join, now.wall);
+        let reason = match survive(added)? {
             Ok(Ok(())) => {
                 tracing::info!(channel = %channel.short(), name, "joined");
                 self.tell(session, Downstream::Joined);
@@ -170,18 +203,27 @@ impl Shard {
         self.outputs.orders.push((session, Order::Tell(Box::new(frame))));
     }
 
-    /// Makes at most one commit, so that new input never waits long. `now` is asked again after it.
-    pub fn advance(&mut self, now: &impl Fn() -> Now) -> Result<Outputs> {
-        self.core.advance(now());
+    /// Acts on the time and on what has gathered.
+    pub fn advance(&mut self, now: Now) -> Result<Outputs> {
+        if !self.core.is_committing() {
+            self.tidy(now)?;
+            self.core.advance(now);
+        }
+        self.take_outputs(now)
+    }
+
+    fn take_outputs(&mut self, now: Now) -> Result<Outputs> {
         while let Some(action) = self.core.next_action() {
             self.carry_out(action, now)?;
         }
         Ok(std::mem::take(&mut self.outputs))
     }
 
-    fn carry_out(&mut self, action: Action, now: &impl Fn() -> Now) -> Result<()> {
+    fn carry_out(&mut self, action: Action, now: Now) -> Result<()> {
         match action {
-            Action::Commit(records) => self.commit(records, now)?,
+            Action::Commit(records) => {
+                self.outputs.commit = Some(Commit { journal: self.journal.clone(), records })
+            }
             Action::Answer { ticket, reply } => self.outputs.answers.push((ticket, reply)),
             Action::Close { session, reason } => self.outputs.orders.push((session, Order::Close(reason))),
             Action::Notify { session, notice: Notice::Stored(id) } => {
@@ -206,7 +248,7 @@ impl Shard {
                         let envelope = Envelope { channel, body, qos, transport, id, ttl, harmless };
                         self.outputs.handovers.push(envelope);
                     }
-                    None => self.handed_over(transport, Handover::NotTaken, now()),
+                    None => self.handed_over(transport, Handover::NotTaken, now),
                 }
             }
         }
@@ -218,12 +260,12 @@ impl Shard {
     }
 
     fn body_of(&self, delivery: Delivery) -> Result<Option<Arc<Body>>> {
-        let body = delivery.body.map_or_else(|| self.journal.body(delivery.position).map(Arc::new), Ok);
+        let body = delivery.body.map_or_else(|| self.journal().body(delivery.position).map(Arc::new), Ok);
         Ok(survive(body)?.inspect_err(|cause| tracing::error!(cause, "{UNREADABLE}")).ok())
     }
 
-    fn commit(&mut self, mut records: Box<Records>, now: &impl Fn() -> Now) -> Result<()> {
-        let result = survive(self.journal.commit(&mut records))?;
+    pub fn finish_commit(&mut self, Committed { records, result }: Committed, now: Now) -> Result<Outputs> {
+        let result = survive(result)?;
         match &result {
             Err(cause) if !self.is_failing => {
                 tracing::error!(cause, "cannot write the outbox; refusing messages until it can be written");
@@ -236,15 +278,17 @@ impl Shard {
             }
             _ => {}
         }
-        self.core.handle(Event::Committed { records, result }, now());
-        Ok(())
+        self.core.handle(Event::Committed { records, result }, now);
+        self.take_outputs(now)
     }
 
     /// Does one step of upkeep, if any is due.
-    pub fn tidy(&mut self, now: Now) -> Result<()> {
-        if self.tidy_at() <= now.uptime
-            && let Err(cause) = survive(self.journal.tidy(self.retention, self.core.backlog_bytes(), now))?
-        {
+    fn tidy(&mut self, now: Now) -> Result<()> {
+        if self.tidy_at() > now.uptime {
+            return Ok(());
+        }
+        let tidied = self.journal().tidy(self.retention, self.core.backlog_bytes(), now);
+        if let Err(cause) = survive(tidied)? {
             tracing::debug!(cause, "cannot tidy the outbox");
             self.tidy_not_before = now.uptime + TIDY_RETRY;
         }
@@ -252,12 +296,12 @@ impl Shard {
     }
 
     fn tidy_at(&self) -> Duration {
-        self.journal.tidy_at().max(self.tidy_not_before)
+        self.journal().tidy_at().max(self.tidy_not_before)
     }
 
-    /// The uptime at which to call [`Self::advance`] and [`Self::tidy`], if nothing happens sooner.
-    pub fn wake_at(&self) -> Duration {
-        self.core.wake_at().map_or(self.tidy_at(), |at| at.min(self.tidy_at()))
+    /// The uptime at which to advance, if nothing happens sooner. During a commit there is none.
+    pub fn wake_at(&self) -> Option<Duration> {
+        (!self.core.is_committing()).then(|| self.core.wake_at().unwrap_or(Duration::MAX).min(self.tidy_at()))
     }
 }
 

@@ -99,7 +99,7 @@ impl Core {
 
     /// Acts on the time and on what has gathered, which leads to at most one commit.
     pub fn advance(&mut self, now: Now) {
-        if self.committing.is_some() {
+        if self.is_committing() {
             return;
         }
         self.retry_at.take_if(|retry_at| *retry_at <= now.uptime);
@@ -111,6 +111,10 @@ impl Core {
         if self.has_something_to_commit() {
             self.start_commit(now);
         }
+    }
+
+    pub fn is_committing(&self) -> bool {
+        self.committing.is_some()
     }
 
     pub fn next_action(&mut self) -> Option<Action> {

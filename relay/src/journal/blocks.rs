@@ -1,12 +1,11 @@
-//! Summaries of full blocks of messages, written after the fact, so that history can skip most rows.
+//! Summaries of full blocks of messages, so that history can skip most rows.
 //!
 //! A summary holds the block's range of times, and the low two bytes of each channel's CRC-32.
 
 use std::ops::RangeInclusive;
 
-use rusqlite::{Result, params};
+use rusqlite::{Connection, Result, params};
 
-use super::Journal;
 use super::runs::Run;
 use crate::delivery::Position;
 
@@ -20,33 +19,21 @@ pub fn channel_hash(channel: &str) -> u16 {
     crc32fast::hash(channel.as_bytes()) as u16
 }
 
-impl Journal {
-    pub(super) fn has_full_block(&self) -> bool {
-        *span(self.next_block).end() < self.next_position
-    }
-
-    pub(super) fn summarise_block(&mut self) -> Result<()> {
-        let (first, last) = span(self.next_block).into_inner();
-        let mut hashes = vec![[0; 2]; BLOCK_MESSAGES as usize];
-        let (mut earliest, mut latest) = (i64::MAX, i64::MIN);
-        let mut select = self.connection.prepare_cached(
-            "SELECT first, entries FROM pending WHERE first BETWEEN ?1 AND ?2 UNION ALL
+pub fn summarise(connection: &Connection, block: i64) -> Result<()> {
+    let (first, last) = span(block).into_inner();
+    let mut hashes = vec![[0; 2]; BLOCK_MESSAGES as usize];
+    let (mut earliest, mut latest) = (i64::MAX, i64::MIN);
+    let mut select = connection.prepare_cached(
+        "SELECT first, entries FROM pending WHERE first BETWEEN ?1 AND ?2 UNION ALL
              SELECT first, entries FROM history WHERE first BETWEEN ?1 AND ?2",
-        )?;
-        for run in select.query_map([first, last], Run::read)? {
-            let run = run?;
-            for (hash, entry) in hashes[(run.first - first) as usize..].iter_mut().zip(run.entries()?) {
-                *hash = channel_hash(entry.channel).to_be_bytes();
-                (earliest, latest) = (earliest.min(entry.accepted.0), latest.max(entry.accepted.0));
-            }
+    )?;
+    for run in select.query_map([first, last], Run::read)? {
+        let run = run?;
+        for (hash, entry) in hashes[(run.first - first) as usize..].iter_mut().zip(run.entries()?) {
+            *hash = channel_hash(entry.channel).to_be_bytes();
+            (earliest, latest) = (earliest.min(entry.accepted.0), latest.max(entry.accepted.0));
         }
-        self.connection.prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?)")?.execute(params![
-            self.next_block,
-            earliest,
-            latest,
-            hashes.as_flattened()
-        ])?;
-        self.next_block += 1;
-        Ok(())
     }
+    let values = params![block, earliest, latest, hashes.as_flattened()];
+    connection.prepare_cached("INSERT INTO blocks VALUES (?, ?, ?, ?)")?.execute(values).map(drop)
 }

@@ -35,8 +35,6 @@ pub fn path_in(data_dir: &Path) -> PathBuf {
 /// The one connection that writes.
 pub struct Journal {
     connection: Connection,
-    /// The first block that has no summary yet.
-    next_block: i64,
     /// Above every position that was ever stored.
     next_position: Position,
     sweep: retention::Sweep,
@@ -45,6 +43,8 @@ pub struct Journal {
 impl Journal {
     pub fn new(connection: Connection) -> Result<Self> {
         connection.set_prepared_statement_cache_capacity(64);
+        // Under load most bodies are gone before a checkpoint would copy them, or the cache drop them.
+        connection.execute_batch("PRAGMA cache_size = -24000; PRAGMA wal_autocheckpoint = 6000")?;
         // A damaged file must be left as it is. A clean stop switches this off again.
         store::keep_log_on_close(&connection, true)?;
         let (next_block, last_run) = connection.query_row(
@@ -55,11 +55,11 @@ impl Journal {
         )?;
         let after_last = Run::near(&connection, last_run)?.map_or(Ok(1), |run| run.end())?;
         let next_position = after_last.max(*blocks::span(next_block).start());
-        Ok(Self { connection, next_block, next_position, sweep: retention::Sweep::default() })
+        Ok(Self { connection, next_position, sweep: retention::Sweep::default() })
     }
 
     /// After a clean stop, the main file alone holds everything.
-    pub fn close(self) -> Result<()> {
+    pub fn close(&self) -> Result<()> {
         store::keep_log_on_close(&self.connection, false)?;
         self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
     }
@@ -105,10 +105,9 @@ impl Journal {
     /// For each envelope, the channel of the stored message that has its id.
     pub fn channels_of(&self, envelopes: &[Envelope]) -> Result<Vec<Option<Channel>>> {
         // One transaction, so that the lookups share one lock.
-        let has_ids = envelopes.iter().any(|envelope| envelope.id.is_some());
-        let _snapshot = has_ids.then(|| self.connection.unchecked_transaction()).transpose()?;
+        let snapshot = self.connection.unchecked_transaction()?;
         let channel_of = |envelope: &Envelope| {
-            let found = envelope.id.map_or(Ok(None), |id| Run::with_id(&self.connection, id))?;
+            let found = envelope.id.map_or(Ok(None), |id| Run::with_id(&snapshot, id))?;
             found.map(|(run, index)| run.entries()?[index].channel()).transpose()
         };
         envelopes.iter().map(channel_of).collect()

@@ -1,4 +1,4 @@
-//! Upkeep, in steps short enough to run between commits: summaries, and forgetting the past.
+//! Forgetting the past, in steps short enough to run between commits.
 
 use std::time::Duration;
 
@@ -34,21 +34,23 @@ pub(super) struct Sweep {
     next_at: Duration,
 }
 
+impl Sweep {
+    pub fn begin(&mut self) {
+        self.cursor.get_or_insert(0);
+    }
+}
+
 impl Journal {
     /// The uptime at which [`Self::tidy`] has work.
     pub fn tidy_at(&self) -> Duration {
-        if self.sweep.cursor.is_some() || self.has_full_block() { Duration::ZERO } else { self.sweep.next_at }
+        if self.sweep.cursor.is_some() { Duration::ZERO } else { self.sweep.next_at }
     }
 
     /// Does one step. `backlog_bytes` of the file are waiting bodies, and do not count as history.
     pub fn tidy(&mut self, retention: Retention, backlog_bytes: u64, now: Now) -> Result<()> {
-        while self.has_full_block() {
-            self.summarise_block()?;
-            self.sweep.cursor.get_or_insert(0);
-        }
         if self.sweep.next_at <= now.uptime {
             self.sweep.next_at = now.uptime + retention.age.min(SWEEP_EVERY);
-            self.sweep.cursor.get_or_insert(0);
+            self.sweep.begin();
             self.forget_idle(now.wall)?;
         }
         if let Some(cursor) = self.sweep.cursor {
@@ -100,7 +102,7 @@ impl Journal {
                  AND NOT EXISTS (SELECT 1 FROM history WHERE first BETWEEN ?3 AND ?4)
                  AND NOT EXISTS (SELECT 1 FROM pending WHERE first BETWEEN ?3 AND ?4)",
             )?
-            .execute([block, self.next_block, first, last])?;
+            .execute([block, self.next_position / BLOCK_MESSAGES, first, last])?;
         transaction.commit()?;
         Ok(Some(last + 1))
     }

@@ -5,6 +5,7 @@ use beckon_proto::{State, Timestamp};
 use rusqlite::{Connection, Result, params};
 
 use super::Journal;
+use super::blocks::{self, BLOCK_MESSAGES};
 use super::runs::{self, Bodies, Entry, Run, pack};
 use crate::delivery::{Accepted, LateResult, Position, Progress, Records, Sighting, position_in};
 
@@ -28,9 +29,13 @@ impl Journal {
                 )?
                 .execute(params![channel.as_str(), records.at.0])?;
         }
+        let next_position = records.accepted.last().map_or(self.next_position, |last| last.position + 1);
+        let filled = self.next_position / BLOCK_MESSAGES..next_position / BLOCK_MESSAGES;
+        filled.clone().try_for_each(|block| blocks::summarise(&transaction, block))?;
         transaction.commit()?;
-        if let Some(last) = records.accepted.last() {
-            self.next_position = last.position + 1;
+        self.next_position = next_position;
+        if !filled.is_empty() {
+            self.sweep.begin();
         }
         Ok(())
     }

@@ -31,9 +31,9 @@ impl World {
         } else if self.strikes("agent crash", 0.3) {
             self.crash_agent(agent);
         } else if self.strikes("relay disk", 0.25) {
-            self.fail_disk(|world| world.relay.disk());
+            self.fail_disk(|world, set| world.relay.with_disk(set));
         } else if self.strikes("agent disk", 0.3) {
-            self.fail_disk(move |world| world.agent(agent).disk());
+            self.fail_disk(move |world, set| set(world.agent(agent).disk()));
         } else if self.strikes("relay clock", 0.25) {
             self.relay.clock_error_ms = self.rng.random_range(-1..=1) * FOUR_MINUTES_MS;
         } else if self.strikes("agent clock", 1.0) {
@@ -53,9 +53,11 @@ impl World {
         self.agent(agent).clock_error_ms = *errors.choose(&mut self.rng).unwrap();
     }
 
-    fn fail_disk(&mut self, disk: impl Fn(&mut Self) -> &rusqlite::Connection + 'static) {
-        disk(self).pragma_update(None, "query_only", true).unwrap();
-        self.after(0..40_000, move |world| disk(world).pragma_update(None, "query_only", false).unwrap());
+    fn fail_disk(&mut self, with_disk: impl Fn(&mut Self, fn(&rusqlite::Connection)) + 'static) {
+        with_disk(self, |disk| disk.pragma_update(None, "query_only", true).unwrap());
+        self.after(0..40_000, move |world| {
+            with_disk(world, |disk| disk.pragma_update(None, "query_only", false).unwrap())
+        });
     }
 
     /// A silent loss of the link. Each end finds out in its own time.

@@ -7,7 +7,7 @@ use beckon_proto::link::{Downstream, Nonce};
 use beckon_proto::{Now, State, Timestamp, to_json};
 use beckon_relay::delivery::{Connected, Detail, Event, Pace, Progress, Records, Rules, SessionId};
 use beckon_relay::journal::{FORMAT, Journal, Reader, Retention};
-use beckon_relay::shard::{Order, Outputs, Shard, Task};
+use beckon_relay::shard::{Commit, Order, Outputs, Shard, Task};
 use beckon_relay::{AgentLink, Step};
 use rand::RngExt;
 
@@ -17,11 +17,13 @@ use super::network::{Down, Up};
 use super::world::{DISPLAYS, World};
 
 const HEARTBEAT: Duration = Duration::from_secs(30);
+const COMMIT_TIME: Duration = Duration::from_millis(80);
 
 pub struct SimulatedRelay {
     shard: Option<Shard>,
     /// While it is down: all that it had synced, and nothing else.
     disk: Option<rusqlite::Connection>,
+    commit: Option<Commit>,
     started: Duration,
     pub clock_error_ms: i64,
     alarm: Option<Duration>,
@@ -32,18 +34,22 @@ impl SimulatedRelay {
         Self {
             shard: None,
             disk: FORMAT.open_in_memory().ok(),
+            commit: None,
             started: Duration::ZERO,
             clock_error_ms: 0,
             alarm: None,
         }
     }
 
-    pub fn disk(&self) -> &rusqlite::Connection {
-        self.disk.as_ref().unwrap_or_else(|| self.shard.as_ref().unwrap().journal().reader().0)
+    pub fn with_disk<T>(&self, work: impl FnOnce(&rusqlite::Connection) -> T) -> T {
+        match &self.shard {
+            Some(shard) => work(shard.journal().reader().0),
+            None => work(self.disk.as_ref().unwrap()),
+        }
     }
 
     pub fn status(&self, index: usize) -> Option<MessageStatus> {
-        Reader(self.disk()).status(&[id_of(index)]).unwrap().pop()
+        self.with_disk(|disk| Reader(disk).status(&[id_of(index)]).unwrap().pop())
     }
 }
 
@@ -80,7 +86,8 @@ impl World {
 
     pub fn crash_relay(&mut self) {
         let Some(shard) = self.relay.shard.take() else { return };
-        (self.relay.disk, self.relay.alarm) = (Some(shard.into_journal().into_connection()), None);
+        self.relay.commit = None;
+        (self.relay.disk, self.relay.alarm) = (Some(shard.into_journal().unwrap().into_connection()), None);
         (0..DISPLAYS).for_each(|display| self.expose(display));
         (0..self.connections.len()).for_each(|connection| self.close_at_relay(connection));
         self.after(0..30_000, Self::start_relay);
@@ -115,14 +122,19 @@ impl World {
     }
 
     fn run_relay(&mut self) {
-        if self.strikes("relay crash before a commit", 0.004) {
+        if self.strikes("relay crash before a commit", 0.003) {
             return self.crash_relay();
         }
         let now = self.relay_now();
         let Some(shard) = &mut self.relay.shard else { return };
-        let Outputs { answers, mut orders, .. } = shard.advance(&|| now).unwrap();
-        shard.tidy(now).unwrap();
-        let wake_at = self.relay.started + shard.wake_at();
+        let outputs = match self.relay.commit.take() {
+            Some(commit) => shard.finish_commit(commit.run(), now),
+            None => shard.advance(now),
+        };
+        let Outputs { answers, mut orders, commit, .. } = outputs.unwrap();
+        // Other inputs may come while a commit is under way.
+        let wake_at = shard.wake_at().map_or_else(|| self.now + COMMIT_TIME, |at| self.relay.started + at);
+        self.relay.commit = commit;
         if self.sabotage == Some(Sabotage::WriteBackwards) {
             orders.reverse();
         }
