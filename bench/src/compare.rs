@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use beckon_tests::Site;
 use clap::ValueEnum;
 
+use crate::crowd::POLITE;
 use crate::load::Fleet;
 use crate::servers::{Kind, Server};
 
@@ -44,7 +45,7 @@ fn measure(kind: Kind, options: &Options) -> [f64; MEASURES.len()] {
     let server = Server::start(kind, &site);
     let memory = || 1024.0 * server.process.status_figure("RssAnon") as f64;
     let (empty, size) = (memory(), options.displays as f64);
-    let (mut fleet, connecting) = Fleet::connect(&server, options.displays);
+    let (mut fleet, connecting) = Fleet::connect(&server, options.displays, POLITE);
     let per_display = (memory() - empty) / size;
     let batched = fleet.throughput(4, 500, options.messages);
     let single = fleet.throughput(64, 1, options.messages / 5);

@@ -9,8 +9,8 @@ use mio::{Events, Interest, Poll, Token};
 
 use crate::clients::{Client, Heard};
 
-/// Handshakes under way at once. Fewer than any of the servers' listen queues hold.
-const CONNECTING_AT_ONCE: usize = 90;
+/// Fewer handshakes at once than any of the servers' listen queues hold.
+pub const POLITE: usize = 90;
 const STALL_LIMIT: Duration = Duration::from_secs(300);
 
 pub struct Member<C: ?Sized> {
@@ -41,12 +41,16 @@ pub struct Crowd<C: ?Sized> {
 
 impl<C: Client + ?Sized> Crowd<C> {
     /// Returns once the server has answered every handshake.
-    pub fn connect<'a>(address: SocketAddr, clients: impl IntoIterator<Item = (&'a str, Box<C>)>) -> Self {
+    pub fn connect<'a>(
+        address: SocketAddr,
+        at_once: usize,
+        clients: impl IntoIterator<Item = (&'a str, Box<C>)>,
+    ) -> Self {
         let (poll, events) = (Poll::new().unwrap(), Events::with_capacity(1024));
         let mut crowd = Self { poll, events, buffer: vec![0; 1 << 16], members: Vec::new() };
         let (mut clients, mut ready) = (clients.into_iter(), 0);
         loop {
-            for (channel, client) in clients.by_ref().take(ready + CONNECTING_AT_ONCE - crowd.members.len()) {
+            for (channel, client) in clients.by_ref().take(ready + at_once - crowd.members.len()) {
                 crowd.add(address, channel, client);
             }
             if ready == crowd.members.len() {

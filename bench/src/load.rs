@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::clients::{Client, Heard, Publisher};
-use crate::crowd::{Crowd, Member};
+use crate::crowd::{Crowd, Member, POLITE};
 use crate::servers::{Server, random_channel};
 
 pub struct Fleet<'a> {
@@ -16,12 +16,12 @@ pub struct Fleet<'a> {
 
 impl<'a> Fleet<'a> {
     /// Also returns how long connecting took, up to the first message for the last display.
-    pub fn connect(server: &'a Server, size: usize) -> (Self, Duration) {
+    pub fn connect(server: &'a Server, size: usize, at_once: usize) -> (Self, Duration) {
         let (channels, clients): (Vec<_>, Vec<_>) = (0..size).map(|_| server.kind.display()).unzip();
         let mut sender = senders(server, 1);
         let started = Instant::now();
         let mut displays =
-            Crowd::connect(server.for_displays, channels.iter().map(String::as_str).zip(clients));
+            Crowd::connect(server.for_displays, at_once, channels.iter().map(String::as_str).zip(clients));
         // A PUB socket does not say when a subscription has taken effect.
         let mut has_arrived = false;
         while !has_arrived {
@@ -122,7 +122,7 @@ impl<'a> Fleet<'a> {
 
 fn senders(server: &Server, count: usize) -> Crowd<dyn Publisher> {
     let names: Vec<_> = (0..count).map(|_| random_channel()).collect();
-    Crowd::connect(server.for_senders, names.iter().map(|name| (name.as_str(), server.kind.sender())))
+    Crowd::connect(server.for_senders, POLITE, names.iter().map(|name| (name.as_str(), server.kind.sender())))
 }
 
 fn publish(sender: &mut Member<dyn Publisher>, channels: &[String], numbers: std::ops::Range<u64>) -> usize {

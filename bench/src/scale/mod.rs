@@ -1,3 +1,54 @@
+//! What users do, at the usual size and at ten times that.
+
+mod commands;
+mod core;
+mod running;
+
+use std::time::{Duration, Instant};
+
+use clap::ValueEnum;
+
 #[derive(clap::Args)]
-pub struct Options {}
-pub fn run(_: &Options) {}
+pub struct Options {
+    /// Measure only these [default: all but churn]
+    cases: Vec<Case>,
+    /// How long the churn goes on
+    #[arg(long, default_value = "30m", value_parser = beckon_proto::text::parse_duration)]
+    churn_for: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Case {
+    Restart,
+    History,
+    Fleet,
+    Reconnect,
+    SlowDisk,
+    Core,
+    IdleAgent,
+    Churn,
+}
+
+pub fn run(options: &Options) {
+    let is_wanted = |case: &&Case| {
+        if options.cases.is_empty() { **case != Case::Churn } else { options.cases.contains(case) }
+    };
+    for case in Case::value_variants().iter().filter(is_wanted) {
+        match case {
+            Case::Restart => [100_000, 1_000_000].into_iter().for_each(running::restart),
+            Case::History => [1_000_000, 10_000_000].into_iter().for_each(commands::history),
+            Case::Fleet => [10_000, 100_000].into_iter().for_each(commands::fleet),
+            Case::Reconnect => [1000, 10_000].into_iter().for_each(running::reconnect),
+            Case::SlowDisk => running::slow_disk(),
+            Case::Core => [100_000, 1_000_000].into_iter().for_each(core::alone),
+            Case::IdleAgent => running::idle_agent(),
+            Case::Churn => running::churn(options.churn_for),
+        }
+    }
+}
+
+fn time(work: impl FnOnce()) -> Duration {
+    let started = Instant::now();
+    work();
+    started.elapsed()
+}

@@ -1,0 +1,119 @@
+//! Whole `beckon` commands.
+
+use std::time::Duration;
+
+use beckon_host::wall_clock;
+use beckon_proto::keys::{OpeningKey, VerifyingKey};
+use beckon_proto::{Body, Channel, MessageId, Qos, State, Transport};
+use beckon_relay::delivery::{Accepted, Detail, Progress, Records};
+use beckon_relay::journal::{self, FORMAT, Journal};
+use beckon_tests::{Cli, Relay, Site, repository, run};
+use rusqlite::params;
+
+use super::time;
+use crate::servers::random_channel;
+
+/// Fills the registry directly, which takes no process for each display. Returns the key that they share.
+fn enrol(cli: &Cli<'_>, group: &str, channels: &[Channel]) -> String {
+    let key = OpeningKey::generate(&mut rand::rng()).sealing_key();
+    let (der, registry) = (key.to_der(), rusqlite::Connection::open(cli.home.join("registry.db")).unwrap());
+    let transaction = registry.unchecked_transaction().unwrap();
+    let mut add = registry
+        .prepare("INSERT INTO displays (name, channel, public_key, added) VALUES (?, ?, ?, 0)")
+        .unwrap();
+    let mut put = registry.prepare("INSERT INTO members VALUES (?, ?)").unwrap();
+    for (number, channel) in channels.iter().enumerate() {
+        let row = add.insert(params![format!("{group}-{number}"), channel.as_str(), der]).unwrap();
+        put.execute(params![group, row]).unwrap();
+    }
+    transaction.commit().unwrap();
+    key.to_base64()
+}
+
+fn stock_channels(count: usize) -> Vec<Channel> {
+    (0..count).map(|_| random_channel().parse().unwrap()).collect()
+}
+
+fn median_time(cli: &Cli<'_>, words: &str) -> Duration {
+    let mut times = [(); 3].map(|()| time(|| drop(cli.run(words).ok())));
+    times.sort_unstable();
+    times[1]
+}
+
+pub fn fleet(size: usize) {
+    let agents: Vec<_> = (0..size).map(|_| Channel::of_agent(&VerifyingKey(rand::random()))).collect();
+    for (kind, channels) in [("stock", stock_channels(size)), ("agent", agents)] {
+        let site = Site::default();
+        let relay = Relay::start(&site, &[]);
+        let cli = Cli::init(&site, &relay);
+        let key = enrol(&cli, kind, &channels);
+        let [send, status, list] = ["send collect-now --all --ttl 1h", "status", "display list"]
+            .map(|words| median_time(&cli, words));
+        println!(
+            "{size} {kind} displays: send --all {send:.0?}, status {status:.0?}, display list {list:.0?}"
+        );
+        if kind == "stock" && size <= 10_000 {
+            let outside = repository().join("tests/outside");
+            site.write("key.pem", format!("-----BEGIN PUBLIC KEY-----\n{key}\n-----END PUBLIC KEY-----\n"));
+            let mut php = site.command("php");
+            php.env("OPENSSL_CONF", outside.join("legacy.cnf"))
+                .arg(outside.join("seal.php"))
+                .args([&size.to_string(), "key.pem"]);
+            let php = time(|| drop(run(&mut php).ok()));
+            println!(
+                "  PHP parses and seals as many in {php:.0?}, which is {:.1}× as long",
+                php.div_duration_f64(send)
+            );
+        }
+    }
+}
+
+/// Writes the records of `rows` messages that went round robin. One in ten thousand expired.
+fn write_history(site: &Site, channels: &[Channel], rows: i64) {
+    let mut journal = Journal::new(FORMAT.open(&journal::path_in(&site.path("relay"))).unwrap()).unwrap();
+    let body = std::sync::Arc::new(Body { key: String::new(), message: String::new() });
+    let progress = |state, is_final| Progress { state, is_final, detail: Detail::None };
+    for first in (1..rows).step_by(10_000) {
+        let (positions, at) = (first..first + 10_000, wall_clock());
+        let message = |position: i64| Accepted {
+            position,
+            id: MessageId(((position as u128) << 80).to_be_bytes()),
+            channel: channels[position as usize % channels.len()].clone(),
+            transport: Transport::ZeroMq,
+            qos: Qos::HIGHEST,
+            harmless: false,
+            accepted: at,
+            expires: at,
+            body: body.clone(),
+            progress: progress(State::Sent, false),
+        };
+        let end = |position| {
+            (position, progress(if position == first { State::Expired } else { State::Sent }, true))
+        };
+        let (accepted, progress) = (positions.clone().map(message).collect(), positions.map(end).collect());
+        journal.commit(&mut Records { at, accepted, progress, ..Records::default() }).unwrap();
+    }
+    journal.close().unwrap();
+}
+
+pub fn history(rows: i64) {
+    let (site, channels) = (Site::default(), stock_channels(10_000));
+    write_history(&site, &channels, rows);
+    let relay = Relay::start(&site, &[]);
+    let cli = Cli::init(&site, &relay);
+    enrol(&cli, "busy", &channels);
+    enrol(&cli, "new", &stock_channels(1));
+    cli.run("send collect-now --group busy --ttl 1h").ok();
+    let bytes = relay.data_dir.join("outbox.db").metadata().unwrap().len();
+    println!("{rows} messages in the history, at {} bytes each:", bytes / rows as u64);
+    for words in [
+        "history",
+        "history --display busy-7",
+        "history --display new-0",
+        "history --state expired",
+        "history --state failed",
+        "status",
+    ] {
+        println!("  {words}: {:.0?}", median_time(&cli, words));
+    }
+}
