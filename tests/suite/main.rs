@@ -3,6 +3,7 @@
 
 mod access;
 mod acting;
+mod docs;
 mod faults;
 mod fleet;
 mod forwarding;
