@@ -137,6 +137,8 @@ impl Switchboard {
             if !self.desk.reports.is_empty() {
                 self.engine.send_from_thread(Input::Reports(std::mem::take(&mut self.desk.reports)));
             }
+            // With too few cores, a commit that has returned would otherwise wait out our time slice.
+            std::thread::yield_now();
         }
     }
 
