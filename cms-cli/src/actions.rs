@@ -1,9 +1,14 @@
 //! One subcommand of `send` for each action.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
+use beckon_proto::keys::VerifyingKey;
 use beckon_proto::text::parse_duration;
 use beckon_proto::{Action, ChangeMode, Code, Criterion};
 use clap::Subcommand;
+
+use crate::commands::published_version;
 
 /// With these, a batch of the largest instructions still fits in one request.
 const MAX_CRITERIA: usize = 16;
@@ -12,7 +17,11 @@ const MAX_VALUE_BYTES: usize = 128;
 #[derive(Subcommand)]
 pub enum ActionArguments {
     /// Collect content now
-    CollectNow,
+    CollectNow {
+        /// A folder given to `beckon publish`: an agent succeeds only once it has that version
+        #[arg(long, value_name = "DIR")]
+        published: Option<PathBuf>,
+    },
     /// Run a command that the display's own configuration names
     Command { code: Code },
     /// Show a layout in place of the schedule
@@ -79,9 +88,11 @@ fn criterion(text: &str) -> Result<(Code, String)> {
 }
 
 impl ActionArguments {
-    pub fn into_action(self) -> Result<Action> {
+    pub fn into_action(self, cms: &VerifyingKey) -> Result<Action> {
         Ok(match self {
-            Self::CollectNow => Action::CollectNow,
+            Self::CollectNow { published } => Action::CollectNow {
+                content_version: published.map(|folder| published_version(&folder, cms)).transpose()?,
+            },
             Self::Command { code } => Action::CommandAction { command_code: code },
             Self::ChangeLayout { layout_id, duration, download, replace } => Action::ChangeLayout {
                 layout_id,
@@ -112,7 +123,8 @@ impl ActionArguments {
 /// An action as it would be typed, without its options.
 pub fn describe(action: &Action) -> String {
     match action {
-        Action::CollectNow => "collect-now".into(),
+        Action::CollectNow { content_version: None } => "collect-now".into(),
+        Action::CollectNow { content_version: Some(version) } => format!("collect-now (version {version})"),
         Action::CommandAction { command_code } => format!("command {command_code}"),
         Action::ChangeLayout { layout_id, .. } => format!("change-layout {layout_id}"),
         Action::OverlayLayout { layout_id, .. } => format!("overlay-layout {layout_id}"),

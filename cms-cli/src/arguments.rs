@@ -99,6 +99,14 @@ pub(crate) enum Command {
         #[command(flatten)]
         manner: Manner,
     },
+    /// Sign a list of a folder's files, for agents to collect from any web server
+    #[command(
+        after_help = "Example:\n  beckon publish site && rsync -a site/ cdn:/www/ && beckon send collect-now --published site --all --wait"
+    )]
+    Publish {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
     /// Submit the sends that were spooled while the relay was down
     Flush,
 }

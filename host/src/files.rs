@@ -1,12 +1,13 @@
 //! Owner-only files and folders, locks, and the files that users write.
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
+use sha2::digest::{Digest, Output};
 
 /// The most bytes in a configuration or key file.
 const MAX_TEXT_BYTES: u64 = 1024 * 1024;
@@ -66,4 +67,17 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
             .count();
         anyhow!("{}, line {line}: {}", path.display(), error.message())
     })
+}
+
+/// A file's size and hash.
+pub fn hash<D: Digest>(path: &Path) -> std::io::Result<(u64, Output<D>)> {
+    let (mut reader, mut hasher, mut size) =
+        (BufReader::with_capacity(64 * 1024, File::open(path)?), D::new(), 0);
+    while let chunk @ [_, ..] = reader.fill_buf()? {
+        hasher.update(chunk);
+        let length = chunk.len();
+        reader.consume(length);
+        size += length as u64;
+    }
+    Ok((size, hasher.finalize()))
 }

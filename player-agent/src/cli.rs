@@ -67,14 +67,14 @@ impl Arguments {
         match self.command {
             Command::Join { token, name, deadline, replace } => {
                 let invite = read_token(token)?.parse()?;
-                let name = name.map_or_else(host_name, Ok)?;
+                let name = name.map_or_else(crate::host_name, Ok)?;
                 let _claim = files::claim_folder(folder, "beckon-agent")?;
                 block_on(join::join(&Store::open(folder)?, &invite, name, deadline, replace))
             }
             Command::Run { config } => {
                 let config = config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
                 let _claim = files::claim_folder(folder, "beckon-agent")?;
-                block_on(run::run(Store::open(folder)?, config))
+                block_on(run::run(folder, config))
             }
             Command::Status { json } => status(folder, json),
         }
@@ -98,14 +98,6 @@ fn read_token(argument: String) -> Result<String> {
     Ok(token)
 }
 
-fn host_name() -> Result<Name> {
-    rustix::system::uname()
-        .nodename()
-        .to_string_lossy()
-        .parse()
-        .context("the host name will not do; give --name")
-}
-
 fn status(folder: &Path, as_json: bool) -> Result<()> {
     ensure!(
         state::path_in(folder).exists(),
@@ -121,6 +113,7 @@ fn status(folder: &Path, as_json: bool) -> Result<()> {
         "channel": identity.channel(),
         "public_key": identity.opening.sealing_key(),
         "instructions_unfinished": store.unfinished()?,
+        "content_version": store.content_version()?,
         "results_unreported": store.unreported()?,
     });
     let mut out = std::io::stdout().lock();
@@ -128,7 +121,7 @@ fn status(folder: &Path, as_json: bool) -> Result<()> {
         return Ok(writeln!(out, "{report}")?);
     }
     for (key, value) in report.as_object().into_iter().flatten() {
-        let text = if value.is_null() { "(not joined)".into() } else { value.to_string() };
+        let text = if value.is_null() { "-".into() } else { value.to_string() };
         writeln!(out, "{:24} {}", key.replace('_', " "), printable(value.as_str().unwrap_or(&text)))?;
     }
     Ok(())

@@ -29,7 +29,7 @@ pub async fn join(
     let display_url = address::display_url(&invite.display_url).context("the invite's relay address")?;
     let identity = store.identity()?;
     let request = invite.join(name.clone(), identity.signing.verifying_key(), identity.opening.sealing_key());
-    let mut transport = Transport::new(display_url.clone(), identity.channel());
+    let mut transport = Transport::new(Some(display_url.clone()), identity.channel());
     let mut link = Link::new(identity.signing, rand::make_rng());
     let mut trouble = "no answer came; is it a Beckon relay, and is its port open?".to_owned();
     let clock = Clock::start();

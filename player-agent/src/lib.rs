@@ -7,7 +7,16 @@ pub mod config;
 pub mod device;
 pub mod state;
 
+mod content;
 mod join;
+mod perform;
+mod post;
 mod program;
 mod run;
 mod transport;
+
+/// What a display is called unless its owner says otherwise.
+fn host_name() -> anyhow::Result<beckon_proto::Name> {
+    let name = rustix::system::uname().nodename().to_string_lossy().parse();
+    anyhow::Context::context(name, "the host name will not do as the display's name; give one")
+}

@@ -6,37 +6,57 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use anyhow::{Context, bail, ensure};
 use beckon_proto::text::show_duration;
-use beckon_proto::{Outcome, Verdict, to_json};
+use beckon_proto::{Outcome, Verdict};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
-use crate::config::Program;
-use crate::device::{Ending, Job};
+use crate::config::{CommandLine, Handler};
+use crate::device::Ending;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// How long to read on after an exit, since something that the program started may hold the pipe.
 const LAST_WORDS: Duration = Duration::from_millis(100);
+const CAPTURE_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_CAPTURE_BYTES: u64 = 16 << 20;
 
-pub async fn run(job: &Job) -> Ending {
-    let input = to_json(&job.instruction) + "\n";
-    let mut retries = job.program.retries;
+pub async fn run(line: &CommandLine, handler: &Handler, json: &str) -> Ending {
+    let (input, mut retries) = (format!("{json}\n"), handler.retries);
     loop {
-        let ending = attempt(&job.program, &input).await.unwrap_or_else(|error| Ending {
-            outcome: Outcome::because(
-                Verdict::Failed,
-                format_args!("cannot run {}: {error}", job.program.path),
-            ),
-            was_killed: false,
+        let ending = attempt(line, handler, &input).await.unwrap_or_else(|error| {
+            Outcome::because(Verdict::Failed, format_args!("cannot run {}: {error}", line.path)).into()
         });
         if retries == 0 || ending.outcome.exit_status.is_none_or(|status| status == 0) {
             return ending;
         }
         retries -= 1;
         sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// Everything that a program prints, if it succeeds.
+pub async fn capture(line: &CommandLine) -> anyhow::Result<Vec<u8>> {
+    let spawned = command(line).stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
+    let mut group = Group(spawned.with_context(|| format!("cannot run {}", line.path))?);
+    let (mut stdout, mut bytes) =
+        (group.0.stdout.take().context("it has no output")?.take(MAX_CAPTURE_BYTES), Vec::new());
+    let finish = async {
+        ensure!(
+            (stdout.read_to_end(&mut bytes).await? as u64) < MAX_CAPTURE_BYTES,
+            "{} printed 16 MiB or more",
+            line.path
+        );
+        Ok(group.0.wait().await?)
+    };
+    let status = timeout(CAPTURE_TIMEOUT, finish).await.ok().transpose()?;
+    match outcome_of(status, CAPTURE_TIMEOUT).reason {
+        Some(reason) => bail!("{}: {reason}", line.path),
+        None if bytes.is_empty() => bail!("{} printed nothing", line.path),
+        None => Ok(bytes),
     }
 }
 
@@ -51,12 +71,18 @@ impl Drop for Group {
     }
 }
 
-fn spawn(program: &Program) -> io::Result<(Group, Option<pipe::Receiver>)> {
-    let mut command = Command::new(&program.path);
+fn command(line: &CommandLine) -> Command {
+    let mut command = Command::new(&line.path);
+    command.args(&line.arguments).process_group(0);
+    command
+}
+
+fn spawn(line: &CommandLine, handler: &Handler) -> io::Result<(Group, Option<pipe::Receiver>)> {
+    let mut command = command(line);
     // The agent's own standard output is for events.
-    command.args(&program.arguments).process_group(0).stdin(Stdio::piped()).stdout(io::stderr());
+    command.stdin(Stdio::piped()).stdout(io::stderr());
     let mut output = None;
-    if program.returns_output {
+    if handler.returns_output {
         let (reader, writer) = io::pipe()?;
         command.stdout(writer.try_clone()?).stderr(writer);
         output = Some(pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?);
@@ -64,8 +90,8 @@ fn spawn(program: &Program) -> io::Result<(Group, Option<pipe::Receiver>)> {
     Ok((Group(command.spawn()?), output))
 }
 
-async fn attempt(program: &Program, input: &str) -> io::Result<Ending> {
-    let (mut group, mut output) = spawn(program)?;
+async fn attempt(line: &CommandLine, handler: &Handler, input: &str) -> io::Result<Ending> {
+    let (mut group, mut output) = spawn(line, handler)?;
     let stdin = group.0.stdin.take();
     let mut tail = Vec::new();
     let talk = async {
@@ -75,14 +101,18 @@ async fn attempt(program: &Program, input: &str) -> io::Result<Ending> {
         std::future::pending().await
     };
     let status = tokio::select! {
-        status = timeout(program.timeout, group.0.wait()) => status.ok().transpose()?,
+        status = timeout(handler.timeout, group.0.wait()) => status.ok().transpose()?,
         never = talk => never,
     };
     drop(group);
     let _ = timeout(LAST_WORDS, keep_tail(&mut output, &mut tail)).await;
-    let output = program.returns_output.then(|| String::from_utf8_lossy(&tail).into_owned());
+    let output = handler.returns_output.then(|| String::from_utf8_lossy(&tail).into_owned());
     let was_killed = status.is_some_and(|status| status.signal().is_some());
-    Ok(Ending { outcome: Outcome { output, ..outcome_of(status, program) }.clipped(), was_killed })
+    Ok(Ending {
+        outcome: Outcome { output, ..outcome_of(status, handler.timeout) }.clipped(),
+        was_killed,
+        collect_again_in: None,
+    })
 }
 
 /// Keeps the end of the output, which is where an error is explained.
@@ -96,10 +126,10 @@ async fn keep_tail(output: &mut Option<pipe::Receiver>, tail: &mut Vec<u8>) {
 }
 
 /// `status` is absent if the time ran out.
-fn outcome_of(status: Option<ExitStatus>, program: &Program) -> Outcome {
+fn outcome_of(status: Option<ExitStatus>, limit: Duration) -> Outcome {
     let failed = |reason| Outcome::because(Verdict::Failed, reason);
     let Some(status) = status else {
-        return failed(format!("it was stopped at its time limit of {}", show_duration(program.timeout)));
+        return failed(format!("it was stopped at its time limit of {}", show_duration(limit)));
     };
     match status.code() {
         Some(0) => Outcome { exit_status: Some(0), ..Outcome::DONE },

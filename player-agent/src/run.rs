@@ -2,18 +2,21 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use beckon_host::{Clock, files, stop_signal};
 use beckon_proto::{Timestamp, to_json};
 use serde::Serialize;
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::config::Config;
-use crate::device::{Boot, Device, Event, Input, Output};
-use crate::program;
+use crate::config::{Config, Source};
+use crate::content::{Collector, Directions, Origin, Publisher, XiboCms};
+use crate::device::{Authority, Boot, Device, Event, Input, Output, Registered};
+use crate::perform::Performer;
 use crate::state::Store;
 use crate::transport::Transport;
 
@@ -21,16 +24,60 @@ const BOOT_ID_FILE: &str = "/proc/sys/kernel/random/boot_id";
 /// How long running programs get to finish when the agent is told to stop.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
-pub async fn run(store: Store, config: Config) -> Result<()> {
-    let membership =
-        store.membership()?.context("this display has not joined; run `beckon-agent join TOKEN` first")?;
-    let identity = store.identity()?;
-    let mut transport =
-        Transport::new(config.relay.clone().unwrap_or(membership.display_url), identity.channel());
+/// An agent that has joined a Beckon CMS takes instructions from no other, wherever it collects.
+fn authority(store: &Store, config: &Config) -> Result<(Authority, Transport)> {
+    if let Some(membership) = store.membership()? {
+        let (identity, url) = (store.identity()?, config.relay.clone().unwrap_or(membership.display_url));
+        let transport = Transport::new(Some(url), identity.channel());
+        Ok((
+            Authority::Beckon { cms: membership.cms, channel: identity.channel(), key: identity.opening },
+            transport,
+        ))
+    } else if config.xibo().is_some() {
+        let identity = store.xibo_identity()?;
+        Ok((
+            Authority::Xibo { key: identity.opening, takes_unsealed: false },
+            Transport::new(None, identity.channel),
+        ))
+    } else {
+        bail!("this display has not joined; run `beckon-agent join TOKEN` first, or set collect.xibo")
+    }
+}
+
+fn collector(
+    store: &Store,
+    config: &Config,
+    state_dir: &Path,
+    directions: mpsc::UnboundedSender<Directions>,
+) -> Result<Option<Collector>> {
+    let origin = match config.source() {
+        None => return Ok(None),
+        Some(Source::Xibo(xibo)) => Origin::Xibo(Box::new(XiboCms::new(
+            xibo,
+            config.relay.clone(),
+            &store.xibo_identity()?,
+            directions,
+        )?)),
+        Some(Source::Manifest(url)) => Origin::Manifest(Publisher::new(
+            url,
+            store.membership()?.context("a manifest needs a fleet")?.cms,
+        )?),
+    };
+    Collector::new(origin, config.library().map_or_else(|| state_dir.join("library"), Path::to_owned))
+        .map(Some)
+}
+
+pub async fn run(state_dir: &Path, config: Config) -> Result<()> {
+    let store = Store::open(state_dir)?;
+    let (authority, mut transport) = authority(&store, &config)?;
+    let follows_xibo = matches!(authority, Authority::Xibo { .. });
+    let (director, mut directions) = mpsc::unbounded_channel();
+    let collector = collector(&store, &config, state_dir, director)?.map(Arc::new);
+    let performer = Arc::new(Performer { config: config.clone(), collector });
     let boot_id = files::read_text(config.boot_id_file.as_deref().unwrap_or(Path::new(BOOT_ID_FILE)))?;
     let boot = Boot { id: boot_id.trim().into(), rng: rand::make_rng() };
-    let clock = Clock::start();
-    let mut device = Device::new(store, identity, membership.cms, config, boot, clock.now());
+    let (clock, identity) = (Clock::start(), store.identity()?.signing);
+    let mut device = Device::new(store, identity, authority, config, boot, clock.now());
     let mut jobs = JoinSet::new();
     let mut stop = std::pin::pin!(stop_signal()?);
     let mut stop_by = None;
@@ -39,7 +86,10 @@ pub async fn run(store: Store, config: Config) -> Result<()> {
             match output {
                 Output::Traffic(traffic) => transport.carry(traffic),
                 Output::Event(event) => print(&event, clock.now().wall),
-                Output::Start(job) => drop(jobs.spawn(async move { (job.lane, program::run(&job).await) })),
+                Output::Start(job) => {
+                    let performer = performer.clone();
+                    jobs.spawn(async move { (job.lane, performer.perform(*job).await) });
+                }
             }
         }
         let now = clock.now().uptime;
@@ -54,6 +104,10 @@ pub async fn run(store: Store, config: Config) -> Result<()> {
                 let (lane, ending) = ended?;
                 device.handle(Input::Ended(lane, ending), clock.now());
             }
+            Some(Directions { relay, key, takes_unsealed, cms_time }) = directions.recv() => if follows_xibo {
+                let moved = transport.relocate(relay, key);
+                device.handle(Input::Registered(Registered { cms_time, moved, takes_unsealed }), clock.now());
+            },
             () = sleep(wake_at.saturating_sub(now)) => {}
             () = &mut stop, if stop_by.is_none() => {
                 device.wind_down();

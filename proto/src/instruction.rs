@@ -23,19 +23,40 @@ impl Instruction {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Action {
-    CollectNow,
+    CollectNow {
+        /// For agents only: the collection succeeds only with this version of the manifest, or a later one.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        content_version: Option<u64>,
+    },
     RevertToSchedule,
     ScreenShot,
     RekeyAction,
     LicenceCheck,
     ClearStatsAndLogs,
     PurgeAll,
-    ChangeLayout { layout_id: u32, duration: u32, download_required: bool, change_mode: ChangeMode },
-    OverlayLayout { layout_id: u32, duration: u32, download_required: bool },
-    CommandAction { command_code: Code },
-    TriggerWebhook { trigger_code: Code },
-    DataUpdate { widget_id: u32 },
-    CriteriaUpdate { criteria_updates: Vec<Criterion> },
+    ChangeLayout {
+        layout_id: u32,
+        duration: u32,
+        download_required: bool,
+        change_mode: ChangeMode,
+    },
+    OverlayLayout {
+        layout_id: u32,
+        duration: u32,
+        download_required: bool,
+    },
+    CommandAction {
+        command_code: Code,
+    },
+    TriggerWebhook {
+        trigger_code: Code,
+    },
+    DataUpdate {
+        widget_id: u32,
+    },
+    CriteriaUpdate {
+        criteria_updates: Vec<Criterion>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,10 +78,27 @@ pub struct Criterion {
 }
 
 impl Action {
+    pub const COLLECT_NOW: Self = Self::CollectNow { content_version: None };
+    pub const NAMES: [&str; 13] = [
+        "collectNow",
+        "revertToSchedule",
+        "screenShot",
+        "rekeyAction",
+        "licenceCheck",
+        "clearStatsAndLogs",
+        "purgeAll",
+        "changeLayout",
+        "overlayLayout",
+        "commandAction",
+        "triggerWebhook",
+        "dataUpdate",
+        "criteriaUpdate",
+    ];
+
     /// The value of `action` on the wire.
     pub fn name(&self) -> &'static str {
         match self {
-            Self::CollectNow => "collectNow",
+            Self::CollectNow { .. } => "collectNow",
             Self::RevertToSchedule => "revertToSchedule",
             Self::ScreenShot => "screenShot",
             Self::RekeyAction => "rekeyAction",
@@ -84,7 +122,7 @@ impl Action {
             | Self::RevertToSchedule
             | Self::CriteriaUpdate { .. } => 10,
             Self::CommandAction { .. } => 8,
-            Self::CollectNow | Self::ScreenShot | Self::DataUpdate { .. } => 5,
+            Self::CollectNow { .. } | Self::ScreenShot | Self::DataUpdate { .. } => 5,
             Self::LicenceCheck => 4,
             Self::TriggerWebhook { .. } => 3,
             Self::PurgeAll | Self::ClearStatsAndLogs => 2,
@@ -94,7 +132,10 @@ impl Action {
 
     /// Whether doing it twice comes to the same as doing it once.
     pub fn is_harmless(&self) -> bool {
-        matches!(self, Self::CollectNow | Self::ScreenShot | Self::DataUpdate { .. } | Self::LicenceCheck)
+        matches!(
+            self,
+            Self::CollectNow { .. } | Self::ScreenShot | Self::DataUpdate { .. } | Self::LicenceCheck
+        )
     }
 }
 

@@ -25,6 +25,7 @@ pub(crate) enum Purpose {
     Seal,
     Link,
     Join,
+    Manifest,
 }
 
 impl Purpose {
@@ -33,6 +34,7 @@ impl Purpose {
             Self::Seal => b"beckon seal\0",
             Self::Link => b"beckon link\0",
             Self::Join => b"beckon join\0",
+            Self::Manifest => b"beckon manifest\0",
         };
         [label, &parts.concat()].concat()
     }
@@ -109,6 +111,13 @@ impl SealingKey {
 
     pub fn to_base64(&self) -> String {
         BASE64_STANDARD.encode(self.to_der())
+    }
+
+    /// As SubjectPublicKeyInfo, the only form that a Xibo CMS stores unharmed.
+    pub fn to_pem(&self) -> String {
+        let base64 = self.to_base64();
+        let lines: Vec<_> = base64.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
+        format!("-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n", lines.join("\n"))
     }
 
     pub fn bits(&self) -> u32 {

@@ -6,6 +6,7 @@ pub mod api;
 pub mod invite;
 pub mod keys;
 pub mod link;
+pub mod manifest;
 pub mod seal;
 pub mod text;
 pub mod zmtp;

@@ -73,6 +73,10 @@ pub enum Upstream {
     Alive {
         time: Timestamp,
     },
+    /// The version of the manifest that the display has, on connecting and when it changes.
+    Content {
+        version: u64,
+    },
 }
 
 /// The answer to a challenge.

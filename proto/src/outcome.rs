@@ -104,15 +104,19 @@ pub struct Outcome {
     pub exit_status: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+    /// After a collection from a manifest: the version that the display has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content_version: Option<u64>,
 }
 
 impl Outcome {
     pub const MAX_REASON_BYTES: usize = 512;
     pub const MAX_OUTPUT_BYTES: usize = 4096;
-    pub const DONE: Self = Self { state: Verdict::Done, reason: None, exit_status: None, output: None };
+    pub const DONE: Self =
+        Self { state: Verdict::Done, reason: None, exit_status: None, output: None, content_version: None };
 
     pub fn because(state: Verdict, reason: impl fmt::Display) -> Self {
-        Self { state, reason: Some(reason.to_string()), exit_status: None, output: None }.clipped()
+        Self { state, reason: Some(reason.to_string()), ..Self::DONE }.clipped()
     }
 
     /// The same, with its text cut to the limits.

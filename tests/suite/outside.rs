@@ -107,7 +107,7 @@ pub fn assert_xibos_client_works(site: &Site, relay: &Relay, url: &str) {
         node.arg("--experimental-websocket").arg(script("player.mjs")).args([url, "xmr_key", "web"]),
     );
     player.wait_for("active");
-    assert_eq!(php(site, "cms.php", &[&relay.url("cms_http"), "web", &fresh(Action::CollectNow)]), "201");
+    assert_eq!(php(site, "cms.php", &[&relay.url("cms_http"), "web", &fresh(Action::COLLECT_NOW)]), "201");
     player.wait_for("event collectNow");
 
     let cli = Cli::init(site, relay);

@@ -47,7 +47,7 @@ fn action() -> impl Strategy<Value = Action> {
     let modes = select(vec![ChangeMode::Queue, ChangeMode::Replace]);
     prop_oneof![
         select(vec![
-            CollectNow,
+            Action::COLLECT_NOW,
             RevertToSchedule,
             ScreenShot,
             RekeyAction,

@@ -73,6 +73,7 @@ struct View<'a> {
     address: Option<String>,
     agent_version: Option<Code>,
     clock_skew_ms: Option<i64>,
+    content_version: Option<u64>,
     last_end: Option<String>,
 }
 
@@ -119,6 +120,7 @@ fn views<'a>(home: &mut Home, displays: &'a [Display]) -> Result<Vec<View<'a>>> 
             transport: seen.map(|seen| seen.transport),
             address: seen.map(|seen| seen.address.ip().to_string()),
             agent_version: agent.map(|agent| agent.version.clone()),
+            content_version: agent.and_then(|agent| agent.content_version),
             clock_skew_ms: agent.map(|agent| agent.skew_ms),
             last_end: seen.and_then(|seen| seen.last_end.clone()),
         }
@@ -144,12 +146,13 @@ pub fn list(home: &mut Home, groups: &[Name]) -> Result<()> {
             view.state(),
             text(view.since.as_ref()),
             text(view.address.as_ref()),
+            text(view.content_version),
             view.groups.join(", "),
             view.last_end.clone().filter(|_| view.online == Some(false)).unwrap_or_default(),
         ]
     };
     print::table(
-        ["NAME", "KIND", "STATE", "SINCE", "ADDRESS", "GROUPS", "WHY OFFLINE"],
+        ["NAME", "KIND", "STATE", "SINCE", "ADDRESS", "CONTENT", "GROUPS", "WHY OFFLINE"],
         views.iter().map(row),
     )
 }
@@ -188,6 +191,7 @@ fn show(home: &mut Home, name: &Name) -> Result<()> {
         ("transport", text(view.transport)),
         ("address", text(view.address.as_ref())),
         ("agent version", text(view.agent_version.as_ref())),
+        ("content version", text(view.content_version)),
         ("clock skew", view.skew()),
         ("last connection ended", text(view.last_end.as_ref())),
     ];

@@ -3,10 +3,13 @@
 mod display;
 mod group;
 mod history;
+mod publish;
 mod send;
 mod setup;
 
 use anyhow::Result;
+
+pub use publish::published_version;
 
 use crate::Exit;
 use crate::arguments::{Arguments, Command, Global};
@@ -23,6 +26,7 @@ fn dispatch(global: &Global, command: Command) -> Result<Exit> {
     match command {
         Command::Init { display_url } => setup::init(global, display_url)?,
         Command::Invite(arguments) => setup::invite(&mut home()?, arguments)?,
+        Command::Publish { folder } => publish::run(&home()?, &folder)?,
         Command::Display(command) => display::run(&mut fleet()?, command)?,
         Command::Group(command) => group::run(&mut fleet()?, command)?,
         Command::History(arguments) => history::run(&mut fleet()?, arguments)?,

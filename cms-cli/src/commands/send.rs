@@ -23,7 +23,7 @@ pub fn check_targets(arguments: &SendArguments) {
 
 pub fn send(home: &mut Home, arguments: SendArguments) -> Result<Exit> {
     let SendArguments { action, targets, ttl, qos, key, manner, .. } = arguments;
-    let action = action.into_action()?;
+    let action = action.into_action(&home.cms.key.verifying_key())?;
     let displays = home.registry.select(&targets.display, &targets.group)?;
     ensure!(!displays.is_empty(), "the fleet has no displays yet; invite one with `beckon invite`");
     home.send(

@@ -54,6 +54,7 @@ pub struct Row {
     pub reason: Option<String>,
     pub exit_status: Option<i32>,
     pub output: Option<String>,
+    pub content_version: Option<u64>,
 }
 
 impl Row {
@@ -67,7 +68,15 @@ impl Row {
             _ if send.spooled => (Standing::Spooled, false, None),
             _ => (Standing::Unsubmitted, false, None),
         };
-        Self { standing, is_final, reason: reason.map(Into::into), exit_status: None, output: None, message }
+        Self {
+            standing,
+            is_final,
+            reason: reason.map(Into::into),
+            exit_status: None,
+            output: None,
+            content_version: None,
+            message,
+        }
     }
 
     /// Whether only the relay can tell more.
@@ -88,9 +97,10 @@ pub fn update(rows: &mut [Row], send: &Send, statuses: Vec<MessageStatus>) {
     let has_timed_out = time_left(send, wall_clock()).is_none();
     for row in rows.iter_mut().filter(|row| row.is_open()) {
         match statuses.remove(&row.message.id) {
-            Some(MessageStatus { state, is_final, reason, exit_status, output, .. }) => {
+            Some(MessageStatus { state, is_final, reason, exit_status, output, content_version, .. }) => {
                 (row.standing, row.is_final) = (Standing::Known(state), is_final);
                 (row.reason, row.exit_status, row.output) = (reason, exit_status, output);
+                row.content_version = content_version;
             }
             None if row.message.stage == Stage::Accepted => {
                 row.settle(State::Unconfirmed, "the relay no longer has a record of it");

@@ -46,6 +46,8 @@ struct Entry<'a> {
     exit_status: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     output: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    content_version: Option<u64>,
 }
 
 fn is_unsuccessful(row: &Row) -> bool {
@@ -95,6 +97,7 @@ fn entry(row: &Row) -> Entry<'_> {
         reason: row.reason.as_deref(),
         exit_status: row.exit_status,
         output: row.output.as_deref(),
+        content_version: row.content_version,
     }
 }
 
@@ -105,9 +108,14 @@ fn print_text(send: &Send, rows: &[Row], detail: Detail) -> Result<()> {
             (None, Standing::Known(State::Sent)) if !row.is_final => "written, and not yet acknowledged",
             (None, _) => "",
         };
+        let remark = match (row.content_version, remark) {
+            (Some(version), "") => format!("has version {version}"),
+            (Some(version), _) => format!("has version {version}; {remark}"),
+            (None, _) => remark.into(),
+        };
         let output = row.output.iter().flat_map(|output| output.lines());
         let output = output.map(|line| [String::new(), String::new(), format!("| {line}")]);
-        [[row.message.name.to_string(), row.standing.as_str().into(), remark.into()]]
+        [[row.message.name.to_string(), row.standing.as_str().into(), remark]]
             .into_iter()
             .chain(output)
             .collect::<Vec<_>>()

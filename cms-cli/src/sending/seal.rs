@@ -6,20 +6,25 @@ use anyhow::Result;
 use beckon_proto::keys::{SealingKey, SigningKey};
 use beckon_proto::seal::beckon::Recipient;
 use beckon_proto::seal::{beckon, xibo};
-use beckon_proto::{Envelope, MessageId, Timestamp, Transport, Ttl};
+use beckon_proto::{Action, Envelope, Instruction, MessageId, Timestamp, Transport, Ttl};
 
 use crate::registry::{Display, Kind, Send};
 
 pub fn envelope(send: &Send, id: MessageId, display: &Display, cms: &SigningKey) -> Result<Envelope> {
     let (instruction, channel, rng) = (&send.instruction, &display.channel, &mut rand::rng());
+    // Xibo's players are given Xibo's fields and no others.
+    let stock = || match instruction.action {
+        Action::CollectNow { .. } => Instruction { action: Action::COLLECT_NOW, ..*instruction },
+        _ => instruction.clone(),
+    };
     let key = || SealingKey::from_der(&display.public_key);
     let (body, transport) = match display.kind() {
         Kind::Agent => (
             beckon::seal(instruction, id, &Recipient { channel, key: &key()? }, cms, rng)?,
             Transport::ZeroMq,
         ),
-        Kind::XiboZeroMq => (xibo::seal(instruction, &key()?, rng)?, Transport::ZeroMq),
-        Kind::XiboWebSocket => (xibo::unsealed(instruction), Transport::WebSocket),
+        Kind::XiboZeroMq => (xibo::seal(&stock(), &key()?, rng)?, Transport::ZeroMq),
+        Kind::XiboWebSocket => (xibo::unsealed(&stock()), Transport::WebSocket),
     };
     let harmless = instruction.action.is_harmless();
     Ok(Envelope {

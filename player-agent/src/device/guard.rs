@@ -1,24 +1,34 @@
 //! Decides whether a message may run: by its seal, the ledger and its timeout, in that order.
 
+use std::time::Duration;
+
 use beckon_proto::keys::{OpeningKey, VerifyingKey};
-use beckon_proto::seal::beckon;
+use beckon_proto::seal::{beckon, xibo};
 use beckon_proto::text::show_duration;
-use beckon_proto::{Body, Channel, MessageId, Outcome, Timestamp, Verdict};
+use beckon_proto::{Body, Channel, Instruction, MessageId, Outcome, Timestamp, Verdict, to_json};
+use rand::RngExt;
 use rand::rngs::StdRng;
+use sha2::{Digest, Sha256};
 
 use crate::state::{Admission, Store};
 
 /// The most instructions that may wait for their turn to run.
 pub const MAX_UNFINISHED: u32 = 1000;
+/// A Xibo CMS gives each instruction two minutes.
+const MAX_XIBO_LIFE: Duration = Duration::from_hours(24);
 
 #[derive(Clone, Copy)]
 pub struct Clocks {
     pub own: Timestamp,
-    /// Absent behind a stock XMR.
+    /// Under a Xibo CMS, the CMS's. Otherwise absent behind a stock XMR.
     pub relay: Option<Timestamp>,
 }
 
 impl Clocks {
+    pub fn time_left(self, expires: Timestamp) -> Duration {
+        expires.since(self.relay.unwrap_or(self.own))
+    }
+
     /// Judges by the later clock, so that a device that thinks it is 1970 admits nothing stale.
     pub fn check(self, expires: Timestamp) -> Result<(), Outcome> {
         let late_by = |clock: Timestamp| show_duration(clock.since(expires));
@@ -38,10 +48,22 @@ fn rejection(reason: impl std::fmt::Display) -> Outcome {
     Outcome::because(Verdict::Rejected, reason)
 }
 
+/// Whose instructions the display takes.
+pub enum Authority {
+    Beckon {
+        cms: VerifyingKey,
+        channel: Channel,
+        key: OpeningKey,
+    },
+    /// Whether it `takes_unsealed` messages depends on the link, and is known after registering.
+    Xibo {
+        key: OpeningKey,
+        takes_unsealed: bool,
+    },
+}
+
 pub struct Guard {
-    pub channel: Channel,
-    pub cms: VerifyingKey,
-    pub key: OpeningKey,
+    pub authority: Authority,
     pub rng: StdRng,
 }
 
@@ -54,29 +76,84 @@ impl Guard {
         store: &Store,
         clocks: Clocks,
     ) -> rusqlite::Result<Admission> {
-        let refused = |reason: &dyn std::fmt::Display| Ok(Admission::Refused(rejection(reason)));
-        let seal = match beckon::verify(body, &self.channel, &self.cms) {
-            Ok(seal) => seal,
-            Err(error) => return refused(&error),
-        };
-        let (id, expires) = (seal.terms.id, seal.terms.expires());
+        let (rng, arrival) = (&mut self.rng, Arrival { relay_id, store, clocks });
+        match &self.authority {
+            Authority::Beckon { cms, channel, key } => match beckon::verify(body, channel, cms) {
+                Ok(seal) => arrival
+                    .judge(seal.terms.id, seal.terms.expires(), || seal.open(key, rng).map_err(rejection)),
+                Err(error) => Ok(Admission::Refused(rejection(error))),
+            },
+            Authority::Xibo { key, takes_unsealed } => match open_xibos(body, key, *takes_unsealed, rng) {
+                // Anyone can forge one, and a far expiry would raise the ledger's floor for good.
+                Ok((_, instruction))
+                    if clocks.relay.is_some_and(|cms| instruction.expires() > cms + MAX_XIBO_LIFE) =>
+                {
+                    Ok(Admission::Refused(rejection("forged: it is valid for longer than a Xibo CMS allows")))
+                }
+                Ok((id, instruction)) => arrival.judge(id, instruction.expires(), || Ok(instruction)),
+                Err(outcome) => Ok(Admission::Refused(outcome)),
+            },
+        }
+    }
+}
+
+/// Returns the instruction with its key in the ledger.
+fn open_xibos(
+    body: &Body,
+    key: &OpeningKey,
+    takes_unsealed: bool,
+    rng: &mut StdRng,
+) -> Result<(MessageId, Instruction), Outcome> {
+    let id_from = |bytes: &[u8]| MessageId(std::array::from_fn(|index| Sha256::digest(bytes)[index]));
+    if body.key != xibo::UNSEALED {
+        let opened = xibo::open(body, key, rng).map_err(rejection)?;
+        return Ok((id_from(&opened.stream_key), opened.instruction));
+    }
+    if !takes_unsealed {
+        return Err(rejection("downgraded: it is unsealed, and did not come over wss"));
+    }
+    let instruction: Instruction = serde_json::from_str(&body.message)
+        .map_err(|error| rejection(format_args!("unsupported: {error}")))?;
+    // Nothing tells a replay from a twin of the same second, so only the harmless get the benefit of the doubt.
+    let id = if instruction.action.is_harmless() {
+        MessageId(rng.random())
+    } else {
+        id_from(to_json(&instruction).as_bytes())
+    };
+    Ok((id, instruction))
+}
+
+struct Arrival<'a> {
+    relay_id: Option<MessageId>,
+    store: &'a Store,
+    clocks: Clocks,
+}
+
+impl Arrival<'_> {
+    fn judge(
+        &self,
+        id: MessageId,
+        expires: Timestamp,
+        open: impl FnOnce() -> Result<Instruction, Outcome>,
+    ) -> rusqlite::Result<Admission> {
+        let (store, refused) = (self.store, |reason| Ok(Admission::Refused(rejection(reason))));
         if store.remembers(id)? {
-            return match relay_id {
+            return match self.relay_id {
                 Some(relay_id) if relay_id == id || store.owes_report(relay_id)? => Ok(Admission::Repeat(id)),
-                _ => refused(&"replayed: this display has already had this message"),
+                _ => refused("replayed: this display has already had this message"),
             };
         }
         if store.may_have_forgotten(expires)? {
             return refused(
-                &"replayed, or too old to tell: it expires no later than a message that left the ledger",
+                "replayed, or too old to tell: it expires no later than a message that left the ledger",
             );
         }
         // A rejection goes in the ledger too, or a repeat could run once the clock was put right.
-        let verdict = match clocks.check(expires) {
+        let verdict = match self.clocks.check(expires) {
             Ok(()) if store.unfinished()? >= MAX_UNFINISHED => Err(rejection(format_args!(
                 "overloaded: {MAX_UNFINISHED} instructions are already waiting to run"
             ))),
-            in_time => in_time.and_then(|()| seal.open(&self.key, &mut self.rng).map_err(rejection)),
+            in_time => in_time.and_then(|()| open()),
         };
         Ok(Admission::New { id, expires, verdict })
     }

@@ -134,6 +134,13 @@ impl Link {
         }
     }
 
+    /// Ends any connection. With a relay to go to, it connects at once; with none, never.
+    pub fn relocate(&mut self, has_relay: bool, now: Now) {
+        (self.phase, self.backoff) = (Phase::Resting, FIRST_BACKOFF);
+        self.traffic = [Traffic::Disconnect].into();
+        self.deadline = if has_relay { now.uptime } else { Duration::MAX };
+    }
+
     /// Acts on the time.
     pub fn advance(&mut self, now: Now) -> Option<News> {
         if now.uptime < self.deadline {
@@ -236,7 +243,7 @@ impl Link {
     }
 
     /// A frame that was held up shows an old time. Only a step back longer than any delay is believed.
-    fn note_relay_time(&mut self, time: Timestamp, now: Now) {
+    pub fn note_relay_time(&mut self, time: Timestamp, now: Now) {
         let behind = self.relay_time(now).map_or(Duration::ZERO, |expected| expected.since(time));
         if behind.is_zero() || behind > self.silence_limit() {
             self.relay_clock = Some((time, now.uptime));

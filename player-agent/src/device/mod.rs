@@ -4,24 +4,27 @@
 
 mod event;
 mod guard;
+mod job;
 mod link;
+mod schedule;
 mod work;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use beckon_proto::keys::VerifyingKey;
+use beckon_proto::keys::SigningKey;
 use beckon_proto::link::Upstream;
-use beckon_proto::{Body, MessageId, Now, Outcome};
+use beckon_proto::{Body, MessageId, Now, Outcome, Timestamp};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 pub use event::Event;
+pub use guard::Authority;
+pub use job::{Ending, Job, Request, Task};
 pub use link::{Heard, Link, News, Traffic};
-pub use work::{Ending, Job};
 
 use crate::config::Config;
-use crate::state::{Admission, Identity, Lane, Report, Store};
+use crate::state::{Admission, Lane, Report, Store};
 use guard::{Clocks, Guard};
 use work::Work;
 
@@ -34,13 +37,22 @@ const DISK_RETRY: Duration = Duration::from_secs(2);
 pub enum Input {
     Heard(Heard),
     Ended(Lane, Ending),
+    Registered(Registered),
+}
+
+/// What registering with a Xibo CMS means for the link.
+pub struct Registered {
+    pub cms_time: Option<Timestamp>,
+    /// Set if the relay's address has changed: to whether there is one now.
+    pub moved: Option<bool>,
+    pub takes_unsealed: bool,
 }
 
 #[derive(Debug)]
 pub enum Output {
     Traffic(Traffic),
     /// Run this, then report [`Input::Ended`].
-    Start(Job),
+    Start(Box<Job>),
     Event(Event),
 }
 
@@ -52,6 +64,8 @@ pub struct Device {
     outputs: VecDeque<Output>,
     /// Results sent on this connection and not yet confirmed.
     reported: BTreeSet<MessageId>,
+    /// The version of the content that the relay was told of on this connection.
+    told_version: Option<u64>,
     /// Whether the store has changed since it was last searched for work and for results.
     stirred: bool,
     /// Set while the store cannot be used.
@@ -61,20 +75,24 @@ pub struct Device {
 impl Device {
     pub fn new(
         store: Store,
-        identity: Identity,
-        cms: VerifyingKey,
+        identity: SigningKey,
+        authority: Authority,
         config: Config,
         boot: Boot,
         now: Now,
     ) -> Self {
         let Boot { id: boot_id, mut rng } = boot;
+        let mut link = Link::new(identity, StdRng::from_rng(&mut rng));
+        // A Xibo CMS has yet to say where its relay is.
+        link.relocate(matches!(authority, Authority::Beckon { .. }), now);
         Self {
-            link: Link::new(identity.signing.clone(), StdRng::from_rng(&mut rng)),
+            link,
             work: Work::new(config, boot_id, StdRng::from_rng(&mut rng), now),
-            guard: Guard { channel: identity.channel(), cms, key: identity.opening, rng },
+            guard: Guard { authority, rng },
             store,
             outputs: VecDeque::new(),
             reported: BTreeSet::new(),
+            told_version: None,
             stirred: true,
             retry_at: None,
         }
@@ -96,13 +114,27 @@ impl Device {
     pub fn handle(&mut self, input: Input, now: Now) {
         let result = match input {
             Input::Heard(heard) => self.link.hear(heard, now).map_or(Ok(()), |news| self.take(news, now)),
+            Input::Registered(registered) => return self.note_registration(registered, now),
             Input::Ended(lane, ending) => {
-                self.work.note_ending(lane, ending);
+                self.work.note_ending(lane, ending, now);
                 self.stirred = true;
                 Ok(())
             }
         };
         self.survive(result, now);
+    }
+
+    fn note_registration(
+        &mut self,
+        Registered { cms_time, moved, takes_unsealed: allowed }: Registered,
+        now: Now,
+    ) {
+        let Authority::Xibo { takes_unsealed, .. } = &mut self.guard.authority else { return };
+        *takes_unsealed = allowed;
+        cms_time.into_iter().for_each(|time| self.link.note_relay_time(time, now));
+        if let Some(has_relay) = moved {
+            self.link.relocate(has_relay, now);
+        }
     }
 
     pub fn poll(&mut self, now: Now) -> Option<Output> {
@@ -147,6 +179,7 @@ impl Device {
         match news {
             News::Online { receipts } => {
                 self.reported.clear();
+                self.told_version = None;
                 self.emit(Event::Online { receipts });
             }
             News::Offline { reason } => self.emit(Event::Offline { reason }),
@@ -175,7 +208,7 @@ impl Device {
 
     fn receive(&mut self, relay_id: Option<MessageId>, body: &Body, now: Now) -> rusqlite::Result<()> {
         let admission = self.guard.judge(body, relay_id, &self.store, self.clocks(now))?;
-        self.store.admit(&admission, relay_id)?;
+        self.store.admit(&admission, relay_id, self.work.config())?;
         let rejected =
             |id, outcome: Outcome| Event::Rejected { id, reason: outcome.reason.unwrap_or_default() };
         self.emit(match admission {
@@ -194,6 +227,12 @@ impl Device {
         let clocks = self.link.has_been_online().then(|| self.clocks(now));
         self.work.advance(&mut self.store, clocks, now, &mut self.outputs)?;
         if self.link.takes_results() {
+            if let Some(version) =
+                self.store.content_version()?.filter(|&version| self.told_version != Some(version))
+            {
+                self.told_version = Some(version);
+                self.link.send(Upstream::Content { version });
+            }
             for Report { id, outcome } in self.store.reports(REPORT_WINDOW)? {
                 if self.reported.insert(id) {
                     self.link.send(Upstream::Result { id, outcome });

@@ -5,31 +5,13 @@ use std::time::Duration;
 
 use beckon_proto::text::show_duration;
 use beckon_proto::{Action, Instruction, MessageId, Now, Outcome, Ttl, Verdict};
-use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::guard::{Clocks, MAX_UNFINISHED};
-use super::{Event, Output};
-use crate::config::{Config, Program};
+use super::schedule::Schedule;
+use super::{Ending, Event, Job, Output, Request, Task};
+use crate::config::Config;
 use crate::state::{Entry, Lane, Store};
-
-/// Agents that were all told of a missed message spread their collections over this long.
-const CATCH_UP_SPREAD: Duration = Duration::from_secs(10);
-
-#[derive(Debug)]
-pub struct Job {
-    pub lane: Lane,
-    pub program: Program,
-    /// For the program's standard input.
-    pub instruction: Instruction,
-}
-
-#[derive(Clone, Debug)]
-pub struct Ending {
-    pub outcome: Outcome,
-    /// Whether a signal from elsewhere ended it, as one does when the device shuts down.
-    pub was_killed: bool,
-}
 
 /// What a lane is doing, and for which instructions.
 struct Run {
@@ -51,48 +33,46 @@ enum Stage {
 pub struct Work {
     config: Config,
     boot_id: String,
-    rng: StdRng,
     lanes: [Option<Run>; 3],
-    next_collection: Option<Duration>,
+    schedule: Schedule,
     winding_down: bool,
 }
 
 impl Work {
     pub fn new(config: Config, boot_id: String, rng: StdRng, now: Now) -> Self {
-        let mut work = Self {
+        Self {
+            schedule: Schedule::new(&config, rng, now),
             config,
             boot_id,
-            rng,
             lanes: Default::default(),
-            next_collection: None,
             winding_down: false,
-        };
-        work.schedule_collection(now);
-        work
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
     }
 
     pub fn wind_down(&mut self) {
-        (self.winding_down, self.next_collection) = (true, None);
-    }
-
-    fn schedule_collection(&mut self, now: Now) {
-        let jitter = self.rng.random_range(0.8..1.2);
-        self.next_collection =
-            self.config.collection_interval().map(|interval| now.uptime + interval.mul_f64(jitter));
+        self.winding_down = true;
+        self.schedule.stop();
     }
 
     pub fn collect_soon(&mut self, now: Now) {
-        let soon = now.uptime + CATCH_UP_SPREAD.mul_f64(self.rng.random());
-        self.next_collection = self.next_collection.map(|planned| planned.min(soon));
+        self.schedule.soon(now);
     }
 
     pub fn wake_at(&self) -> Option<Duration> {
         let reboots = self.lanes.iter().flatten().filter(|run| matches!(run.stage, Stage::AwaitingReboot(_)));
-        let collection = self.next_collection.filter(|_| self.lanes[Lane::Collect as usize].is_none());
+        let collection = self.schedule.next().filter(|_| self.lanes[Lane::Collect as usize].is_none());
         reboots.filter_map(|run| run.reboot_by).chain(collection).min()
     }
 
-    pub fn note_ending(&mut self, lane: Lane, Ending { outcome, was_killed }: Ending) {
+    pub fn note_ending(&mut self, lane: Lane, ending: Ending, now: Now) {
+        if lane == Lane::Collect {
+            self.schedule.note_ending(&ending, now);
+        }
+        let Ending { outcome, was_killed, .. } = ending;
         let Some(run) = &mut self.lanes[lane as usize] else { return };
         run.stage = if run.reboot_by.is_some() && (was_killed || outcome.state == Verdict::Done) {
             let reason = Some("the command ended, but the device did not reboot within its timeout".into());
@@ -120,7 +100,11 @@ impl Work {
                         }
                         _ => break,
                     };
-                    store.finish(ids, outcome)?;
+                    store.finish(lane, ids, outcome)?;
+                    // A Xibo CMS hears of a command's result in the next collection.
+                    if lane == Lane::Command && self.config.xibo().is_some() {
+                        self.schedule.within(Duration::ZERO, now);
+                    }
                     outputs.push_back(Output::Event(Event::Finished {
                         ids: ids.clone(),
                         action,
@@ -130,7 +114,7 @@ impl Work {
                 }
                 self.lanes[lane as usize] = match lane {
                     _ if self.winding_down => None,
-                    Lane::Collect => self.next_collect(store, now, outputs)?,
+                    Lane::Collect => self.next_collect(store, clocks, now, outputs)?,
                     _ => self.next_in_lane(lane, store, clocks, now, outputs)?,
                 };
                 if self.lanes[lane as usize].is_none() {
@@ -145,20 +129,36 @@ impl Work {
     fn next_collect(
         &mut self,
         store: &Store,
+        clocks: Option<Clocks>,
         now: Now,
         outputs: &mut VecDeque<Output>,
     ) -> rusqlite::Result<Option<Run>> {
-        let mut entries = store.entries(Lane::Collect, MAX_UNFINISHED)?;
-        let ids = entries.iter().map(|entry| entry.id).collect();
-        let instruction = match entries.pop() {
-            Some(latest) => latest.instruction,
-            None if self.next_collection.is_some_and(|at| at <= now.uptime) => {
-                Instruction { action: Action::CollectNow, created: now.wall, ttl: Ttl::DEFAULT }
-            }
-            None => return Ok(None),
+        let entries = store.entries(Lane::Collect, MAX_UNFINISHED)?;
+        if entries.is_empty() && self.schedule.next().is_none_or(|at| at > now.uptime) {
+            return Ok(None);
+        }
+        let mut request = usual_request(store)?;
+        entries.iter().for_each(|entry| request.add(&entry.instruction.action));
+        let (created, ttl) = entries
+            .last()
+            .map_or((now.wall, Ttl::DEFAULT), |last| (last.instruction.created, last.instruction.ttl));
+        let instruction = Instruction {
+            action: Action::CollectNow { content_version: request.least_version },
+            created,
+            ttl,
         };
-        self.schedule_collection(now);
-        Ok(Some(self.start(ids, instruction, now, outputs)))
+        let time_left = clocks.zip(entries.iter().map(|entry| entry.expires).max());
+        let time_left =
+            time_left.map_or(Ttl::DEFAULT.duration(), |(clocks, expires)| clocks.time_left(expires));
+        self.schedule.note_start();
+        Ok(Some(self.start(
+            (Lane::Collect, entries.iter().map(|entry| entry.id).collect()),
+            instruction,
+            request,
+            time_left,
+            now,
+            outputs,
+        )))
     }
 
     fn next_in_lane(
@@ -187,19 +187,21 @@ impl Work {
                 stage: Stage::Ended(outcome),
             }));
         }
+        let mut request = usual_request(store)?;
+        request.add(&instruction.action);
         store.mark_started(id, &self.boot_id)?;
-        Ok(Some(self.start(vec![id], instruction, now, outputs)))
+        Ok(Some(self.start((lane, vec![id]), instruction, request, clocks.time_left(expires), now, outputs)))
     }
 
     /// An action that was running when the agent last stopped is never run again.
     fn interrupted(&self, id: MessageId, action: &Action, has_rebooted: bool, now: Now) -> Run {
-        let (reboot_by, stage) = match self.config.program_for(action) {
-            Ok(program) if program.reboots && has_rebooted => (None, Stage::Ended(Outcome::DONE)),
-            Ok(program) if program.reboots => {
-                let waited = show_duration(program.timeout);
+        let (reboot_by, stage) = match self.config.handler_for(action) {
+            Ok(handler) if handler.reboots && has_rebooted => (None, Stage::Ended(Outcome::DONE)),
+            Ok(handler) if handler.reboots => {
+                let waited = show_duration(handler.timeout);
                 let reason = format!("the agent restarted, but the device did not reboot within {waited}");
                 (
-                    Some(now.uptime + program.timeout),
+                    Some(now.uptime + handler.timeout),
                     Stage::AwaitingReboot(Outcome::because(Verdict::Failed, reason)),
                 )
             }
@@ -210,17 +212,28 @@ impl Work {
 
     fn start(
         &self,
-        ids: Vec<MessageId>,
+        (lane, ids): (Lane, Vec<MessageId>),
         instruction: Instruction,
+        request: Request,
+        time_left: Duration,
         now: Now,
         outputs: &mut VecDeque<Output>,
     ) -> Run {
-        let (action, lane) = (instruction.action.name(), Lane::of(&instruction.action));
-        match self.config.program_for(&instruction.action) {
-            Ok(program) => {
-                let reboot_by = program.reboots.then(|| now.uptime + program.timeout);
+        let action = instruction.action.name();
+        match Task::choose(&instruction.action, request, &self.config) {
+            Ok(task) => {
+                let reboot_by = match &task {
+                    Task::Handle(handler) if handler.reboots => Some(now.uptime + handler.timeout),
+                    _ => None,
+                };
                 outputs.push_back(Output::Event(Event::Started { ids: ids.clone(), action }));
-                outputs.push_back(Output::Start(Job { lane, program, instruction }));
+                outputs.push_back(Output::Start(Box::new(Job {
+                    lane,
+                    task,
+                    id: ids.last().copied(),
+                    instruction,
+                    time_left,
+                })));
                 Run { ids, action, reboot_by, stage: Stage::Running }
             }
             Err(missing) => Run {
@@ -231,6 +244,10 @@ impl Work {
             },
         }
     }
+}
+
+fn usual_request(store: &Store) -> rusqlite::Result<Request> {
+    Ok(Request { last_command_succeeded: store.last_command_succeeded()?, ..Request::default() })
 }
 
 fn cut_short() -> Outcome {

@@ -4,10 +4,11 @@
 //! refuses anything that expires no later than what it forgot.
 
 use beckon_host::store::Json;
-use beckon_proto::{Action, Instruction, MessageId, Outcome, Timestamp};
+use beckon_proto::{Action, Instruction, MessageId, Outcome, Timestamp, Verdict};
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use super::Store;
+use crate::config::Config;
 
 pub(super) const CAPACITY: u32 = 100_000;
 
@@ -22,9 +23,9 @@ pub enum Lane {
 impl Lane {
     pub const ALL: [Self; 3] = [Self::Collect, Self::Command, Self::Hook];
 
-    pub fn of(action: &Action) -> Self {
+    pub fn of(action: &Action, config: &Config) -> Self {
         match action {
-            Action::CollectNow => Self::Collect,
+            _ if config.collects_for(action) => Self::Collect,
             Action::CommandAction { .. } => Self::Command,
             _ => Self::Hook,
         }
@@ -82,12 +83,17 @@ impl Store {
     }
 
     /// Stores a message durably. `report_as` is the relay's id for it, if the relay takes results.
-    pub fn admit(&mut self, admission: &Admission, report_as: Option<MessageId>) -> Result<()> {
+    pub fn admit(
+        &mut self,
+        admission: &Admission,
+        report_as: Option<MessageId>,
+        config: &Config,
+    ) -> Result<()> {
         let transaction = self.connection.transaction()?;
         if let Admission::New { id, expires, verdict } = admission {
             make_room(&transaction, self.capacity)?;
             let (instruction, outcome) = (verdict.as_ref().ok(), verdict.as_ref().err());
-            let lane = instruction.map(|instruction| Lane::of(&instruction.action) as u8);
+            let lane = instruction.map(|instruction| Lane::of(&instruction.action, config) as u8);
             transaction
                 .prepare_cached(
                     "INSERT INTO ledger (id, expires, lane, instruction, outcome) VALUES (?, ?, ?, ?, ?)",
@@ -128,8 +134,18 @@ impl Store {
         update.execute(params![boot_id, id.0]).map(drop)
     }
 
-    pub fn finish(&mut self, ids: &[MessageId], outcome: &Outcome) -> Result<()> {
+    pub fn finish(&mut self, lane: Lane, ids: &[MessageId], outcome: &Outcome) -> Result<()> {
         let transaction = self.connection.transaction()?;
+        if let Some(version) = outcome.content_version {
+            transaction.execute(
+                "UPDATE agent SET content_version = ?1 WHERE content_version IS NOT ?1",
+                [version.cast_signed()],
+            )?;
+        }
+        if lane == Lane::Command {
+            transaction
+                .execute("UPDATE agent SET last_command_succeeded = ?", [outcome.state == Verdict::Done])?;
+        }
         for id in ids {
             for update in [
                 "UPDATE ledger SET outcome = ?, lane = NULL, instruction = NULL WHERE id = ?",
@@ -200,7 +216,7 @@ mod tests {
                 expires: Timestamp(expires.into()),
                 verdict: Err(Outcome::DONE),
             };
-            store.admit(&admission, None).unwrap();
+            store.admit(&admission, None, &Config::default()).unwrap();
         }
         assert_eq!(
             [10, 20, 30, 40].map(|expires| store.remembers(id(expires)).unwrap()),

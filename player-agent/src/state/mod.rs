@@ -9,6 +9,7 @@ use beckon_host::store::{Format, Parsed};
 use beckon_proto::keys::{OpeningKey, SigningKey, VerifyingKey};
 use beckon_proto::{Channel, Name};
 use rusqlite::{Connection, OptionalExtension, params};
+use sha2::{Digest, Sha256};
 use url::Url;
 
 pub use ledger::{Admission, Entry, Lane, Report};
@@ -39,6 +40,13 @@ impl Identity {
     pub fn channel(&self) -> Channel {
         Channel::of_agent(&self.signing.verifying_key())
     }
+}
+
+/// Who the display is to a Xibo CMS. It shares nothing with [`Identity`], since Xibo's seal is the weaker.
+pub struct XiboIdentity {
+    pub hardware_key: String,
+    pub channel: Channel,
+    pub opening: OpeningKey,
 }
 
 pub struct Membership {
@@ -86,6 +94,35 @@ impl Store {
             self.connection
                 .query_row("SELECT signing_key, opening_key FROM agent", [], |row| row.try_into())?;
         Ok(Identity { signing: SigningKey::from_secret(&signing), opening: OpeningKey::from_der(&opening)? })
+    }
+
+    /// Never replaced: a Xibo CMS keeps the first key that it is given, and does not say so.
+    pub fn xibo_identity(&self) -> Result<XiboIdentity> {
+        if !self.connection.prepare("SELECT 1 FROM agent WHERE xibo_key NOT NULL")?.exists([])? {
+            self.connection.execute(
+                "UPDATE agent SET xibo_key = ?",
+                [OpeningKey::generate(&mut rand::rng()).to_der()],
+            )?;
+        }
+        let der: Vec<u8> = self.connection.query_row("SELECT xibo_key FROM agent", [], |row| row.get(0))?;
+        let secret = |purpose: &str| {
+            hex::encode(&Sha256::new_with_prefix(purpose).chain_update(&der).finalize()[..16])
+        };
+        Ok(XiboIdentity {
+            hardware_key: secret("hardware key"),
+            channel: secret("channel").parse()?,
+            opening: OpeningKey::from_der(&der)?,
+        })
+    }
+
+    pub fn content_version(&self) -> rusqlite::Result<Option<u64>> {
+        let version: Option<i64> =
+            self.connection.query_row("SELECT content_version FROM agent", [], |row| row.get(0))?;
+        Ok(version.map(i64::cast_unsigned))
+    }
+
+    pub fn last_command_succeeded(&self) -> rusqlite::Result<bool> {
+        self.connection.query_row("SELECT last_command_succeeded FROM agent", [], |row| row.get(0))
     }
 
     pub fn membership(&self) -> Result<Option<Membership>> {

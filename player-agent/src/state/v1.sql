@@ -9,10 +9,14 @@ CREATE TABLE agent (
     -- The latest expiry that was evicted from the ledger.
     floor       INTEGER,
     -- The relay's last notice of a missed message.
-    missed      INTEGER
+    missed      INTEGER,
+    -- The RSA key for Xibo's seal, made when it is first needed.
+    xibo_key    BLOB,
+    content_version        INTEGER,
+    last_command_succeeded INTEGER NOT NULL DEFAULT 0
 );
 
--- The replay ledger: every instruction that the CMS really signed for this display.
+-- The replay ledger: every instruction whose seal has opened.
 CREATE TABLE ledger (
     arrival     INTEGER PRIMARY KEY,
     id          BLOB NOT NULL UNIQUE,

@@ -17,7 +17,9 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const CLOSED: &str = "the relay closed the connection";
 
 pub struct Transport {
-    url: Url,
+    url: Option<Url>,
+    /// What a Xibo CMS gave for opening a WebSocket.
+    key: String,
     channel: Channel,
     attempt: Option<Attempt>,
 }
@@ -41,18 +43,27 @@ struct Ends {
 }
 
 impl Transport {
-    pub fn new(url: Url, channel: Channel) -> Self {
-        Self { url, channel, attempt: None }
+    pub fn new(url: Option<Url>, channel: Channel) -> Self {
+        Self { url, key: String::new(), channel, attempt: None }
+    }
+
+    /// Takes effect at the next attempt. If the link should start again, returns whether there is a relay.
+    pub fn relocate(&mut self, url: Option<Url>, key: String) -> Option<bool> {
+        // A connection outlives the key that opened it.
+        let has_moved = url != self.url || (key != self.key && self.attempt.is_none());
+        (self.url, self.key) = (url, key);
+        has_moved.then_some(self.url.is_some())
     }
 
     pub fn carry(&mut self, traffic: Traffic) {
         match traffic {
             Traffic::Connect => {
+                let Some(url) = self.url.clone() else { return };
                 let ((heard, incoming), (outgoing, to_say)) = (mpsc::channel(1), mpsc::unbounded_channel());
-                let (url, channel, ends) = (self.url.clone(), self.channel.clone(), Ends { heard, to_say });
+                let (channel, ends) = (self.channel.clone(), Ends { heard, to_say });
                 let talking: Pin<Box<dyn Future<Output = _>>> = match url.scheme() {
                     "tcp" => Box::pin(zeromq::talk(url, channel, ends)),
-                    _ => Box::pin(websocket::talk(url, channel, ends)),
+                    _ => Box::pin(websocket::talk(url, self.key.clone(), channel, ends)),
                 };
                 self.attempt = Some(Attempt { talking, incoming, outgoing, failure: None });
             }

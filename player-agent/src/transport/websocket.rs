@@ -6,7 +6,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use beckon_host::address::host_and_port;
 use beckon_host::tls;
 use beckon_proto::link::{MAX_DOWNSTREAM_BYTES, Opening};
-use beckon_proto::{Channel, to_json};
+use beckon_proto::seal::xibo::UNSEALED;
+use beckon_proto::{Body, Channel, to_json};
 use futures_util::{SinkExt, StreamExt};
 use hyper::Uri;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -28,17 +29,21 @@ use crate::device::Heard;
 trait Stream: AsyncRead + AsyncWrite + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
 
-pub async fn talk(url: Url, channel: Channel, mut ends: Ends) -> Result<Never> {
+pub async fn talk(url: Url, key: String, channel: Channel, mut ends: Ends) -> Result<Never> {
     // A proxy and TLS each add round trips.
     let opened = tokio::time::timeout(3 * CONNECT_LIMIT, open(&url)).await;
     let mut socket = opened.map_err(|_| anyhow!("the connection attempt timed out"))??;
-    socket.send(Message::text(to_json(&Opening::Init { key: String::new(), channel }))).await?;
+    let is_stock = !channel.is_agent();
+    socket.send(Message::text(to_json(&Opening::Init { key, channel }))).await?;
     loop {
         tokio::select! {
             biased;
             Some(frame) = ends.to_say.recv() => socket.send(Message::text(frame)).await?,
             message = socket.next() => match message.context(CLOSED)?.context(CLOSED)? {
                 Message::Text(text) if text == Channel::HEARTBEAT => ends.heard.send(Heard::Heartbeat).await?,
+                Message::Text(text) if is_stock => {
+                    ends.heard.send(Heard::Bare(Body { key: UNSEALED.into(), message: text.to_string() })).await?;
+                }
                 Message::Text(text) => {
                     let frame = serde_json::from_str(&text).context("the relay sent a malformed link frame")?;
                     ends.heard.send(Heard::Frame(frame)).await?;

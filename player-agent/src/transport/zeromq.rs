@@ -68,7 +68,7 @@ fn interpret(frames: &[Vec<u8>], channel: &Channel) -> Result<Option<Heard>> {
     Ok(match frames {
         [topic, ..] if topic == Channel::HEARTBEAT.as_bytes() => Some(Heard::Heartbeat),
         [topic, ..] if topic != channel.as_str().as_bytes() => None,
-        [_, key, json] if key == ZMTP_MARKER.as_bytes() => {
+        [_, key, json] if key == ZMTP_MARKER.as_bytes() && channel.is_agent() => {
             Some(Heard::Frame(serde_json::from_slice(json).context("the relay sent a malformed link frame")?))
         }
         [_, key, message] => Some(Heard::Bare(Body { key: text(key), message: text(message) })),

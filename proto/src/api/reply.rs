@@ -115,6 +115,8 @@ pub struct MessageStatus {
     pub exit_status: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content_version: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,6 +137,8 @@ pub struct AgentFacts {
     pub version: Code,
     /// How far the agent's clock is ahead of the relay's.
     pub skew_ms: i64,
+    /// The version of the manifest that it has collected.
+    pub content_version: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

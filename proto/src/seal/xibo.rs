@@ -9,6 +9,9 @@ use super::SealError;
 use crate::keys::{OpeningKey, SealingKey};
 use crate::{Body, Instruction, to_json};
 
+/// The `key` of a message that has no seal.
+pub const UNSEALED: &str = "none";
+
 pub struct Opened {
     pub instruction: Instruction,
     /// Unique to one sealing, and the one part that cannot be altered: the key for a replay ledger.
@@ -29,7 +32,7 @@ pub fn seal(instruction: &Instruction, to: &SealingKey, rng: &mut impl CryptoRng
 
 /// The form for a stock WebSocket player, which takes no seal at all.
 pub fn unsealed(instruction: &Instruction) -> Body {
-    Body { key: "none".into(), message: to_json(instruction) }
+    Body { key: UNSEALED.into(), message: to_json(instruction) }
 }
 
 pub fn open(body: &Body, key: &OpeningKey, rng: &mut impl CryptoRng) -> Result<Opened, Unopenable> {

@@ -61,6 +61,10 @@ pub enum Event {
         session: SessionId,
         agent_time: Timestamp,
     },
+    Content {
+        session: SessionId,
+        version: u64,
+    },
     Result {
         session: SessionId,
         id: MessageId,

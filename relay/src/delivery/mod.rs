@@ -87,6 +87,7 @@ impl Core {
             Event::Connected(connected) => self.open_session(connected, now),
             Event::Acknowledged { session, count } => self.acknowledge(session, count, now),
             Event::Alive { session, agent_time } => self.note_alive(session, agent_time, now),
+            Event::Content { session, version } => self.note_content(session, version),
             Event::Result { session, id, outcome } => self.take_result(session, id, outcome),
             Event::Disconnected { session, written, reason } => {
                 self.end_session(session, written, reason, now)

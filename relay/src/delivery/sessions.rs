@@ -206,6 +206,13 @@ impl Core {
         }
     }
 
+    pub(super) fn note_content(&mut self, id: SessionId, version: u64) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        session.agent.iter_mut().for_each(|agent| agent.facts.content_version = Some(version));
+        let (mailbox, presence) = (session.mailbox, session.presence());
+        self.record_presence(mailbox, presence);
+    }
+
     pub(super) fn take_result(&mut self, session: SessionId, id: MessageId, outcome: Box<Outcome>) {
         let Some(&Session { mailbox, .. }) = self.sessions.get(&session) else { return };
         match self.outbox.find_stored(id) {

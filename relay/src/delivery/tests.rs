@@ -79,8 +79,9 @@ impl Rig {
     }
 
     fn connect(&mut self, session: u64, channel: Channel) {
-        let agent =
-            channel.is_agent().then(|| Box::new(AgentFacts { version: "1".parse().unwrap(), skew_ms: 0 }));
+        let agent = channel.is_agent().then(|| {
+            Box::new(AgentFacts { version: "1".parse().unwrap(), skew_ms: 0, content_version: None })
+        });
         let (session, address) = (SessionId(session), ([127, 0, 0, 1], 1).into());
         self.handle(Event::Connected(Connected {
             session,

@@ -49,6 +49,7 @@ impl AgentLink {
                 Step::Proved(Box::new(AgentFacts {
                     version: hello.agent_version,
                     skew_ms: hello.time.ahead_of_ms(now),
+                    content_version: None,
                 }))
             }
             (Upstream::Hello(_), None) | (_, Some(_)) => {
@@ -62,6 +63,7 @@ impl AgentLink {
             }
             (Upstream::Receipt { seq }, None) => Step::Report(Event::Acknowledged { session, count: seq }),
             (Upstream::Alive { time }, None) => Step::Report(Event::Alive { session, agent_time: time }),
+            (Upstream::Content { version }, None) => Step::Report(Event::Content { session, version }),
             (Upstream::Result { id, outcome }, None) => {
                 Step::Report(Event::Result { session, id, outcome: Box::new(outcome.clipped()) })
             }

@@ -34,6 +34,7 @@ pub struct Entry<'a> {
     reason: Option<&'a str>,
     exit_status: Option<i32>,
     output: Option<&'a str>,
+    content_version: Option<u64>,
 }
 
 pub type Bodies<'a> = Vec<(&'a str, &'a str)>;
@@ -55,6 +56,7 @@ impl<'a> Entry<'a> {
             reason: None,
             exit_status: None,
             output: None,
+            content_version: None,
         };
         entry.advance(&message.progress, message.accepted);
         entry
@@ -63,13 +65,15 @@ impl<'a> Entry<'a> {
     pub fn advance(&mut self, progress: &'a Progress, at: Timestamp) {
         (self.state, self.is_final) = (progress.state, progress.is_final);
         self.updated_after_ms = at.ahead_of_ms(self.accepted);
-        (self.reason, self.exit_status, self.output) = match &progress.detail {
-            Detail::None => (None, None, None),
-            Detail::Reason(reason) => (Some(*reason), None, None),
-            Detail::Reported(outcome) => {
-                (outcome.reason.as_deref(), outcome.exit_status, outcome.output.as_deref())
-            }
+        let (reason, outcome) = match &progress.detail {
+            Detail::None => (None, None),
+            Detail::Reason(reason) => (Some(*reason), None),
+            Detail::Reported(outcome) => (outcome.reason.as_deref(), Some(outcome)),
         };
+        self.reason = reason;
+        self.exit_status = outcome.and_then(|outcome| outcome.exit_status);
+        self.output = outcome.and_then(|outcome| outcome.output.as_deref());
+        self.content_version = outcome.and_then(|outcome| outcome.content_version);
     }
 
     pub fn channel(&self) -> Result<Channel> {
@@ -93,6 +97,7 @@ impl<'a> Entry<'a> {
             reason: self.reason.map(Into::into),
             exit_status: self.exit_status,
             output: self.output.map(Into::into),
+            content_version: self.content_version,
         })
     }
 
@@ -192,7 +197,8 @@ mod tests {
     #[test]
     fn the_packed_form_is_fixed() {
         let packed =
-            [&[1][..], &[7; 16], b"\x01c\x01\x08\x00\x05\x02\x04\x08\x01\x06\x01\x01r\x01\x01\x00"].concat();
+            [&[1][..], &[7; 16], b"\x01c\x01\x08\x00\x05\x02\x04\x08\x01\x06\x01\x01r\x01\x01\x00\x00"]
+                .concat();
         let entries: Vec<Entry<'_>> = unpack(&packed).unwrap();
         let (status, restored) = (entries[0].status(0).unwrap(), entries[0].restored(0).unwrap());
         assert_eq!(

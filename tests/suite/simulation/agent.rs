@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use beckon_agent::config::Config;
-use beckon_agent::device::{Boot, Device, Ending, Event, Input, Output, Traffic};
+use beckon_agent::device::{Authority, Boot, Device, Event, Input, Output, Traffic};
 use beckon_agent::state::{FORMAT, Identity, Lane, Store};
 use beckon_proto::keys::SealingKey;
 use beckon_proto::{Channel, Now, Outcome, Timestamp};
@@ -80,7 +80,12 @@ impl World {
         let boot = Boot { id: format!("{:?}", self.now), rng: StdRng::from_rng(&mut self.rng) };
         let (now, agent) = (self.agent_now(display), self.agent(display));
         let (store, identity) = (agent.disk.take().unwrap(), agent.identity.clone());
-        agent.device = Some(Device::new(store, identity, CMS_KEY.verifying_key(), CONFIG.clone(), boot, now));
+        let authority = Authority::Beckon {
+            cms: CMS_KEY.verifying_key(),
+            channel: identity.channel(),
+            key: identity.opening,
+        };
+        agent.device = Some(Device::new(store, identity.signing, authority, CONFIG.clone(), boot, now));
         self.run_agent(display);
     }
 
@@ -176,10 +181,7 @@ impl World {
         let boot = self.agent(display).started;
         self.after(1..15_000, move |world| {
             if world.agent(display).started == boot {
-                world.tell_agent(
-                    display,
-                    Input::Ended(lane, Ending { outcome: Outcome::DONE, was_killed: false }),
-                );
+                world.tell_agent(display, Input::Ended(lane, Outcome::DONE.into()));
             }
         });
     }

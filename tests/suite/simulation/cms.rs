@@ -57,7 +57,7 @@ impl World {
             (Action::RevertToSchedule, 10),
             (Action::TriggerWebhook { trigger_code: code() }, 2),
             (Action::ScreenShot, 9),
-            (Action::CollectNow, 5),
+            (Action::COLLECT_NOW, 5),
         ];
         let (action, qos) = choices.choose(&mut self.rng).unwrap().clone();
         let seconds =

@@ -1,0 +1,80 @@
+//! `publish`.
+
+use std::fs::Permissions;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+use beckon_host::{files, wall_clock};
+use beckon_proto::keys::VerifyingKey;
+use beckon_proto::manifest::{self, FILE_NAME, File, Manifest};
+use rayon::prelude::*;
+use serde_json::json;
+use sha2::Sha256;
+use walkdir::{DirEntry, WalkDir};
+
+use crate::home::Home;
+use crate::print::{self, count};
+
+pub fn run(home: &Home, folder: &Path) -> Result<()> {
+    ensure!(folder.is_dir(), "{} is not a folder", folder.display());
+    let path = folder.join(FILE_NAME);
+    let last = match std::fs::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
+        read => {
+            Manifest::version_of(&read?).with_context(|| format!("will not replace {}", path.display()))?
+        }
+    };
+    let is_shown =
+        |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let entries =
+        WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown);
+    let mut entries = entries.collect::<Result<Vec<_>, _>>()?;
+    entries.retain(|entry| entry.file_type().is_file() && entry.path() != path);
+
+    let progress = print::progress("Hashing", entries.len())?;
+    let described = entries.par_iter().map(|entry| {
+        progress.inc(1);
+        describe(folder, entry.path()).with_context(|| format!("cannot publish {}", entry.path().display()))
+    });
+    let version = last.saturating_add(1).max(wall_clock().0.unsigned_abs() / 1000);
+    let manifest = Manifest { version, files: described.collect::<Result<_>>()? };
+    drop(progress);
+    write(folder, &manifest.sign(&home.cms.key), version)
+        .with_context(|| format!("cannot write {}", path.display()))?;
+
+    let (files, bytes) = (manifest.files.len(), manifest.files.iter().map(|file| file.size).sum::<u64>());
+    let sentence =
+        format!("Published version {version}: {}, {}.", count(files, "file"), indicatif::DecimalBytes(bytes));
+    home.confirm(sentence, &json!({"version": version, "files": files, "bytes": bytes}))
+}
+
+fn describe(folder: &Path, path: &Path) -> Result<File> {
+    let name = path.strip_prefix(folder)?.to_str().context("its name is not UTF-8")?.parse()?;
+    let (size, hash) = files::hash::<Sha256>(path)?;
+    Ok(File { name, size, sha256: manifest::Sha256(hash.into()) })
+}
+
+fn write(folder: &Path, json: &str, version: u64) -> Result<()> {
+    ensure!(
+        json.len() as u64 <= manifest::MAX_BYTES,
+        "it would be over the limit of {} bytes",
+        manifest::MAX_BYTES
+    );
+    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+    file.write_all(json.as_bytes())?;
+    // Web servers tell one version from the next by its time, to the second.
+    file.as_file().set_modified(UNIX_EPOCH + Duration::from_secs(version.min(u32::MAX.into())))?;
+    file.as_file().sync_all()?;
+    file.persist(folder.join(FILE_NAME))?;
+    Ok(())
+}
+
+pub fn published_version(folder: &Path, cms: &VerifyingKey) -> Result<u64> {
+    let path = folder.join(FILE_NAME);
+    let json = std::fs::read(&path)
+        .with_context(|| format!("cannot read {}; run `beckon publish` first", path.display()))?;
+    Ok(Manifest::verify(&json, cms).with_context(|| path.display().to_string())?.version)
+}

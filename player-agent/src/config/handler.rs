@@ -1,0 +1,139 @@
+//! A program to run or a URL to post to, and how each is written in the configuration.
+
+use std::fmt;
+use std::time::Duration;
+
+use beckon_proto::text::parse_duration;
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::{Deserialize, Deserializer, de};
+use url::Url;
+
+const REBOOT_TIMEOUT: Duration = Duration::from_mins(5);
+
+#[derive(Clone, Debug)]
+pub struct Handler {
+    pub target: Target,
+    /// For each attempt.
+    pub timeout: Duration,
+    /// Further attempts after a program's non-zero exit status.
+    pub retries: u8,
+    pub returns_output: bool,
+    pub reboots: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    Run(CommandLine),
+    Post(Url),
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct CommandLine {
+    pub path: String,
+    pub arguments: Vec<String>,
+}
+
+impl TryFrom<Vec<String>> for CommandLine {
+    type Error = &'static str;
+
+    fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
+        let (path, arguments) = words.split_first().ok_or("the list must begin with a program")?;
+        Ok(Self { path: path.clone(), arguments: arguments.to_vec() })
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Table {
+    run: Option<CommandLine>,
+    post: Option<WebUrl>,
+    timeout: Option<Time>,
+    retries: u8,
+    output: bool,
+    reboots: bool,
+}
+
+/// A [`Table`], or just its `run`.
+#[derive(Clone, Debug)]
+pub(super) struct Entry(Target, Table);
+
+impl Entry {
+    pub fn post(url: WebUrl) -> Self {
+        Self(Target::Post(url.0), Table::default())
+    }
+
+    pub fn handler(&self, default_timeout: Duration, may_reboot: bool) -> Handler {
+        let (Self(target, table), reboots) = (self, self.1.reboots && may_reboot);
+        let timeout =
+            table.timeout.map_or(if reboots { REBOOT_TIMEOUT } else { default_timeout }, |time| time.0);
+        Handler {
+            target: target.clone(),
+            timeout,
+            retries: table.retries,
+            returns_output: table.output,
+            reboots,
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Entry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl<'de> de::Visitor<'de> for Either {
+            type Value = Entry;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(r#"a list of arguments such as ["systemctl", "reboot"], since no shell is used"#)
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Entry, A::Error> {
+                Ok(Entry(
+                    Target::Run(CommandLine::deserialize(SeqAccessDeserializer::new(list))?),
+                    Table::default(),
+                ))
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Entry, A::Error> {
+                let mut table = Table::deserialize(MapAccessDeserializer::new(table))?;
+                match (table.run.take(), table.post.take()) {
+                    (Some(line), None) => Ok(Entry(Target::Run(line), table)),
+                    (None, Some(url)) => Ok(Entry(Target::Post(url.0), table)),
+                    _ => Err(de::Error::custom("the table needs either `run` or `post`")),
+                }
+            }
+        }
+
+        deserializer.deserialize_any(Either)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct WebUrl(pub Url);
+
+impl TryFrom<String> for WebUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.map(Self).ok_or("expected an address that begins with http:// or https://")
+    }
+}
+
+/// `"10m"`, or a number of seconds.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub(super) struct Time(pub Duration);
+
+impl TryFrom<toml::Value> for Time {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        match parse_duration(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)) {
+            Ok(Duration::ZERO) => Err("the time must be more than zero".into()),
+            parsed => parsed.map(Self).map_err(|error| error.to_string()),
+        }
+    }
+}

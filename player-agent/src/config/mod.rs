@@ -1,0 +1,182 @@
+//! The device's own configuration: the only place that says what may run.
+
+mod handler;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use beckon_host::{address, files};
+use beckon_proto::text::printable;
+use beckon_proto::{Action, Code, Name};
+use serde::{Deserialize, Deserializer, de};
+use url::Url;
+
+pub use handler::{CommandLine, Handler, Target};
+
+use handler::{Entry, Time, WebUrl};
+
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+const COLLECTION_TIMEOUT: Duration = Duration::from_hours(1);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// Takes the place of the address from the invite, or from a Xibo CMS.
+    #[serde(deserialize_with = "display_url")]
+    pub relay: Option<Url>,
+    pub boot_id_file: Option<PathBuf>,
+    commands: BTreeMap<Code, Entry>,
+    /// By Xibo's name for the action.
+    actions: BTreeMap<String, Entry>,
+    collect: Collect,
+    hook: Hook,
+    screenshot: Screenshot,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Collect {
+    command: Option<Entry>,
+    manifest: Option<WebUrl>,
+    xibo: Option<Xibo>,
+    library: Option<PathBuf>,
+    after: Option<Entry>,
+    interval: Option<Time>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Xibo {
+    pub url: WebUrl,
+    pub key: String,
+    pub name: Option<Name>,
+    /// Take unsealed messages over plain `ws` too.
+    #[serde(default)]
+    pub allow_unsealed: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Hook {
+    command: Option<Entry>,
+    url: Option<WebUrl>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Screenshot {
+    command: Option<CommandLine>,
+}
+
+/// Where the agent itself collects from.
+pub enum Source<'a> {
+    Manifest(&'a Url),
+    Xibo(&'a Xibo),
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let config: Self = files::parse_toml(&files::read_text(path)?, path)?;
+        config.check().with_context(|| path.display().to_string())?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Collect { command, manifest, xibo, library, after, .. } = &self.collect;
+        let sources =
+            [command.is_some(), manifest.is_some(), xibo.is_some()].into_iter().filter(|&is_set| is_set);
+        ensure!(sources.count() <= 1, "set only one of collect.command, collect.manifest and collect.xibo");
+        let has_library = library.is_some() || after.is_some();
+        ensure!(
+            !has_library || self.source().is_some(),
+            "collect.library and collect.after need collect.manifest or collect.xibo"
+        );
+        ensure!(
+            self.hook.command.is_none() || self.hook.url.is_none(),
+            "set hook.command or hook.url, not both"
+        );
+        ensure!(
+            self.screenshot.command.is_none() || xibo.is_some(),
+            "screenshot.command needs collect.xibo; otherwise use actions.screenShot"
+        );
+        let routable = Action::NAMES
+            .into_iter()
+            .filter(|name| !["collectNow", "commandAction"].contains(name))
+            .collect::<Vec<_>>();
+        match self.actions.keys().find(|name| !routable.contains(&name.as_str())) {
+            Some(name) => bail!("actions.{} is none of {}", printable(name), routable.join(", ")),
+            None => Ok(()),
+        }
+    }
+
+    pub fn source(&self) -> Option<Source<'_>> {
+        self.collect.manifest.as_ref().map(|url| Source::Manifest(&url.0)).or(self.xibo().map(Source::Xibo))
+    }
+
+    pub fn xibo(&self) -> Option<&Xibo> {
+        self.collect.xibo.as_ref()
+    }
+
+    pub fn library(&self) -> Option<&Path> {
+        self.collect.library.as_deref()
+    }
+
+    pub fn can_collect(&self) -> bool {
+        self.collect.command.is_some() || self.source().is_some()
+    }
+
+    /// The time between collections that nobody asked for, if the owner has set one.
+    pub fn collection_interval(&self) -> Option<Duration> {
+        self.collect.interval.map(|time| time.0)
+    }
+
+    pub fn after_collecting(&self) -> Option<Handler> {
+        self.collect.after.as_ref().map(|entry| entry.handler(COMMAND_TIMEOUT, false))
+    }
+
+    /// Whether the agent's own collection is what carries out this action.
+    pub fn collects_for(&self, action: &Action) -> bool {
+        match action {
+            Action::CollectNow { .. } => true,
+            Action::DataUpdate { .. } | Action::PurgeAll | Action::RekeyAction => {
+                self.xibo().is_some() && !self.actions.contains_key(action.name())
+            }
+            _ => false,
+        }
+    }
+
+    pub fn screenshot_program(&self) -> Option<&CommandLine> {
+        self.screenshot.command.as_ref()
+    }
+
+    /// Who carries out `action`, or which setting is missing.
+    pub fn handler_for(&self, action: &Action) -> Result<Handler, String> {
+        let hook = || self.hook.command.clone().or_else(|| self.hook.url.clone().map(Entry::post));
+        let (handler, setting) = match action {
+            Action::CollectNow { .. } => (
+                self.collect.command.as_ref().map(|entry| entry.handler(COLLECTION_TIMEOUT, false)),
+                "collect.command, collect.manifest or collect.xibo".into(),
+            ),
+            // Only a command is sure not to be run again after a reboot.
+            Action::CommandAction { command_code: code } => (
+                self.commands.get(code).map(|entry| entry.handler(COMMAND_TIMEOUT, true)),
+                format!("commands.{}", printable(code.as_str())),
+            ),
+            _ => (
+                self.actions
+                    .get(action.name())
+                    .cloned()
+                    .or_else(hook)
+                    .map(|entry| entry.handler(COMMAND_TIMEOUT, false)),
+                format!("hook.command, hook.url or actions.{}", action.name()),
+            ),
+        };
+        handler.ok_or_else(|| format!("the display's configuration does not set {setting}"))
+    }
+}
+
+fn display_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Url>, D::Error> {
+    address::display_url(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+}

@@ -1,0 +1,91 @@
+//! HTTP as a collection needs it: which failures may pass, and picking up in the middle of a file.
+
+use std::io::Read;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use beckon_host::{tls, wall_clock};
+use beckon_proto::Timestamp;
+use reqwest::StatusCode;
+use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::header::{CONTENT_RANGE, DATE, HeaderName, RANGE, RETRY_AFTER};
+use reqwest::redirect::Policy;
+use url::Url;
+
+use super::download::Stream;
+use super::{Passing, passing};
+
+/// For the answer to begin, and then for each read.
+const STALL_LIMIT: Duration = Duration::from_secs(60);
+const MAX_RETRY_AFTER: Duration = Duration::from_hours(24);
+
+pub fn client(redirects: Policy) -> Result<Client> {
+    // Even a plain address may lead to a secure one.
+    let builder = Client::builder().tls_backend_preconfigured(tls::trusting_config()?).redirect(redirects);
+    Ok(builder
+        .user_agent(concat!("beckon-agent/", env!("CARGO_PKG_VERSION")))
+        .timeout(STALL_LIMIT)
+        .build()?)
+}
+
+/// An error never holds the URL, which may be signed.
+pub fn send(request: RequestBuilder) -> Result<Response> {
+    request.send().map_err(|error| passing(anyhow::Error::from(error.without_url()).root_cause()))
+}
+
+pub fn header(response: &Response, name: HeaderName) -> Option<&str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+fn parse_date(text: &str) -> Option<Timestamp> {
+    jiff::fmt::rfc2822::DateTimeParser::new()
+        .parse_timestamp(text)
+        .ok()
+        .map(|time| Timestamp(time.as_millisecond()))
+}
+
+pub fn server_time(response: &Response) -> Option<Timestamp> {
+    parse_date(header(response, DATE)?)
+}
+
+/// Any status may pass: even a 404 is what an unfinished upload looks like.
+pub fn refusal(response: &Response) -> anyhow::Error {
+    // A date is judged by the server's clock, since the device's may be wrong.
+    let until = |date| Some(parse_date(date)?.since(server_time(response).unwrap_or_else(wall_clock)));
+    let wait = header(response, RETRY_AFTER)
+        .and_then(|text| text.trim().parse().ok().map(Duration::from_secs).or_else(|| until(text)));
+    let retry_after = wait.map(|wait| wait.min(MAX_RETRY_AFTER));
+    Passing { cause: format!("the server answered {}", response.status()), retry_after }.into()
+}
+
+pub fn read_all(response: Response, limit: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    response.take(limit + 1).read_to_end(&mut bytes).map_err(|_| passing("the answer broke off"))?;
+    ensure!(bytes.len() as u64 <= limit, "the answer is over the limit of {limit} bytes");
+    Ok(bytes)
+}
+
+/// A file from `offset` on or, if the server will not do that, from its start.
+pub fn open<'a>(client: &Client, url: &Url, offset: u64) -> Result<Stream<'a>> {
+    let request = client.get(url.clone());
+    let response =
+        send(if offset > 0 { request.header(RANGE, format!("bytes={offset}-")) } else { request })?;
+    let begins_there =
+        header(&response, CONTENT_RANGE).is_some_and(|range| range.starts_with(&format!("bytes {offset}-")));
+    let start = match response.status() {
+        StatusCode::OK => 0,
+        StatusCode::PARTIAL_CONTENT if begins_there => offset,
+        StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE if offset > 0 => {
+            return open(client, url, 0);
+        }
+        _ => return Err(refusal(&response)),
+    };
+    let mut response = response;
+    let next_piece = move || {
+        let mut piece = vec![0; 64 * 1024];
+        let length = response.read(&mut piece).map_err(|_| passing("the download broke off"))?;
+        piece.truncate(length);
+        Ok(piece)
+    };
+    Ok(Stream { start, next_piece: Box::new(next_piece) })
+}

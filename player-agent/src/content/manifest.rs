@@ -1,0 +1,131 @@
+//! Collecting what `beckon publish` listed, from any web server.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use beckon_host::address::without_secrets;
+use beckon_proto::keys::VerifyingKey;
+use beckon_proto::manifest::{FILE_NAME, File, FileName, MAX_BYTES, Manifest};
+use reqwest::StatusCode;
+use reqwest::blocking::Client;
+use reqwest::header::{CACHE_CONTROL, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
+use reqwest::redirect::Policy;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::download::{Digest, Wanted};
+use super::library::Library;
+use super::update::Update;
+use super::{http, passing};
+
+pub struct Publisher {
+    url: Url,
+    cms: VerifyingKey,
+    /// The name of the library's note. Versions count only within one address and one CMS.
+    note: String,
+}
+
+/// The manifest that the library holds.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Held {
+    version: u64,
+    etag: Option<String>,
+    last_modified: Option<String>,
+}
+
+impl Publisher {
+    /// `url` is that of the manifest or, if it ends in a slash, of its folder.
+    pub fn new(url: &Url, cms: VerifyingKey) -> Result<Self> {
+        let mut url = url.clone();
+        if url.path().ends_with('/') {
+            url.set_path(&format!("{}{FILE_NAME}", url.path()));
+        }
+        Ok(Self { note: format!("{cms} {}", without_secrets(&url)), url, cms })
+    }
+
+    pub(super) fn version_in(&self, library: &Library) -> Result<Option<u64>> {
+        Ok(library.note::<Held>(&self.note)?.map(|held| held.version))
+    }
+
+    pub(super) fn collect(&self, library: &Library, least_version: Option<u64>) -> Result<()> {
+        let (client, index) = (http::client(Policy::default())?, FILE_NAME.parse::<FileName>()?);
+        let (mut update, held) =
+            (Update::begin(library)?, library.note::<Held>(&self.note)?.unwrap_or_default());
+        let local = update.token_of(&index).and_then(|_| std::fs::read(library.path_of(&index)).ok());
+        let local = local.filter(|json| {
+            Manifest::version_of(json) == Ok(held.version) && Some(held.version) >= least_version
+        });
+        let fetched = self.fetch_manifest(&client, &held, local).and_then(|(json, validators)| {
+            // Half an upload is no manifest, and may be one in a moment.
+            let manifest = Manifest::verify(&json, &self.cms).map_err(passing)?;
+            match (manifest.version, least_version) {
+                (found, Some(least)) if found < least => {
+                    Err(passing(format_args!("it has version {found}, and not yet {least}")))
+                }
+                (found, _) if found < held.version => Err(passing(format_args!(
+                    "it has version {found}, which is older than the display's {}",
+                    held.version
+                ))),
+                (version, _) => Ok((json, manifest.files, Held { version, ..validators })),
+            }
+        });
+        let (json, files, held) = fetched.with_context(|| without_secrets(&self.url))?;
+
+        let wanted = |File { name, size, sha256 }| Wanted {
+            name,
+            size,
+            digest: Digest::Sha256(sha256.to_string()),
+            address: (),
+        };
+        let files: Vec<_> = files.into_iter().map(wanted).collect();
+        update.fetch(&files, |file, offset| http::open(&client, &self.url_of(file), offset))?;
+        update.publish(&index, &json, Duration::ZERO, &HashSet::new())?;
+        library.set_note(&self.note, &held)
+    }
+
+    /// With a `local` copy, asks only for a change.
+    fn fetch_manifest(
+        &self,
+        client: &Client,
+        held: &Held,
+        local: Option<Vec<u8>>,
+    ) -> Result<(Vec<u8>, Held)> {
+        let mut request = client.get(self.url.clone()).header(CACHE_CONTROL, "no-cache");
+        let condition = held.etag.as_ref().map(|etag| (IF_NONE_MATCH, etag));
+        if let Some((name, value)) =
+            condition.or(held.last_modified.as_ref().map(|date| (IF_MODIFIED_SINCE, date)))
+            && local.is_some()
+        {
+            request = request.header(name, value);
+        }
+        let response = http::send(request)?;
+        match (response.status(), local) {
+            (StatusCode::NOT_MODIFIED, Some(json)) => Ok((json, held.clone())),
+            (StatusCode::OK, _) => {
+                let [etag, last_modified] =
+                    [ETAG, LAST_MODIFIED].map(|name| http::header(&response, name).map(Into::into));
+                Ok((http::read_all(response, MAX_BYTES)?, Held { version: 0, etag, last_modified }))
+            }
+            _ => Err(http::refusal(&response)),
+        }
+    }
+
+    /// Beside the manifest, and with its query if it has one. Otherwise the hash gets past a stale cache.
+    fn url_of(&self, file: &Wanted<()>) -> Url {
+        let mut url = self.url.clone();
+        // Some stores read a bare plus sign as a space.
+        let encode = |part: &str| {
+            url::form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>().replace('+', "%20")
+        };
+        let folder = self.url.path().rsplit_once('/').map_or("", |(folder, _)| folder);
+        url.set_path(&format!(
+            "{folder}/{}",
+            file.name.as_str().split('/').map(encode).collect::<Vec<_>>().join("/")
+        ));
+        if url.query().is_none() {
+            url.set_query(Some(&format!("v={}", &file.token()[..16])));
+        }
+        url
+    }
+}

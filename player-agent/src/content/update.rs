@@ -1,0 +1,273 @@
+//! One change to the library. Everything waits out of the player's sight until all of it has come.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use beckon_host::wall_clock;
+use beckon_proto::manifest::FileName;
+
+use super::download::{Stream, Wanted};
+use super::library::{Library, Record, Stamp};
+
+const DOWNLOADS_AT_ONCE: usize = 4;
+/// Left free for the agent's own state, and for logs.
+const SPARE_BYTES: u64 = 16 << 20;
+
+struct Staged {
+    name: FileName,
+    token: String,
+    path: PathBuf,
+}
+
+pub struct Update<'a> {
+    library: &'a Library,
+    records: HashMap<FileName, Record>,
+    wanted: HashSet<FileName>,
+    staged: Vec<Staged>,
+    /// Files that stay as they are, and whose record is new.
+    noted: Vec<FileName>,
+}
+
+impl<'a> Update<'a> {
+    pub fn begin(library: &'a Library) -> Result<Self> {
+        Ok(Self {
+            library,
+            records: library.files()?,
+            wanted: HashSet::new(),
+            staged: Vec::new(),
+            noted: Vec::new(),
+        })
+    }
+
+    /// The token of what the library holds under this name, if nothing has touched it since.
+    pub fn token_of(&self, name: &FileName) -> Option<&str> {
+        let record = self.records.get(name)?;
+        (Stamp::of(&self.library.path_of(name)) == Some(record.stamp)).then_some(&record.token)
+    }
+
+    /// Keeps whatever the library holds under this name.
+    pub fn keep(&mut self, name: &FileName) {
+        self.wanted.insert(name.clone());
+    }
+
+    /// Takes a small file that is already in memory.
+    pub fn put(&mut self, name: &FileName, token: String, bytes: &[u8]) -> Result<()> {
+        self.keep(name);
+        if self.token_of(name).is_some() && fs::read(self.library.path_of(name))? == bytes {
+            if let Some(record) = self.records.get_mut(name).filter(|record| record.token != token) {
+                record.token = token;
+                self.noted.push(name.clone());
+            }
+            return Ok(());
+        }
+        let path = self.library.staging_path(name, &token);
+        let written =
+            File::create(&path).and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()));
+        written.with_context(|| format!("cannot write {name}"))?;
+        self.staged.push(Staged { name: name.clone(), token, path });
+        Ok(())
+    }
+
+    /// Stages each of `files` that the library lacks. Call it once.
+    pub fn fetch<'s, T: Sync>(
+        &mut self,
+        files: &'s [Wanted<T>],
+        open: impl Fn(&'s Wanted<T>, u64) -> Result<Stream<'s>> + Sync,
+    ) -> Result<()> {
+        let mut missing = Vec::new();
+        for file in files {
+            if self.wanted.insert(file.name.clone())
+                && self.token_of(&file.name) != Some(file.token())
+                && !self.adopt(file)?
+            {
+                missing.push((file, self.library.staging_path(&file.name, file.token())));
+            }
+        }
+        self.make_room(&missing)?;
+        // A file that was only renamed is copied.
+        let by_token: HashMap<_, _> =
+            self.records.iter().map(|(name, record)| (record.token.as_str(), name)).collect();
+        for (file, path) in &missing {
+            if let Some(name) = by_token.get(file.token()).filter(|name| self.token_of(name).is_some()) {
+                fs::copy(self.library.path_of(name), path)?;
+            }
+        }
+        in_parallel(&missing, |&(file, ref path)| {
+            file.download(path, |offset| open(file, offset))
+                .with_context(|| format!("cannot fetch {}", file.name))
+        })?;
+        let staged = missing.into_iter().map(|(file, path)| Staged {
+            name: file.name.clone(),
+            token: file.token().into(),
+            path,
+        });
+        self.staged.extend(staged);
+        Ok(())
+    }
+
+    /// Returns whether the right content is there already, as in a library that was filled by hand.
+    fn adopt<T>(&mut self, file: &Wanted<T>) -> Result<bool> {
+        self.library.check_no_link_leads_to(&file.name)?;
+        let (path, known) = (self.library.path_of(&file.name), self.records.get(&file.name));
+        let may_be_right = known.is_none_or(|record| record.token == file.token());
+        match Stamp::of(&path) {
+            Some(stamp) if may_be_right && file.is_at(&path)? => {
+                let record = Record {
+                    token: file.token().into(),
+                    stamp,
+                    is_ours: known.is_some_and(|record| record.is_ours),
+                    unwanted_since: None,
+                };
+                self.records.insert(file.name.clone(), record);
+                self.noted.push(file.name.clone());
+                Ok(true)
+            }
+            Some(_) if known.is_none() => anyhow::bail!(
+                "{} is in the library, and the agent did not put it there; move it away",
+                file.name
+            ),
+            _ => Ok(false),
+        }
+    }
+
+    /// Drops the downloads that nobody wants any more, and if need be the files that were only being kept in case.
+    fn make_room<T>(&mut self, missing: &[(&Wanted<T>, PathBuf)]) -> Result<()> {
+        let needed: HashSet<_> = missing
+            .iter()
+            .map(|(_, path)| path)
+            .chain(self.staged.iter().map(|staged| &staged.path))
+            .collect();
+        self.library.staged()?.iter().filter(|path| !needed.contains(path)).try_for_each(fs::remove_file)?;
+        let to_come = missing
+            .iter()
+            .map(|(file, path)| file.size.saturating_sub(path.metadata().map_or(0, |found| found.len())));
+        let (to_come, library) = (to_come.fold(0, u64::saturating_add), self.library);
+        let fits =
+            || library.free_bytes().map(|free| to_come == 0 || to_come.saturating_add(SPARE_BYTES) <= free);
+        if !fits()? {
+            self.remove_unwanted(|_, record| record.unwanted_since.is_some())?;
+        }
+        let (needs, has) =
+            (to_come.saturating_add(SPARE_BYTES).div_ceil(1_000_000), library.free_bytes()? / 1_000_000);
+        ensure!(
+            fits()?,
+            "not enough space: the collection needs {needs} MB, and the library's disk has {has} MB free"
+        );
+        Ok(())
+    }
+
+    fn remove_unwanted(&mut self, is_due: impl Fn(&FileName, &Record) -> bool) -> Result<()> {
+        let transaction = self.library.records.unchecked_transaction()?;
+        for (name, record) in
+            self.records.extract_if(|name, record| !self.wanted.contains(name) && is_due(name, record))
+        {
+            self.library.remove(&name, &record)?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    /// Deletes all that the agent put there, beginning with the `index` that names the rest.
+    pub fn purge(mut self, index: &FileName) -> Result<()> {
+        self.library.set_has_news(true)?;
+        self.remove_unwanted(|name, _| name == index)?;
+        File::open(self.library.root())?.sync_all()?;
+        self.remove_unwanted(|_, _| true)
+    }
+
+    /// Puts the staged files in place, then the `index` that names them, and only then deletes.
+    /// A file that is no longer wanted stays for `grace`, unless it is among the `purged`.
+    pub fn publish(
+        mut self,
+        index: &FileName,
+        content: &[u8],
+        grace: Duration,
+        purged: &HashSet<FileName>,
+    ) -> Result<()> {
+        let files = std::mem::take(&mut self.staged);
+        self.put(index, String::new(), content)?;
+        let new_index = std::mem::take(&mut self.staged);
+        self.clear_the_way(&files, index)?;
+        self.write_records(files.iter().chain(&new_index), !files.is_empty() || !new_index.is_empty())?;
+        self.move_into_place(&files)?;
+        self.move_into_place(&new_index)?;
+        let lapsed = (wall_clock() - grace).0;
+        self.remove_unwanted(|name, record| {
+            grace.is_zero()
+                || purged.contains(name)
+                || record.unwanted_since.is_some_and(|since| since <= lapsed)
+        })
+    }
+
+    /// Where a file has become a folder or a folder a file, the old must go first, and the old index before that.
+    fn clear_the_way(&mut self, files: &[Staged], index: &FileName) -> Result<()> {
+        let names: HashSet<_> = files.iter().map(|file| file.name.as_str()).collect();
+        let folders: HashSet<_> = files.iter().flat_map(|file| file.name.folders()).collect();
+        let obstructs = |name: &FileName| {
+            folders.contains(name.as_str()) || name.folders().any(|folder| names.contains(folder))
+        };
+        if self.records.keys().any(obstructs) {
+            self.records.remove(index).map_or(Ok(()), |record| self.library.remove(index, &record))?;
+            File::open(self.library.root())?.sync_all()?;
+            self.remove_unwanted(|name, _| obstructs(name))?;
+        }
+        Ok(())
+    }
+
+    /// Before the moves, so that a power cut leaves no file of ours unrecorded. A move keeps a file's stamp.
+    fn write_records<'s>(&mut self, staged: impl Iterator<Item = &'s Staged>, has_news: bool) -> Result<()> {
+        for Staged { name, token, path } in staged {
+            let stamp = Stamp::of(path).context("a download has vanished")?;
+            self.records.insert(
+                name.clone(),
+                Record { token: token.clone(), stamp, is_ours: true, unwanted_since: None },
+            );
+            self.noted.push(name.clone());
+        }
+        for (name, record) in &mut self.records {
+            if self.wanted.contains(name) == record.unwanted_since.is_some() {
+                record.unwanted_since = (!self.wanted.contains(name)).then(|| wall_clock().0);
+                self.noted.push(name.clone());
+            }
+        }
+        let transaction = self.library.records.unchecked_transaction()?;
+        self.noted
+            .iter()
+            .filter_map(|name| self.records.get_key_value(name))
+            .try_for_each(|(name, record)| self.library.record(name, record))?;
+        if has_news {
+            self.library.set_has_news(true)?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    fn move_into_place(&self, staged: &[Staged]) -> Result<()> {
+        let (root, mut folders) = (self.library.root(), BTreeSet::new());
+        for Staged { name, path, .. } in staged {
+            folders.extend(name.folders().chain([""]));
+            let made = name.folders().last().map_or(Ok(()), |folder| fs::create_dir_all(root.join(folder)));
+            made.and_then(|()| fs::rename(path, self.library.path_of(name)))
+                .with_context(|| format!("cannot put {name} in place"))?;
+        }
+        folders.into_iter().try_for_each(|folder| Ok(File::open(root.join(folder))?.sync_all()?))
+    }
+}
+
+/// Does a few at a time, and starts no more after a failure.
+fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+    let waiting = Mutex::new(items);
+    let next = || waiting.lock().ok()?.split_off_first();
+    let worker = || std::iter::from_fn(next).try_for_each(&work).inspect_err(|_| while next().is_some() {});
+    let errors = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..DOWNLOADS_AT_ONCE.min(items.len())).map(|_| scope.spawn(worker)).collect();
+        workers
+            .into_iter()
+            .filter_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).err())
+            .collect::<Vec<_>>()
+    });
+    errors.into_iter().max_by_key(super::retry_after).map_or(Ok(()), Err)
+}

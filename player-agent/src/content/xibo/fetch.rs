@@ -1,0 +1,106 @@
+//! Fetching each kind of thing that the CMS requires.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use beckon_host::wall_clock;
+use beckon_proto::Timestamp;
+use reqwest::blocking::Client;
+
+use super::required::{Address, Resource, Widget};
+use super::soap::{Value, Xmds, is_not_ready};
+use crate::content::download::{Stream, Wanted};
+use crate::content::library::Library;
+use crate::content::update::Update;
+use crate::content::{http, retry_after};
+
+const CHUNK_BYTES: u64 = 512_000;
+
+/// A link expires within minutes, and may be switched off. SOAP always works.
+pub fn open<'a>(
+    xmds: &'a Xmds<'a>,
+    client: &Client,
+    file: &'a Wanted<Address>,
+    offset: u64,
+) -> Result<Stream<'a>> {
+    match file.address.link.as_ref().map(|link| http::open(client, link, offset)) {
+        Some(Ok(stream)) => return Ok(stream),
+        Some(Err(error)) if retry_after(&error).is_some() => return Err(error),
+        _ => {}
+    }
+    let Address { kind, id, file_type, .. } = &file.address;
+    // A layout comes whole, whatever is asked for.
+    let start = if kind == "layout" { 0 } else { offset };
+    let mut offset = start;
+    let next_piece = move || {
+        // Reading past the end is a fault.
+        let (from, size) =
+            (("chunkOffset", Value::Double(offset)), Value::Double(CHUNK_BYTES.min(file.size - offset)));
+        let text = match kind.as_str() {
+            "dependency" => xmds.call(
+                "GetDependency",
+                &[("fileType", Value::Text(file_type)), ("id", Value::Text(id)), from, ("chunkSize", size)],
+            ),
+            // The CMS spells it so.
+            _ => xmds.call(
+                "GetFile",
+                &[("fileId", Value::Int(id)), ("fileType", Value::Text(kind)), from, ("chuckSize", size)],
+            ),
+        }?;
+        let piece = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>())?;
+        offset += piece.len() as u64;
+        Ok(piece)
+    };
+    Ok(Stream { start, next_piece: Box::new(next_piece) })
+}
+
+/// Nothing, if the CMS has yet to fetch the data.
+fn unless_not_ready(answer: Result<String>) -> Result<Option<String>> {
+    match answer {
+        Err(error) if is_not_ready(&error) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+/// Returns whether it is up to date. If not, any old copy stays.
+pub fn resource(xmds: &Xmds<'_>, update: &mut Update<'_>, resource: &Resource) -> Result<bool> {
+    update.keep(&resource.name);
+    if update.token_of(&resource.name) == Some(&resource.updated) {
+        return Ok(true);
+    }
+    let arguments = [
+        ("layoutId", Value::Int(&resource.layout)),
+        ("regionId", Value::Text(&resource.region)),
+        ("mediaId", Value::Text(&resource.media)),
+    ];
+    let Some(html) = unless_not_ready(xmds.call("GetResource", &arguments))? else { return Ok(false) };
+    update.put(&resource.name, resource.updated.clone(), html.as_bytes()).map(|()| true)
+}
+
+/// Returns whether it is up to date, and the data that the library will hold.
+pub fn widget(
+    xmds: &Xmds<'_>,
+    library: &Library,
+    update: &mut Update<'_>,
+    widget: &Widget,
+    is_stale: bool,
+) -> Result<(bool, Option<Vec<u8>>)> {
+    update.keep(&widget.name);
+    let (now, fetched) =
+        (wall_clock(), update.token_of(&widget.name).and_then(|token| token.parse().ok()).map(Timestamp));
+    let held = fetched.map(|_| std::fs::read(library.path_of(&widget.name))).transpose()?;
+    // Collections are jittered, and one that comes a little early must not put it off for a whole interval.
+    let fresh_for: Duration = widget.interval.mul_f64(0.75);
+    if !is_stale && fetched.is_some_and(|fetched| (fetched..fetched + fresh_for).contains(&now)) {
+        return Ok((true, held));
+    }
+    let Some(data) = unless_not_ready(xmds.call("GetData", &[("widgetId", Value::Int(&widget.id))]))? else {
+        // The next collection tries again, whatever the interval.
+        held.iter().try_for_each(|data| update.put(&widget.name, "0".into(), data))?;
+        return Ok((false, held));
+    };
+    update.put(&widget.name, now.0.to_string(), data.as_bytes())?;
+    Ok((true, Some(data.into_bytes())))
+}

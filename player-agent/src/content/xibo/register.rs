@@ -1,0 +1,107 @@
+//! Registering, and learning from the answer where the relay is.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use beckon_host::address::display_url;
+use beckon_proto::Timestamp;
+use url::Url;
+
+use super::XiboCms;
+use super::soap::{self, Value, Xmds};
+use crate::content::library::Library;
+
+/// Any other type has no profile, and so gets no settings.
+const CLIENT_TYPE: &str = "linux";
+/// The code tells a CMS from 4.4.2 on whether to seal for ZeroMQ, or to send in the clear for a WebSocket.
+const SEALED_CODE: &str = "300";
+const UNSEALED_CODE: &str = "400";
+const NOTE: &str = "xibo client code";
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(300);
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(10);
+
+/// What the link needs to know.
+pub struct Directions {
+    pub relay: Option<Url>,
+    pub key: String,
+    pub takes_unsealed: bool,
+    pub cms_time: Option<Timestamp>,
+}
+
+pub struct Registration {
+    pub directions: Directions,
+    pub interval: Duration,
+    pub wants_screenshot: bool,
+}
+
+impl XiboCms {
+    /// Nothing, while the display waits to be authorised.
+    pub(super) fn register(&self, xmds: &Xmds<'_>, library: &Library) -> Result<Option<Registration>> {
+        let mut known_code: Option<String> = library.note(NOTE)?;
+        let mut code = known_code.clone().unwrap_or_else(|| SEALED_CODE.into());
+        // ADDED brings no settings, and `xmrType` follows the code of the registration before.
+        for _ in 0..4 {
+            let answer = self.call_register(xmds, &code)?;
+            let document = soap::parse(&answer)?;
+            let root = document.root_element();
+            match root.attribute("code") {
+                Some("READY") => {}
+                Some("ADDED") => continue,
+                Some("WAITING") => return Ok(None),
+                other => bail!("RegisterDisplay: the CMS answered with the code {other:?}"),
+            }
+            let setting =
+                |name| soap::child(root, name).and_then(|node| node.text()).unwrap_or_default().trim();
+            let (socket, key) = (self.socket_url(setting("xmrWebSocketAddress")), setting("xmrCmsKey"));
+            let socket = socket.filter(|url| self.may_trust_unsealed(url) && !key.is_empty());
+            let wanted_code = if socket.is_some() { UNSEALED_CODE } else { SEALED_CODE };
+            if known_code.replace(code.clone()).as_ref() != Some(&code) || code != wanted_code {
+                code = wanted_code.into();
+                continue;
+            }
+            library.set_note(NOTE, &code)?;
+            let sealed = || self.relay.clone().or_else(|| display_url(setting("xmrNetworkAddress")).ok());
+            let relay = if setting("xmrType") == "ws" {
+                socket
+            } else {
+                sealed().filter(|url| url.scheme() == "tcp")
+            };
+            let takes_unsealed = relay.as_ref().is_some_and(|url| self.may_trust_unsealed(url));
+            return Ok(Some(Registration {
+                directions: Directions { relay, key: key.into(), takes_unsealed, cms_time: xmds.time },
+                interval: setting("collectInterval").parse().map_or(DEFAULT_INTERVAL, |seconds: u32| {
+                    SHORTEST_INTERVAL.max(Duration::from_secs(seconds.into()))
+                }),
+                wants_screenshot: setting("screenShotRequested") == "1",
+            }));
+        }
+        bail!("RegisterDisplay: the CMS keeps changing its answer")
+    }
+
+    fn call_register(&self, xmds: &Xmds<'_>, code: &str) -> Result<String> {
+        let arguments = [
+            ("displayName", Value::Text(self.name.as_str())),
+            ("clientType", Value::Text(CLIENT_TYPE)),
+            ("clientVersion", Value::Text(concat!("beckon ", env!("CARGO_PKG_VERSION")))),
+            ("clientCode", Value::Int(code)),
+            ("operatingSystem", Value::Text("Linux")),
+            ("macAddress", Value::Text("")),
+            ("xmrChannel", Value::Text(self.channel.as_str())),
+            ("xmrPubKey", Value::Text(&self.public_key)),
+            ("licenceResult", Value::Text("")),
+        ];
+        xmds.call("RegisterDisplay", &arguments[..if xmds.version >= 7 { 9 } else { 8 }])
+    }
+
+    /// With no address of its own, the WebSocket is behind the CMS's web server.
+    fn socket_url(&self, setting: &str) -> Option<Url> {
+        let beside_cms = format!("ws{}xmr", self.url.as_str().trim_start_matches("http"));
+        self.relay
+            .clone()
+            .or_else(|| display_url(if setting.is_empty() { &beside_cms } else { setting }).ok())
+    }
+
+    fn may_trust_unsealed(&self, relay: &Url) -> bool {
+        relay.scheme() == "wss" || (relay.scheme() == "ws" && self.allow_unsealed)
+    }
+}

@@ -1,0 +1,84 @@
+//! What the device asks its shell to do, and what it hears back.
+
+use std::time::Duration;
+
+use beckon_proto::{Action, Instruction, MessageId, Outcome};
+
+use crate::config::{CommandLine, Config, Handler};
+use crate::state::Lane;
+
+#[derive(Debug)]
+pub struct Job {
+    pub lane: Lane,
+    pub task: Task,
+    /// Absent for a collection that nobody asked for.
+    pub id: Option<MessageId>,
+    pub instruction: Instruction,
+    /// Until the instruction times out, which is how long a failure is worth another try.
+    pub time_left: Duration,
+}
+
+#[derive(Debug)]
+pub enum Task {
+    Handle(Handler),
+    Collect(Request),
+    /// For a layout that the display may not have yet.
+    CollectThenHandle(Request, Handler),
+    /// Capture the screen, and give the picture to the Xibo CMS.
+    Screenshot(CommandLine),
+}
+
+/// What one collection is to do besides the usual.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub least_version: Option<u64>,
+    pub stale_widgets: Vec<u32>,
+    pub purge: bool,
+    /// For a Xibo CMS, which must be told again each time.
+    pub last_command_succeeded: bool,
+}
+
+impl Request {
+    pub(super) fn add(&mut self, action: &Action) {
+        match *action {
+            Action::CollectNow { content_version } => {
+                self.least_version = self.least_version.max(content_version)
+            }
+            Action::DataUpdate { widget_id } => self.stale_widgets.push(widget_id),
+            Action::PurgeAll => self.purge = true,
+            _ => {}
+        }
+    }
+}
+
+impl Task {
+    /// An error names the setting that is missing.
+    pub(super) fn choose(action: &Action, request: Request, config: &Config) -> Result<Self, String> {
+        let collects_itself = config.source().is_some();
+        match (action, config.screenshot_program()) {
+            _ if collects_itself && config.collects_for(action) => Ok(Self::Collect(request)),
+            (Action::ScreenShot, Some(program)) => Ok(Self::Screenshot(program.clone())),
+            (
+                Action::ChangeLayout { download_required: true, .. }
+                | Action::OverlayLayout { download_required: true, .. },
+                _,
+            ) if collects_itself => Ok(Self::CollectThenHandle(request, config.handler_for(action)?)),
+            _ => config.handler_for(action).map(Self::Handle),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Ending {
+    pub outcome: Outcome,
+    /// Whether a signal from elsewhere ended it, as one does when the device shuts down.
+    pub was_killed: bool,
+    /// When a collection's source would like the next one.
+    pub collect_again_in: Option<Duration>,
+}
+
+impl From<Outcome> for Ending {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, was_killed: false, collect_again_in: None }
+    }
+}

@@ -1,0 +1,150 @@
+//! A signed list of the files that a display should have.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::id::hex_bytes;
+use crate::keys::{Purpose, Signature, SigningKey, VerifyingKey};
+use crate::text::printable;
+use crate::{Invalid, to_json};
+
+const FORMAT: u32 = 1;
+/// What a manifest is called, where it is published and in a library.
+pub const FILE_NAME: &str = "manifest.json";
+pub const MAX_BYTES: u64 = 64 << 20;
+
+hex_bytes!(Sha256, 32, "a SHA-256 hash");
+
+/// A path that stays inside the folder that it is joined to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct FileName(String);
+
+impl FileName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The folders that it is in, outermost first.
+    pub fn folders(&self) -> impl Iterator<Item = &str> {
+        self.0.match_indices('/').map(|(end, _)| &self.0[..end])
+    }
+}
+
+impl TryFrom<String> for FileName {
+    type Error = Invalid;
+
+    fn try_from(name: String) -> Result<Self, Invalid> {
+        // Leaving out hidden names also rules out `..`, and the library's own folder.
+        let flaw = if name.split('/').any(|part| part.is_empty() || part.starts_with('.')) {
+            "is empty, begins with a dot or a slash, or has a part that does"
+        } else if name.chars().any(|letter| letter.is_control() || letter == '\\') {
+            "holds a backslash or a control character"
+        } else if name.len() > 1024 || name.split('/').any(|part| part.len() > 255) {
+            "is over 1024 bytes, or has a part of over 255"
+        } else {
+            return Ok(Self(name));
+        };
+        Err(Invalid::new(format!("the file name \"{}\" {flaw}", printable(&name))))
+    }
+}
+
+impl std::str::FromStr for FileName {
+    type Err = Invalid;
+
+    fn from_str(name: &str) -> Result<Self, Invalid> {
+        name.to_owned().try_into()
+    }
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct File {
+    pub name: FileName,
+    pub size: u64,
+    pub sha256: Sha256,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Manifest {
+    /// A display refuses one that is lower than what it has.
+    pub version: u64,
+    pub files: Vec<File>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Signed<F> {
+    format: u32,
+    version: u64,
+    signature: Signature,
+    files: F,
+}
+
+impl Manifest {
+    pub fn sign(&self, cms: &SigningKey) -> String {
+        let signature = cms.sign(Purpose::Manifest, &[&self.signed_part()]);
+        to_json(&Signed { format: FORMAT, version: self.version, signature, files: &self.files })
+    }
+
+    pub fn verify(json: &[u8], cms: &VerifyingKey) -> Result<Self, Invalid> {
+        let (manifest, signature) = Self::read(json)?;
+        if !cms.signed(Purpose::Manifest, &[&manifest.signed_part()], &signature) {
+            return Err(Invalid::new("it is altered, or is not signed by this fleet's CMS"));
+        }
+        let mut names = BTreeSet::from([FILE_NAME]);
+        let repeated = manifest.files.iter().find(|file| !names.insert(file.name.as_str()));
+        match repeated.or_else(|| {
+            manifest.files.iter().find(|file| file.name.folders().any(|folder| names.contains(folder)))
+        }) {
+            Some(file) => Err(Invalid::new(format!("the name {} clashes with another", file.name))),
+            None => Ok(manifest),
+        }
+    }
+
+    /// The version of a manifest, whoever signed it.
+    pub fn version_of(json: &[u8]) -> Result<u64, Invalid> {
+        Ok(Self::read(json)?.0.version)
+    }
+
+    fn read(json: &[u8]) -> Result<(Self, Signature), Invalid> {
+        match serde_json::from_slice(json) {
+            Ok(Signed { format: FORMAT, version, signature, files }) => {
+                Ok((Self { version, files }, signature))
+            }
+            Ok(Signed { format, .. }) => {
+                Err(Invalid::new(format!("it has format {format}, and this release reads {FORMAT}")))
+            }
+            Err(error) => Err(Invalid::new(format!("it is not a manifest from `beckon publish`: {error}"))),
+        }
+    }
+
+    fn signed_part(&self) -> Vec<u8> {
+        let mut bytes = self.version.to_be_bytes().to_vec();
+        for File { name, size, sha256 } in &self.files {
+            bytes.extend([&sha256.0[..], &size.to_be_bytes(), name.0.as_bytes(), &[0]].concat());
+        }
+        bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_can_leave_its_folder() {
+        for name in
+            ["", "/etc/passwd", "../x", "a/../../x", "a//b", "a/", ".beckon/library.db", "a\\..\\b", "a\0b"]
+        {
+            assert!(name.parse::<FileName>().is_err(), "{name:?}");
+        }
+        assert!("menus/déjeuner #1 (50%)?/メニュー..png".parse::<FileName>().is_ok());
+    }
+}
