@@ -70,11 +70,13 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Group(GroupCommand),
     /// Send an instruction to displays
-    #[command(after_help = "Example:\n  beckon send change-layout 12 --duration 5m --group shops --wait")]
+    #[command(
+        after_help = "The action comes first, since --display and --group take every word after them:\n  beckon send change-layout 12 --duration 5m --group shops --wait"
+    )]
     Send(SendArguments),
     /// Show each display's outcome for a send
     Status {
-        /// A send's id, its first digits, or its --id key [default: the latest send]
+        /// A send's id, its last digits, or its --id key [default: the latest send]
         id: Option<String>,
         #[command(flatten)]
         wait: Wait,
@@ -83,12 +85,12 @@ pub(crate) enum Command {
     History(HistoryArguments),
     /// Withdraw a send from the displays that it has not reached
     Cancel {
-        /// A send's id, its first digits, or its --id key
+        /// A send's id, its last digits, or its --id key
         id: String,
     },
     /// Send again, freshly sealed, to the displays where a send certainly did not succeed
     Retry {
-        /// A send's id, its first digits, or its --id key
+        /// A send's id, its last digits, or its --id key
         id: String,
         /// Also where it is unconfirmed, and so may run twice
         #[arg(long)]
@@ -153,7 +155,7 @@ pub(crate) enum DisplayCommand {
 pub(crate) struct AddArguments {
     pub name: Name,
     /// The player's XMR channel
-    #[arg(long)]
+    #[arg(long, value_parser = |text: &str| text.trim().parse::<Channel>())]
     pub channel: Channel,
     /// Its public key, as PEM of either kind or bare base64: the text itself, or a file that holds it
     #[arg(

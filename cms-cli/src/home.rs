@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use beckon_host::{address, files};
+use beckon_proto::SendId;
 use url::Url;
 
 use crate::arguments::Global;
@@ -33,8 +34,17 @@ impl Home {
 
     /// Waits until no other process is working on the spool. The lock lasts as long as the file.
     pub fn lock_spool(&self) -> Result<File> {
-        let file = files::open_private(&self.folder.join("spool.lock"))?;
-        file.lock().context("cannot lock the spool")?;
+        self.lock("spool")
+    }
+
+    /// The same for one send, and taken after the spool's. Sends share a few files, so that none is left behind.
+    pub fn lock_send(&self, send: SendId) -> Result<File> {
+        self.lock(&format!("send-{:x}", send.0[7] % 16))
+    }
+
+    fn lock(&self, name: &str) -> Result<File> {
+        let file = files::open_private(&self.folder.join("locks").join(name))?;
+        file.lock().with_context(|| format!("cannot take the lock {name}"))?;
         Ok(file)
     }
 }

@@ -65,7 +65,7 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
             .take(error.span().map_or(0, |span| span.start))
             .filter(|&byte| byte == b'\n')
             .count();
-        anyhow!("{}, line {line}: {}", path.display(), error.message())
+        anyhow!("{} (read as TOML), line {line}: {}", path.display(), error.message())
     })
 }
 
@@ -80,4 +80,12 @@ pub fn hash<D: Digest>(path: &Path) -> std::io::Result<(u64, Output<D>)> {
         size += length as u64;
     }
     Ok((size, hasher.finalize()))
+}
+
+/// A path from a file has had no shell to expand its `~`.
+pub fn expand_home(path: &Path) -> PathBuf {
+    path.strip_prefix("~")
+        .ok()
+        .zip(dirs::home_dir())
+        .map_or_else(|| path.to_owned(), |(rest, home)| home.join(rest))
 }

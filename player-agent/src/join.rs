@@ -50,7 +50,7 @@ pub async fn join(
                 store.set_membership(&Membership { name: name.clone(), cms: invite.cms, display_url })?;
                 return Ok(writeln!(
                     std::io::stdout(),
-                    "Joined as {name}. Start the agent with `beckon-agent run`."
+                    "Joined as {name}. Start the agent with `beckon-agent run --config FILE`."
                 )?);
             }
             _ => {}

@@ -11,6 +11,7 @@ mod content;
 mod join;
 mod perform;
 mod post;
+mod printer;
 mod program;
 mod run;
 mod transport;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use beckon_proto::text::show_duration;
 use beckon_proto::{Outcome, Verdict};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
@@ -71,9 +71,13 @@ impl Drop for Group {
     }
 }
 
+/// A program that outlived a killed agent would have no time limit, and would run beside its successor.
+#[expect(unsafe_code, reason = "only the child itself can ask to die with its parent")]
 fn command(line: &CommandLine) -> Command {
     let mut command = Command::new(&line.path);
     command.args(&line.arguments).process_group(0);
+    // SAFETY: the closure makes one system call, and allocates nothing.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     command
 }
 

@@ -1,22 +1,20 @@
 //! The shell around a [`Device`]: its connection, its programs, its clock and its printing.
 
-use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use beckon_host::{Clock, files, stop_signal};
-use beckon_proto::{Timestamp, to_json};
-use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::config::{Config, Source};
 use crate::content::{Collector, Directions, Origin, Publisher, XiboCms};
-use crate::device::{Authority, Boot, Device, Event, Input, Output, Registered};
+use crate::device::{Authority, Boot, Device, Input, Output, Registered};
 use crate::perform::Performer;
+use crate::printer::Printer;
 use crate::state::Store;
 use crate::transport::Transport;
 
@@ -63,8 +61,7 @@ fn collector(
             store.membership()?.context("a manifest needs a fleet")?.cms,
         )?),
     };
-    Collector::new(origin, config.library().map_or_else(|| state_dir.join("library"), Path::to_owned))
-        .map(Some)
+    Collector::new(origin, config.library().unwrap_or_else(|| state_dir.join("library"))).map(Some)
 }
 
 pub async fn run(state_dir: &Path, config: Config) -> Result<()> {
@@ -78,14 +75,14 @@ pub async fn run(state_dir: &Path, config: Config) -> Result<()> {
     let boot = Boot { id: boot_id.trim().into(), rng: rand::make_rng() };
     let (clock, identity) = (Clock::start(), store.identity()?.signing);
     let mut device = Device::new(store, identity, authority, config, boot, clock.now());
-    let mut jobs = JoinSet::new();
+    let (mut jobs, printer) = (JoinSet::new(), Printer::start());
     let mut stop = std::pin::pin!(stop_signal()?);
     let mut stop_by = None;
     loop {
         while let Some(output) = device.poll(clock.now()) {
             match output {
                 Output::Traffic(traffic) => transport.carry(traffic),
-                Output::Event(event) => print(&event, clock.now().wall),
+                Output::Event(event) => printer.print(&event, clock.now().wall),
                 Output::Start(job) => {
                     let performer = performer.clone();
                     jobs.spawn(async move { (job.lane, performer.perform(*job).await) });
@@ -95,6 +92,7 @@ pub async fn run(state_dir: &Path, config: Config) -> Result<()> {
         let now = clock.now().uptime;
         if stop_by.is_some_and(|limit| jobs.is_empty() || limit <= now) {
             jobs.shutdown().await;
+            printer.finish();
             return Ok(());
         }
         let wake_at = device.wake_at().min(stop_by.unwrap_or(Duration::MAX));
@@ -115,15 +113,4 @@ pub async fn run(state_dir: &Path, config: Config) -> Result<()> {
             }
         }
     }
-}
-
-fn print(event: &Event, time: Timestamp) {
-    #[derive(Serialize)]
-    struct Line<'a> {
-        time: String,
-        #[serde(flatten)]
-        event: &'a Event,
-    }
-    // A display must go on working when nobody reads its log.
-    let _ = writeln!(std::io::stdout(), "{}", to_json(&Line { time: time.to_string(), event }));
 }

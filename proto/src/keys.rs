@@ -85,6 +85,12 @@ impl SealingKey {
         if text.contains("PRIVATE KEY") {
             return Err(Invalid::new("that is a private key; give the display's public key"));
         }
+        if text.contains("CERTIFICATE") {
+            return Err(Invalid::new("that is a certificate; give the display's public key"));
+        }
+        if text.trim().is_empty() {
+            return Err(Invalid::new("the public key is empty"));
+        }
         // Keys are often copied out of JSON, escapes and all.
         let text = text.replace("\\n", "").replace("\\r", "").replace("\\/", "/");
         let mut pieces = text.split("-----").skip_while(|piece| !piece.starts_with("BEGIN"));

@@ -89,12 +89,26 @@ pub fn clip(mut text: String, max_bytes: usize) -> String {
 /// Reads `90s`, `10m`, `1h 30m` or a bare number of seconds, up to ten years.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     const TEN_YEARS: Duration = Duration::from_hours(10 * 366 * 24);
-    // Lower case first: to the parser, `10M` is ten months.
+    if text.trim().strip_suffix('M').is_some_and(|number| number.trim().parse::<u64>().is_ok()) {
+        return Err(Invalid::new(format!(
+            "{text:?} could be minutes or months; write m for minutes, or d for days"
+        )));
+    }
     let text = text.trim().to_lowercase();
     match text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(&text)) {
         Ok(duration) if duration <= TEN_YEARS => Ok(duration),
         Ok(_) => Err(Invalid::new(format!("{text:?} is longer than ten years"))),
         Err(_) => Err(Invalid::new(format!("{text:?} is not a length of time such as 90s, 10m or 2h"))),
+    }
+}
+
+/// For a setting that people think of in minutes or days, where a bare number would mislead.
+pub fn parse_with_unit(text: &str) -> Result<Duration, Invalid> {
+    match text.trim().parse::<u64>() {
+        Ok(number) => Err(Invalid::new(format!(
+            "{number} needs a unit, as in {number}s, {number}m, {number}h or {number}d"
+        ))),
+        Err(_) => parse_duration(text),
     }
 }
 
@@ -112,10 +126,12 @@ mod tests {
 
     #[test]
     fn durations_are_read_as_people_type_them() {
-        for text in ["600", "10m", "10M", " 10 min ", "9m 60s"] {
+        for text in ["600", "10m", "10 MIN", " 10 min ", "9m 60s"] {
             assert_eq!(parse_duration(text), Ok(Duration::from_secs(600)), "{text}");
         }
-        assert!(parse_duration("soon").is_err());
+        assert!(
+            parse_duration("soon").is_err() && parse_duration("1M").is_err() && parse_with_unit("7").is_err()
+        );
         assert!(parse_duration("18446744073709551615").is_err());
     }
 

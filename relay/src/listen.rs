@@ -54,6 +54,12 @@ impl ListenAddress {
         Ok(Self { host: host.to_owned(), port })
     }
 
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        self.port != 0
+            && self.port == other.port
+            && (self.host == other.host || self.host == "*" || other.host == "*")
+    }
+
     fn bind(&self) -> io::Result<Vec<Socket>> {
         if self.host == "*" {
             return match bind((Ipv6Addr::UNSPECIFIED, self.port).into()) {

@@ -12,6 +12,7 @@ mod relay;
 mod sender;
 mod site;
 mod wait;
+mod web;
 
 pub use agent::Agent;
 pub use cli::Cli;
@@ -23,3 +24,4 @@ pub use relay::Relay;
 pub use sender::{Sender, envelope};
 pub use site::Site;
 pub use wait::{PATIENCE, until};
+pub use web::{Answer, Asked, WebServer};

@@ -189,3 +189,17 @@ fn a_bad_configuration_or_token_names_the_cause() {
     join("hello").fails_with("not an invite token");
     join("beckon1_AAAA").fails_with("cut short or mistyped");
 }
+
+#[test]
+fn a_program_does_not_outlive_a_killed_agent() {
+    let site = Site::default();
+    let relay = Relay::start(&site, &[]);
+    let cli = Cli::init(&site, &relay);
+    let agent =
+        Agent::join(&cli, "lobby", "collect.command = ['sh', '-c', 'echo $$ > pid; exec sleep 1000']");
+    let mut running = agent.start();
+    cli.run("send collect-now --all").ok();
+    let program = format!("/proc/{}/cwd", until("the program runs", || agent.lines("pid").pop()));
+    running.kill();
+    until("the program has ended", || std::fs::read_link(&program).err());
+}

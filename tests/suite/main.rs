@@ -3,6 +3,7 @@
 
 mod access;
 mod acting;
+mod collecting;
 mod docs;
 mod faults;
 mod fleet;
@@ -12,6 +13,7 @@ mod limits;
 mod link;
 mod outbox;
 mod outside;
+mod player;
 mod properties;
 mod proxies;
 mod sending;
@@ -19,6 +21,7 @@ mod settings;
 mod simulation;
 mod starting;
 mod vectors;
+mod xibo;
 mod xmr;
 
 use beckon_proto::keys::OpeningKey;

@@ -101,12 +101,13 @@ fn made_up_channels_leave_nothing_on_disk() {
 fn history_goes_with_age_but_a_waiting_message_stays() {
     let site = Site::default();
     let relay = Relay::start(&site, &["--history-age", "1s"]);
-    let (sender, player) = (relay.sender(), Subscriber::online(&relay, "here"));
+    let sender = relay.sender();
     let waiting = sender.send(json!({"channel": "away", "key": "k", "message": "kept", "ttl": 3600}));
-    let delivered = sender.send(envelope("here", "m", 10));
-    player.next_message();
+    let (_player, again) =
+        (Subscriber::online(&relay, "here"), sender.send(envelope("here", "may be submitted again", 10)));
+    let delivered = sender.send(json!({"channel": "here", "key": "k", "message": "m", "ttl": 1}));
     until("the outcome is forgotten", || sender.status(delivered).is_null().then_some(()));
-    assert_eq!(sender.status(waiting)["state"], "queued");
+    assert_eq!([&sender.status(waiting)["state"], &sender.status(again)["state"]], ["queued", "sent"]);
     assert_eq!(Subscriber::online(&relay, "away").next_message(), "kept");
 }
 

@@ -14,13 +14,14 @@ fn serving(process: Process, address: SocketAddr) -> (Process, SocketAddr) {
     (process, address)
 }
 
-/// Passes `/xmr` to the WebSocket port and the rest to the HTTP port.
-fn nginx(site: &Site, relay: &Relay, tls: &str) -> (Process, SocketAddr) {
-    let (address, displays, cms) =
-        (site.free_address(), relay.address("display_ws"), relay.address("cms_http"));
+/// Passes `/xmr` to the relay's WebSocket port, and the rest to `cms`.
+pub fn nginx(site: &Site, relay: &Relay, cms: SocketAddr, is_secure: bool) -> (Process, SocketAddr) {
+    make_certificate(site);
+    let tls = if is_secure { "ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem" } else { "" };
+    let (address, displays) = (site.free_address(), relay.address("display_ws"));
     let config = format!(
         "daemon off; master_process off; user root; pid nginx.pid; events {{}}
-         http {{ access_log off; client_body_temp_path bodies; server {{ listen {address} {tls};
+         http {{ access_log off; client_body_temp_path bodies; proxy_buffering off; server {{ listen {address} {tls};
              proxy_http_version 1.1;
              proxy_set_header X-Forwarded-For $remote_addr;
              proxy_set_header Upgrade $http_upgrade;
@@ -53,7 +54,7 @@ fn apache(site: &Site, directives: &str) -> (Process, SocketAddr) {
 fn xibos_websocket_client_works_behind_nginx() {
     let site = Site::default();
     let relay = Relay::start(&site, &[]);
-    let (_nginx, address) = nginx(&site, &relay, "");
+    let (_nginx, address) = nginx(&site, &relay, relay.address("cms_http"), false);
     assert_xibos_client_works(&site, &relay, &format!("ws://{address}/xmr"));
 }
 
@@ -67,7 +68,7 @@ fn xibos_websocket_client_works_behind_apache() {
 }
 
 /// Makes `ca.pem`, and with it `cert.pem` and `key.pem` for the site's address.
-pub fn make_certificate(site: &Site) {
+fn make_certificate(site: &Site) {
     let new_key = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
     openssl(site, &format!("{new_key} -subj /CN=authority -keyout ca.key -out ca.pem"));
     let extensions = format!("-addext subjectAltName=IP:{} -addext basicConstraints=CA:FALSE", site.ip);
@@ -83,10 +84,9 @@ pub fn make_certificate(site: &Site) {
 #[ignore = "needs nginx, Apache and openssl"]
 fn the_main_loop_needs_only_https_through_a_proxy() {
     let site = Site::default();
-    make_certificate(&site);
     site.write("token", TOKEN);
     let relay = Relay::start(&site, &["--cms-token-file", "token"]);
-    let (_nginx, front) = nginx(&site, &relay, "ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem");
+    let (_nginx, front) = nginx(&site, &relay, relay.address("cms_http"), true);
     let (proxy, proxy_address) = apache(&site, &format!("ProxyRequests On\nAllowCONNECT {}", front.port()));
     let environment = [
         ("SSL_CERT_FILE", site.path("ca.pem").display().to_string()),

@@ -180,3 +180,22 @@ fn history_is_paged_and_filtered_by_display_state_and_time() {
     assert_eq!(listed("--state queued --display a --since 1h"), ["command 3", "command 1"]);
     assert_eq!(listed("--until 1h"), [""; 0]);
 }
+
+#[test]
+fn an_outcome_that_was_seen_outlasts_the_relays_history() {
+    let site = Site::default();
+    let relay = Relay::start(&site, &[]);
+    let cli = Cli::init(&site, &relay);
+    cli.run("display add web --channel web --websocket").ok();
+    relay.announce_key("key");
+    let _player = WebPlayer::online(&relay, "key", "web");
+    cli.run("send command seen --all --id seen --wait").ok();
+    cli.run("send command unseen --all --id unseen").ok();
+
+    let forgetful = Relay::launch(&site, "forgetful", site.program(beckon_tests::Program::Relay));
+    let status = |key: &str, status| {
+        cli.json(&format!("status {key} --relay {}", forgetful.url("cms_zmq")), status)["displays"][0].take()
+    };
+    assert_outcome(&status("seen", 0), "sent", "no longer has the details");
+    assert_outcome(&status("unseen", 3), "unconfirmed", "no record");
+}

@@ -72,9 +72,11 @@ fn a_bad_setting_is_named_with_its_source() {
     let site = Site::default();
     for (file, text, cause) in [
         ("a.toml", "cms_alow = 'x'", "the nearest is cms_allow"),
-        ("a.toml", "\npace = ", "a.toml, line 2"),
+        ("a.toml", "\npace = ", "a.toml (read as TOML), line 2"),
         ("a.toml", "cms_allow = ['10.0.0.0/33']", "(from cms_allow in a.toml)"),
         ("a.toml", "cms_token = 'short'", "16 or more"),
+        ("a.toml", "history_age = 7", "7 needs a unit"),
+        ("a.toml", "cms_http = '*:8080'", "cms_http and display_ws are set to the same port"),
         ("a.json", "{\"queueSize\": 0}", "queueSize in a.json"),
         ("a.json", "{\"listenOn\": ", "not valid JSON"),
     ] {
@@ -82,4 +84,5 @@ fn a_bad_setting_is_named_with_its_source() {
         check(&site, &format!("--config {file}"), &[]).fails_with(cause);
     }
     check(&site, "", &[("XMR_SOCKETS_WS", "everywhere")]).fails_with("from XMR_SOCKETS_WS");
+    check(&site, "", &[("BECKON_CMS_HTPP", "*:8081")]).fails_with("did you mean BECKON_CMS_HTTP?");
 }

@@ -1,6 +1,7 @@
 //! What users do, at the usual size and at ten times that.
 
 mod commands;
+mod content;
 mod core;
 mod running;
 
@@ -26,6 +27,7 @@ enum Case {
     SlowDisk,
     Core,
     IdleAgent,
+    Content,
     Churn,
 }
 
@@ -42,6 +44,7 @@ pub fn run(options: &Options) {
             Case::SlowDisk => running::slow_disk(),
             Case::Core => [100_000, 1_000_000].into_iter().for_each(core::alone),
             Case::IdleAgent => running::idle_agent(),
+            Case::Content => content::measure(),
             Case::Churn => running::churn(options.churn_for),
         }
     }

@@ -45,6 +45,7 @@ pub fn status(home: &mut Home, id: Option<&str>, wait: &Wait) -> Result<Exit> {
 pub fn cancel(home: &mut Home, id: &str) -> Result<Exit> {
     let _lock = home.lock_spool()?;
     let mut send = home.find_send(id)?;
+    let _send_lock = home.lock_send(send.id)?;
     // First, so that it stays here even if the relay cannot be told.
     home.registry.set_spooled(send.id, false)?;
     send.spooled = false;
@@ -57,7 +58,11 @@ pub fn cancel(home: &mut Home, id: &str) -> Result<Exit> {
     told?;
     let mut rows = home.rows(&send)?;
     home.refresh(&send, &mut rows)?;
-    home.report(&send, &rows, Detail::Cancellation)
+    let exit = home.report(&send, &rows, Detail::Cancellation)?;
+    if exit == Exit::NotAllSucceeded {
+        note("it was too late to cancel for the displays that are neither cancelled nor expired");
+    }
+    Ok(exit)
 }
 
 pub fn retry(home: &mut Home, id: &str, force: bool, ttl: Option<Ttl>, manner: &Manner) -> Result<Exit> {

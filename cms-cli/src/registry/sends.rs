@@ -37,6 +37,8 @@ pub enum Stage {
     /// It went to the relay, and no answer is on record.
     Offered,
     Accepted,
+    /// As the relay last reported it, for when its history no longer reaches so far.
+    Finished(State),
     /// The relay has no part in its outcome: it never got there, or went to a stock XMR.
     Settled(State, String),
 }
@@ -128,9 +130,9 @@ impl Registry {
         Ok(select_sends(&self.0, "ORDER BY sequence DESC LIMIT 1", [])?.pop())
     }
 
-    /// At most two of the sends whose ids begin with these digits.
-    pub fn sends_beginning(&self, digits: &str) -> Result<Vec<Send>> {
-        select_sends(&self.0, "WHERE instr(hex(id), upper(?)) = 1 LIMIT 2", [digits])
+    /// At most two of the sends whose ids hold these digits.
+    pub fn sends_holding(&self, digits: &str) -> Result<Vec<Send>> {
+        select_sends(&self.0, "WHERE instr(hex(id), upper(?)) LIMIT 2", [digits])
     }
 
     /// Oldest first.

@@ -120,18 +120,20 @@ impl Home {
         Ok(sends)
     }
 
-    /// Finds a send by its key, its id or the start of its id.
+    /// Finds a send by its key, its id or a part of its id.
     pub fn find_send(&self, typed: &str) -> Result<Send> {
         let typed = typed.trim();
         if let Some(send) = self.registry.send(ids::keyed(&self.cms.key, typed))? {
             return Ok(send);
         }
-        match <[Send; 1]>::try_from(self.registry.sends_beginning(typed)?) {
+        match <[Send; 1]>::try_from(self.registry.sends_holding(typed)?) {
             Ok([send]) if typed.len() >= 4 => Ok(send),
             Err(none) if none.is_empty() => {
                 bail!("there is no send {typed:?} here; `beckon history` lists recent ones")
             }
-            _ => bail!("{typed:?} is too little of a send's id to tell which"),
+            _ => {
+                bail!("{typed:?} is too little of a send's id to tell which; its last digits differ the most")
+            }
         }
     }
 }

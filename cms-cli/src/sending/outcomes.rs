@@ -63,7 +63,7 @@ impl Row {
         let has_timed_out = time_left(send, wall_clock()).is_none();
         let (standing, is_final, reason) = match &message.stage {
             Stage::Settled(state, reason) => (Standing::Known(*state), true, Some(reason.as_str())),
-            Stage::Accepted => (Standing::Known(State::Queued), false, None),
+            Stage::Accepted | Stage::Finished(_) => (Standing::Known(State::Queued), false, None),
             Stage::Unsent if has_timed_out => (Standing::Known(State::Expired), true, Some(NEVER_SUBMITTED)),
             _ if send.spooled => (Standing::Spooled, false, None),
             _ => (Standing::Unsubmitted, false, None),
@@ -102,11 +102,14 @@ pub fn update(rows: &mut [Row], send: &Send, statuses: Vec<MessageStatus>) {
                 (row.reason, row.exit_status, row.output) = (reason, exit_status, output);
                 row.content_version = content_version;
             }
-            None if row.message.stage == Stage::Accepted => {
-                row.settle(State::Unconfirmed, "the relay no longer has a record of it");
-            }
-            None if has_timed_out => row.settle(State::Expired, NEVER_SUBMITTED),
-            None => {}
+            None => match row.message.stage {
+                Stage::Finished(state) => row.settle(state, "the relay no longer has the details"),
+                Stage::Offered if !has_timed_out => {}
+                _ => row.settle(
+                    State::Unconfirmed,
+                    "the relay has no record of it; its history may not reach so far",
+                ),
+            },
         }
     }
 }
@@ -120,11 +123,29 @@ impl Home {
         Ok(rows)
     }
 
-    pub fn refresh(&mut self, send: &Send, rows: &mut [Row]) -> Result<(), RelayError> {
+    fn ask_about(&mut self, send: &Send, rows: &mut [Row]) -> Result<(), RelayError> {
         let mut open: Vec<_> = rows.iter().filter(|row| row.is_open()).map(|row| row.message.id).collect();
         open.sort_unstable();
         update(rows, send, self.relay.status(&open)?);
         Ok(())
+    }
+
+    pub fn refresh(&mut self, send: &Send, rows: &mut [Row]) -> Result<()> {
+        self.ask_about(send, rows)?;
+        self.remember(rows)
+    }
+
+    fn remember(&mut self, rows: &[Row]) -> Result<()> {
+        let finished = |row: &Row| match (row.standing, &row.message.stage) {
+            (Standing::Known(state), Stage::Accepted | Stage::Offered)
+                if row.is_final && state != State::Unconfirmed =>
+            {
+                Some((row.message.id, Stage::Finished(state)))
+            }
+            _ => None,
+        };
+        let stages: Vec<_> = rows.iter().filter_map(finished).collect();
+        self.registry.set_stages(stages.iter().map(|(id, stage)| (*id, stage)))
     }
 
     pub fn withdraw(&mut self, send: &Send, rows: &mut [Row]) -> Result<(), RelayError> {
@@ -136,18 +157,21 @@ impl Home {
     /// Asks the relay once or, if told to wait, until every outcome is in. A restart of the relay is sat out.
     pub fn follow(&mut self, send: &Send, rows: &mut [Row], wait: &Wait) -> Result<()> {
         if !wait.is_wanted() {
-            return Ok(self.refresh(send, rows)?);
+            return self.refresh(send, rows);
         }
         let progress = print::progress("Waiting", rows.len())?;
+        let mut has_explained = false;
         let (started, mut pause) = (Instant::now(), FIRST_POLL);
         loop {
             let asked = Instant::now();
-            let refreshed = self.refresh(send, rows);
+            let refreshed = self.ask_about(send, rows);
             let time_left =
                 wait.wait_for.map_or(Duration::MAX, |limit| limit.saturating_sub(started.elapsed()));
             let is_hopeless = time_left.is_zero() || send.instruction.expires() + PATIENCE < wall_clock();
             match refreshed {
-                Ok(()) if time_left.is_zero() || !rows.iter().any(Row::is_open) => return Ok(()),
+                Ok(()) if time_left.is_zero() || !rows.iter().any(Row::is_open) => {
+                    return self.remember(rows);
+                }
                 Ok(()) => progress.set_message(tally(rows)),
                 Err(error) if error.may_pass() && !is_hopeless => {
                     progress.set_message("the relay is out of reach")
@@ -155,6 +179,14 @@ impl Home {
                 Err(error) => {
                     return Err(anyhow::Error::from(error).context(format!("cannot follow send {}", send.id)));
                 }
+            }
+            if started.elapsed() > LONGEST_POLL * 4 && !std::mem::replace(&mut has_explained, true) {
+                progress.suspend(|| {
+                    print::note(format_args!(
+                        "waiting for send {}; it stays valid if you stop waiting",
+                        send.id
+                    ))
+                });
             }
             progress.set_position(rows.iter().filter(|row| row.is_final).count() as u64);
             // A large send is asked about less often, so that waiting does not slow it.

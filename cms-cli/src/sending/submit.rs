@@ -22,7 +22,7 @@ impl Home {
     /// Submits whatever of `send` the relay may not have, and returns how many messages that was.
     /// Ids stay the same, so the relay drops those that it has.
     pub(super) fn submit(&mut self, send: &Send) -> Result<usize> {
-        let mut pending = Vec::new();
+        let (_lock, mut pending) = (self.lock_send(send.id)?, Vec::new());
         for message in
             self.registry.messages(send.id)?.into_iter().filter(|message| message.stage.is_pending())
         {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use beckon_proto::text::parse_duration;
+use beckon_proto::text::{parse_duration, parse_with_unit};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::{Deserialize, Deserializer, de};
 use url::Url;
@@ -122,16 +122,17 @@ impl TryFrom<String> for WebUrl {
     }
 }
 
-/// `"10m"`, or a number of seconds.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub(super) struct Time(pub Duration);
+pub(super) struct Time<const MAY_BE_BARE: bool = true>(pub Duration);
 
-impl TryFrom<toml::Value> for Time {
+/// A bare number is seconds, where it is allowed.
+impl<const MAY_BE_BARE: bool> TryFrom<toml::Value> for Time<MAY_BE_BARE> {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
-        match parse_duration(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)) {
+        let parse = if MAY_BE_BARE { parse_duration } else { parse_with_unit };
+        match parse(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)) {
             Ok(Duration::ZERO) => Err("the time must be more than zero".into()),
             parsed => parsed.map(Self).map_err(|error| error.to_string()),
         }

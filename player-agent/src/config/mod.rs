@@ -43,7 +43,7 @@ struct Collect {
     xibo: Option<Xibo>,
     library: Option<PathBuf>,
     after: Option<Entry>,
-    interval: Option<Time>,
+    interval: Option<Time<false>>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -119,8 +119,8 @@ impl Config {
         self.collect.xibo.as_ref()
     }
 
-    pub fn library(&self) -> Option<&Path> {
-        self.collect.library.as_deref()
+    pub fn library(&self) -> Option<PathBuf> {
+        self.collect.library.as_deref().map(files::expand_home)
     }
 
     pub fn can_collect(&self) -> bool {

@@ -53,7 +53,22 @@ impl Choices {
                 (choice.text, choice.source) = (text.clone(), format!("--{}", choice.setting.flag()));
             }
         }
+        choices.refuse_mistyped_variables()?;
         Ok(choices)
+    }
+
+    /// Only near misses, since Beckon's other programs have variables too.
+    fn refuse_mistyped_variables(&self) -> Result<()> {
+        let known: Vec<_> = self.all.iter().map(|choice| choice.setting.variable()).collect();
+        for name in std::env::vars_os()
+            .filter_map(|(name, _)| name.into_string().ok())
+            .filter(|name| !known.contains(name))
+        {
+            if let Some(meant) = known.iter().find(|known| strsim::damerau_levenshtein(known, &name) == 1) {
+                bail!("there is no variable {name}; did you mean {meant}?");
+            }
+        }
+        Ok(())
     }
 
     fn read_toml(&mut self, text: &str, path: &Path) -> Result<()> {

@@ -8,10 +8,10 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use beckon_host::logging::{Format, Level};
 use beckon_host::{address, files};
-use beckon_proto::text::{parse_duration, show_duration};
+use beckon_proto::text::{parse_with_unit, show_duration};
 use clap::ValueEnum;
 use url::Url;
 
@@ -45,13 +45,20 @@ impl Settings {
         let mut listen = Vec::new();
         for port in Port::ALL {
             let addresses = choices.read(port.setting(), |text| list(text, ListenAddress::parse))?;
-            listen.extend(addresses.into_iter().map(|address| (port, address)));
+            for address in addresses {
+                if let Some((other, _)) =
+                    listen.iter().find(|(_, taken): &&(Port, _)| address.clashes_with(taken))
+                {
+                    bail!("{} and {} are set to the same port", other.setting(), port.setting());
+                }
+                listen.push((port, address));
+            }
         }
         let forward_zmq = choices.read("forward_zmq", |text| peer(text, true))?;
         let forward_http = choices.read("forward_http", |text| peer(text, false))?;
         let token_in_file = choices.read("cms_token_file", |path| match is_off(path) {
             true => Ok(None),
-            false => token(files::read_text(path.as_ref())?.trim()).map(Some),
+            false => token(files::read_text(&files::expand_home(path.as_ref()))?.trim()).map(Some),
         })?;
         let token_as_text =
             choices.read("cms_token", |text| (!is_off(text)).then(|| token(text)).transpose())?;
@@ -61,7 +68,7 @@ impl Settings {
         );
         let hour = Duration::from_hours(1);
         Ok(Self {
-            data_dir: choices.read("data_dir", |text| Ok(text.into()))?,
+            data_dir: choices.read("data_dir", |text| Ok(files::expand_home(text.as_ref())))?,
             log_level: choices.read("log_level", |text| Ok(text.parse()?))?,
             log_format: choices.read("log_format", |text| {
                 Format::from_str(text, true).map_err(|_| anyhow!("expected text or json"))
@@ -110,7 +117,7 @@ fn count(text: &str) -> Result<u32> {
 }
 
 fn duration(text: &str, allowed: RangeInclusive<Duration>) -> Result<Duration> {
-    let duration = parse_duration(text)?;
+    let duration = parse_with_unit(text)?;
     ensure!(duration >= *allowed.start(), "the least allowed is {}", show_duration(*allowed.start()));
     ensure!(duration <= *allowed.end(), "the most allowed is {}", show_duration(*allowed.end()));
     Ok(duration)

@@ -62,7 +62,7 @@ pub(super) fn read_file(choices: &mut Choices, queue: &mut Queue, text: &str, pa
     for port in ["cms_zmq", "cms_http", "display_ws"].into_iter().filter(|_| has_ports) {
         choices.set(port, OFF.into(), format!("not in {file}"));
     }
-    for (key, value) in &entries {
+    for (key, value) in entries.iter().filter(|(_, value)| !value.is_null()) {
         let source = format!("{key} in {file}");
         match meaning_of(key) {
             Some(&(.., meaning)) => {

@@ -84,6 +84,7 @@ impl Core {
         for accepted in &records.accepted {
             let (id, channel, qos) = (accepted.id.short(), accepted.channel.short(), accepted.qos.level());
             tracing::debug!(%id, %channel, qos, "accepted");
+            self.outbox.mark_accepted(accepted.position);
             self.counters.count_accepted(accepted.qos, self.outbox.len());
             if accepted.progress.state == State::Queued {
                 self.outbox.watch_deadline(accepted.position);

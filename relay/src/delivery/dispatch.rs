@@ -22,7 +22,7 @@ impl Core {
         let mailboxes = &self.outbox.mailboxes;
         let stage = if let Some(transport) = self.outbox.peer_for(message.mailbox) {
             Stage::ForPeer(transport)
-        } else if !mailboxes[message.mailbox].is_heard() {
+        } else if !mailboxes[message.mailbox].is_heard() || self.is_handing_over(message.mailbox) {
             Stage::Parked
         } else if message.qos.is_urgent() {
             Stage::Ready
@@ -40,6 +40,14 @@ impl Core {
                 tracing::warn!(id = %message.id.short(), reason, "cannot deliver");
             }
         });
+    }
+
+    /// The peer may turn that message down, and those behind it must not have gone ahead.
+    fn is_handing_over(&self, mailbox: MailboxId) -> bool {
+        let busy_with = self.outbox.peers.get(Transport::WebSocket).and_then(|peer| peer.busy_with);
+        busy_with
+            .and_then(|position| self.outbox.get(position))
+            .is_some_and(|message| message.mailbox == mailbox)
     }
 
     fn listening_elsewhere(&self, mailbox: MailboxId) -> Option<Transport> {
@@ -119,6 +127,10 @@ impl Core {
     pub(super) fn finish_handover(&mut self, transport: Transport, handover: Handover, now: Now) {
         let Some(peer) = self.outbox.peers.get_mut(transport) else { return };
         let Some(position) = peer.busy_with.take() else { return };
+        if matches!(handover, Handover::NotTaken | Handover::Unknown) {
+            peer.resting_until = now.uptime + PEER_REST;
+        }
+        let mailbox = self.outbox.get(position).map(|message| message.mailbox);
         match handover {
             Handover::Accepted => {
                 self.settle(position, State::Sent, Detail::Reason("forwarded to the peer relay"))
@@ -127,11 +139,16 @@ impl Core {
                 self.settle(position, State::Rejected, Detail::Reason("the peer relay refused it"))
             }
             Handover::NotTaken | Handover::Unknown => {
-                peer.resting_until = now.uptime + PEER_REST;
                 self.outbox
                     .update(position, |message| message.maybe_delivered |= handover == Handover::Unknown);
                 self.recover(position, "the peer relay did not answer", now);
             }
+        }
+        let is_served_here = |&mailbox: &MailboxId| {
+            self.outbox.mailboxes.get(mailbox).is_some() && self.outbox.peer_for(mailbox).is_none()
+        };
+        if let Some(mailbox) = mailbox.filter(is_served_here) {
+            self.line_up_mailbox(mailbox, now);
         }
     }
 }

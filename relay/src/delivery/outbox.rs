@@ -108,6 +108,8 @@ pub struct Outbox {
     changed: BTreeSet<Position>,
     next: Position,
     first_unstored: Position,
+    /// From here on, a failed commit may yet take a message back.
+    first_unaccepted: Position,
     bytes: u64,
     in_flight: usize,
 }
@@ -126,6 +128,7 @@ impl Outbox {
             changed: BTreeSet::new(),
             next,
             first_unstored: next,
+            first_unaccepted: next,
             bytes: 0,
             in_flight: 0,
         }
@@ -158,7 +161,7 @@ impl Outbox {
 
     /// As [`Self::find`], among the messages that have been accepted.
     pub fn find_stored(&self, id: MessageId) -> Option<(Position, &Message)> {
-        self.find(id).filter(|&(position, _)| position < self.first_unstored)
+        self.find(id).filter(|&(position, _)| position < self.first_unaccepted)
     }
 
     /// Oldest first.
@@ -299,6 +302,10 @@ impl Outbox {
     /// Notes that everything up to `last` is in the records, or on its way there.
     pub fn mark_stored(&mut self, last: Position) {
         self.first_unstored = last + 1;
+    }
+
+    pub fn mark_accepted(&mut self, last: Position) {
+        self.first_unaccepted = last + 1;
     }
 
     /// Starts the clock on a newly stored message, unless it is in flight.

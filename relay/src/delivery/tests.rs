@@ -13,6 +13,7 @@ struct Rig {
     written: Vec<(Duration, SessionId, Position)>,
     finals: Vec<(Duration, State)>,
     acknowledges: bool,
+    transport: Transport,
 }
 
 fn stock(number: u64) -> Channel {
@@ -30,7 +31,14 @@ fn seconds(count: u64) -> Duration {
 impl Rig {
     fn new() -> Self {
         let core = Core::new(Rules::default(), 1);
-        Self { core, uptime: Duration::ZERO, written: Vec::new(), finals: Vec::new(), acknowledges: true }
+        Self {
+            core,
+            uptime: Duration::ZERO,
+            written: Vec::new(),
+            finals: Vec::new(),
+            acknowledges: true,
+            transport: Transport::ZeroMq,
+        }
     }
 
     fn with_displays(count: u64) -> Self {
@@ -86,21 +94,25 @@ impl Rig {
         self.handle(Event::Connected(Connected {
             session,
             channel,
-            transport: Transport::ZeroMq,
+            transport: self.transport,
             address,
             agent,
         }));
     }
 
     fn send(&mut self, channels: impl IntoIterator<Item = Channel>, qos: i64, ttl: Ttl) {
+        self.handle(self.submission(channels, qos, ttl));
+    }
+
+    fn submission(&self, channels: impl IntoIterator<Item = Channel>, qos: i64, ttl: Ttl) -> Event {
         let arrival = |channel| {
             let (body, qos) = (Body { key: String::new(), message: String::new() }, qos.try_into().unwrap());
             let envelope =
-                Envelope { channel, body, qos, transport: Transport::ZeroMq, id: None, ttl, harmless: false };
+                Envelope { channel, body, qos, transport: self.transport, id: None, ttl, harmless: false };
             Arrival { envelope, salt: 0, stored_for: None }
         };
         let arrivals = channels.into_iter().map(arrival).collect();
-        self.handle(Event::Submitted(Submission { ticket: 0, arrivals, whole: true }));
+        Event::Submitted(Submission { ticket: 0, arrivals, whole: true })
     }
 
     fn written_in_second(&self, second: u64) -> usize {
@@ -179,4 +191,26 @@ fn a_received_message_with_no_result_ends_unconfirmed() {
     rig.handle(Event::Disconnected { session: SessionId(0), written: 1, reason: String::new() });
     rig.run_until(seconds(7200));
     assert_eq!(rig.finals, [(seconds(3720), State::Unconfirmed)]);
+}
+
+#[test]
+fn a_cancel_during_a_commit_that_fails_leaves_no_record_behind() {
+    let mut rig = Rig::new();
+    rig.core.handle(rig.submission([stock(0)], 10, Ttl::DEFAULT), rig.now());
+    rig.core.advance(rig.now());
+    let Some(Action::Commit(records)) = rig.core.next_action() else { panic!("no commit began") };
+    rig.core.handle(Event::Cancelled { ticket: 1, ids: vec![records.accepted[0].id] }, rig.now());
+    rig.handle(Event::Committed { records, result: Err("full".into()) });
+    rig.run_until(seconds(200));
+    assert_eq!(rig.finals, []);
+}
+
+#[test]
+fn a_player_that_connects_during_a_handover_gets_its_messages_in_order() {
+    let core = Core::new(Rules { forward_websocket: true, ..Rules::default() }, 1);
+    let mut rig = Rig { core, transport: Transport::WebSocket, ..Rig::new() };
+    rig.send([stock(0), stock(0)], 10, Ttl::DEFAULT);
+    rig.connect(0, stock(0));
+    rig.handle(Event::HandedOver { transport: Transport::WebSocket, handover: Handover::NotTaken });
+    assert_eq!(rig.written.iter().map(|written| written.2).collect::<Vec<_>>(), [1, 2]);
 }

@@ -5,8 +5,8 @@ use beckon_proto::{Body, Channel};
 use super::End;
 
 pub enum Incoming {
-    /// The transport's own handshake is over.
-    Ready,
+    /// It has subscribed to something that is no channel, such as the heartbeat.
+    Listening,
     /// `key` is what a WebSocket client presented.
     Subscribe {
         channel: Channel,

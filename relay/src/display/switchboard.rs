@@ -138,7 +138,9 @@ impl Switchboard {
                 self.engine.send_from_thread(Input::Reports(std::mem::take(&mut self.desk.reports)));
             }
             // With too few cores, a commit that has returned would otherwise wait out our time slice.
-            std::thread::yield_now();
+            if !self.to_write.is_empty() {
+                std::thread::yield_now();
+            }
         }
     }
 
@@ -176,7 +178,7 @@ impl Switchboard {
                     (None, _) => {}
                     (Some(_), Order::Close(reason)) => self.serve(slot, |_, _| Err(reason.into())),
                     (Some(connection), order) => {
-                        self.to_write.extend(connection.queue(session, order).then_some(slot))
+                        self.to_write.extend(connection.queue(session, order, self.desk.now).then_some(slot))
                     }
                 }
             }

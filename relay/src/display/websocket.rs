@@ -18,8 +18,8 @@ use crate::cms::is_proxied;
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 /// The library keeps a buffer of this size for each connection.
 const READ_BUFFER_BYTES: usize = 64;
-const NOT_A_WEBSOCKET: &[u8] =
-    b"HTTP/1.1 426 Upgrade Required\r\nupgrade: websocket\r\nconnection: close\r\n\r\n\
+const NOT_A_WEBSOCKET: &[u8] = b"HTTP/1.1 426 Upgrade Required\r\nupgrade: websocket\r\n\
+    connection: close\r\ncontent-type: text/plain\r\n\r\n\
     This is the relay's WebSocket port, for displays. A proxy must pass on the Upgrade header.\n";
 
 pub enum WebSocket {

@@ -24,10 +24,11 @@ impl Framing for ZeroMq {
     fn receive(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Incoming>, End> {
         while let Some(event) = self.0.receive(input, out).map_err(|error| error.to_string())? {
             let incoming = match event {
-                Event::Ready => Some(Incoming::Ready),
-                Event::Subscribe(topic) => {
-                    channel(&topic).map(|channel| Incoming::Subscribe { channel, key: None })
-                }
+                Event::Ready => None,
+                Event::Subscribe(topic) => Some(
+                    channel(&topic)
+                        .map_or(Incoming::Listening, |channel| Incoming::Subscribe { channel, key: None }),
+                ),
                 Event::Cancel(topic) => channel(&topic).map(Incoming::Unsubscribe),
                 Event::Message(mut frames) => frames.pop().map(Incoming::Link),
                 Event::Oversized(_) => return Err("it sent a frame past the size limit".into()),

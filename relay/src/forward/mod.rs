@@ -3,7 +3,7 @@
 mod http;
 mod zeromq;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use beckon_host::address::without_secrets;
@@ -109,7 +109,13 @@ impl Peers {
 }
 
 async fn forward_keys(client: http::Client, mut waiting: mpsc::Receiver<Request>) {
+    let mut lately: Vec<(Request, Instant)> = Vec::new();
     while let Some(request) = waiting.recv().await {
+        // A peer that forwards to us would otherwise send each key round for ever.
+        lately.retain(|(_, at)| at.elapsed() < REPLY_LIMIT);
+        if lately.iter().any(|(earlier, _)| *earlier == request) {
+            continue;
+        }
         while let Err((handover, cause)) = client.offer(request.encode(None)).await {
             if handover == Handover::Refused {
                 tracing::warn!(cause, "the peer relay refused a key");
@@ -117,5 +123,6 @@ async fn forward_keys(client: http::Client, mut waiting: mpsc::Receiver<Request>
             }
             tokio::time::sleep(KEY_RETRY).await;
         }
+        lately.push((request, Instant::now()));
     }
 }

@@ -80,6 +80,10 @@ impl<'a> Entry<'a> {
         self.channel.parse().map_err(damage)
     }
 
+    pub fn expires(&self) -> Timestamp {
+        Timestamp(self.accepted.0.saturating_add(self.expires_after_ms))
+    }
+
     fn qos(&self) -> Result<Qos> {
         i64::from(self.qos).try_into().map_err(damage)
     }
@@ -110,7 +114,7 @@ impl<'a> Entry<'a> {
             qos: self.qos()?,
             harmless: self.harmless,
             accepted: self.accepted,
-            expires: Timestamp(self.accepted.0.saturating_add(self.expires_after_ms)),
+            expires: self.expires(),
             size: self.size,
             state: self.state,
         })

@@ -4,7 +4,7 @@
 -- `first` is the position of a run's first message. A run is here until all of it is final.
 CREATE TABLE pending (first INTEGER PRIMARY KEY, entries BLOB NOT NULL, bodies BLOB NOT NULL);
 
--- `states` has a bit for each state that occurs in the run.
+-- `states` has a bit for each state that occurs in the run. Its age counts from `updated`.
 CREATE TABLE history (
     first   INTEGER PRIMARY KEY,
     updated INTEGER NOT NULL,

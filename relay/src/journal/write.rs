@@ -1,7 +1,7 @@
 //! Committing the core's records.
 
 use beckon_host::store::Json;
-use beckon_proto::{State, Timestamp};
+use beckon_proto::{MessageId, State, Timestamp};
 use rusqlite::{Connection, Result, params};
 
 use super::Journal;
@@ -103,6 +103,10 @@ fn write_history(
     entries: &[Entry<'_>],
     at: Timestamp,
 ) -> Result<()> {
+    // A sender may submit again until the timeout, and its id must still be known then.
+    let chosen =
+        (first..).zip(entries).filter(|(position, entry)| position_in(MessageId(entry.id)) != *position);
+    let at = chosen.map(|(_, entry)| entry.expires()).fold(at, Timestamp::max);
     let states = runs::state_bits(entries.iter().map(|entry| entry.state));
     connection
         .prepare_cached("INSERT OR REPLACE INTO history VALUES (?, ?, ?, ?)")?

@@ -3,7 +3,7 @@
 use beckon_host::wall_clock;
 use beckon_proto::seal::beckon::{self, Recipient};
 use beckon_proto::{Action, Instruction, MessageId, Ttl};
-use beckon_tests::{Agent, Cli, Process, Relay, Site};
+use beckon_tests::{Agent, Cli, Process, Relay, Site, WebServer, until};
 use serde_json::json;
 
 fn main() {
@@ -12,23 +12,34 @@ fn main() {
     let relay = Relay::start(&site, &[]);
     heading("A relay is running, and three agents join it.");
     let cli = Cli::init(&site, &relay);
-    let agents = ["lobby", "canteen", "window"].map(|name| Agent::join(&cli, name, Agent::RECORDER));
+    let web = WebServer::start(&site, "site");
+    let config = format!(
+        "collect.manifest = '{}'\ncommands.note = ['sh', '-c', 'cat >> ran']",
+        web.url("manifest.json")
+    );
+    site.write("site/menu.txt", "Soup");
+    cli.run("publish site").ok();
+    let agents = ["lobby", "canteen", "window"].map(|name| Agent::join(&cli, name, &config));
     let [lobby, canteen, window] = &agents;
     let running = [lobby.start(), canteen.start()];
     show(&cli, "display list", 0);
 
-    heading("All three are told to collect, though window is switched off.");
-    let send = cli.json("send collect-now --all", 0);
-    println!("$ beckon send collect-now --all");
-    for (agent, process) in agents.iter().zip(&running) {
-        show_event(agent, process, "finished");
-    }
-    show(&cli, &format!("status {} --wait-for 1s", send["id"].as_str().unwrap()), 3);
+    heading("New content is published, and all three are told to collect it, though window is switched off.");
+    site.write("site/menu.txt", "Soup, and pie");
+    site.write("site/pictures/pie & peas.txt", "A picture");
+    show(&cli, "publish site", 0);
+    show(&cli, "send collect-now --published site --all", 0);
+    until("two have it", || cli.run("status").stdout.contains("2 done").then_some(()));
+    show(&cli, "status", 0);
 
     heading("window is switched on, and catches up.");
     let late = window.start();
     show_event(window, &late, "finished");
     show(&cli, "status --wait", 0);
+    for agent in &agents {
+        assert_eq!(agent.lines("state/library/menu.txt"), ["Soup, and pie"]);
+        println!("{}'s menu.txt: {}", agent.name, agent.lines("state/library/menu.txt")[0]);
+    }
 
     heading("Someone who recorded a command for lobby sends it again.");
     replay(&relay, &cli, lobby);

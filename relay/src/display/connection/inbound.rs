@@ -37,12 +37,15 @@ impl Connection {
 
     fn take(&mut self, incoming: Incoming, desk: &mut Desk) -> Result<(), End> {
         match incoming {
-            Incoming::Ready => self.finish_handshake(desk),
+            Incoming::Listening => self.admit_subscriber(desk),
             Incoming::Subscribe { channel, .. } if channel.is_agent() => self.challenge(channel, desk),
             Incoming::Subscribe { channel, .. } if self.subscriptions.session_of(&channel).is_some() => {}
             Incoming::Subscribe { channel, key } => {
                 if self.subscriptions.len() == Subscriptions::MAX {
                     return Err("it subscribed to too many channels".into());
+                }
+                if key.is_none() {
+                    self.admit_subscriber(desk);
                 }
                 let session = desk.new_session(self.slot);
                 self.subscriptions.add(session, channel.clone());
@@ -57,6 +60,13 @@ impl Connection {
             Incoming::Link(frame) => self.take_link_frame(&frame, desk)?,
         }
         Ok(())
+    }
+
+    /// No heartbeat comes before the first subscription, or an agent would take us for a stock XMR.
+    fn admit_subscriber(&mut self, desk: &mut Desk) {
+        if self.in_handshake && self.agent.is_none() {
+            self.finish_handshake(desk);
+        }
     }
 
     fn challenge(&mut self, channel: Channel, desk: &mut Desk) {

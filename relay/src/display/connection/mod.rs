@@ -31,6 +31,8 @@ const MAX_UNWRITTEN_BYTES: usize = 64 * 1024;
 const USUAL_ORDER_BYTES: usize = 512;
 /// Even a message at the end of its timeout gets this long to cross the link.
 const MIN_TRANSIT: Millis = 5000;
+/// Not every player checks the timeout, so a late message must never arrive.
+const TOO_LATE: &str = "a message timed out before the display's TCP took it";
 
 pub struct Connection {
     slot: usize,
@@ -38,7 +40,8 @@ pub struct Connection {
     address: SocketAddr,
     transport: Transport,
     framing: Box<dyn Framing>,
-    orders: VecDeque<(SessionId, Order)>,
+    /// Each with the time at which it came.
+    orders: VecDeque<(SessionId, Order, Millis)>,
     subscriptions: Subscriptions,
     agent: Option<Box<AgentLink>>,
     /// The last sequence number put in the stream for the agent.
@@ -95,8 +98,8 @@ impl Connection {
     }
 
     /// Returns whether it is the first in the queue.
-    pub fn queue(&mut self, session: SessionId, order: Order) -> bool {
-        self.orders.push_back((session, order));
+    pub fn queue(&mut self, session: SessionId, order: Order, now: Millis) -> bool {
+        self.orders.push_back((session, order, now));
         self.orders.len() == 1
     }
 
@@ -112,9 +115,9 @@ impl Connection {
             let unacknowledged = self.subscriptions.unacknowledged();
             self.wire.out.reserve(USUAL_ORDER_BYTES * self.orders.len());
             while self.wire.out.len() < MAX_UNWRITTEN_BYTES
-                && let Some((session, order)) = self.orders.pop_front()
+                && let Some((session, order, queued)) = self.orders.pop_front()
             {
-                self.obey(session, order, desk);
+                self.obey(session, order, queued, desk)?;
             }
             let wrote_to_player = self.subscriptions.unacknowledged() > unacknowledged;
             if wrote_to_player {
@@ -136,7 +139,7 @@ impl Connection {
         }
     }
 
-    fn obey(&mut self, session: SessionId, order: Order, desk: &mut Desk) {
+    fn obey(&mut self, session: SessionId, order: Order, queued: Millis, desk: &mut Desk) -> Result<(), End> {
         match order {
             // The switchboard does this one, ahead of the queue.
             Order::Close(_) => {}
@@ -152,13 +155,17 @@ impl Connection {
                 self.tell(&Downstream::Deliver { seq, id, time: wall_clock(), body });
             }
             Order::Deliver { seq, body, time_left, .. } => {
-                let Some(channel) = self.subscriptions.channel_of(session) else { return };
+                let Some(channel) = self.subscriptions.channel_of(session) else { return Ok(()) };
+                let expires = queued + millis(time_left).max(MIN_TRANSIT);
+                if expires <= desk.now {
+                    return Err(TOO_LATE.into());
+                }
                 let start = self.wire.end();
                 self.framing.put_message(&mut self.wire.out, channel, &body);
-                let expires = desk.now + millis(time_left).max(MIN_TRANSIT);
                 self.subscriptions.note_written(session, seq, start..self.wire.end(), expires);
             }
         }
+        Ok(())
     }
 
     fn put_heartbeat(&mut self) {

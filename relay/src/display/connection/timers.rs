@@ -4,7 +4,7 @@ use beckon_host::wall_clock;
 use beckon_proto::Transport;
 use beckon_proto::link::Downstream;
 
-use super::{AGENT_ALLOWANCE, Connection, STOCK_ALLOWANCE};
+use super::{AGENT_ALLOWANCE, Connection, STOCK_ALLOWANCE, TOO_LATE};
 use crate::display::End;
 use crate::display::desk::{Desk, Millis, millis};
 
@@ -52,9 +52,8 @@ impl Connection {
                 let is_moving = self.subscriptions.unacknowledged() < before;
                 self.check_after(if is_moving { FIRST_CHECK } else { (2 * waited).min(LONGEST_CHECK) }, desk);
             }
-            // Not every player checks the timeout, so a late message must never arrive.
             if self.subscriptions.has_expired(desk.now) {
-                return Err("a message timed out before the display's TCP took it".into());
+                return Err(TOO_LATE.into());
             }
         }
         if self.beat_at <= desk.now { self.beat(desk) } else { Ok(()) }

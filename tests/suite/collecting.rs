@@ -1,0 +1,274 @@
+//! Publishing a folder, and collecting it from a web server.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use beckon_proto::manifest::{File, Manifest, Sha256};
+use beckon_tests::{Agent, Answer, Asked, Cli, Process, Relay, Site, WebServer, until};
+use serde_json::Value;
+
+use crate::assert_outcome;
+
+/// Every visible file below `folder`, by its name there.
+pub fn tree(folder: &Path) -> BTreeMap<String, Vec<u8>> {
+    let shown = walkdir::WalkDir::new(folder)
+        .min_depth(1)
+        .into_iter()
+        .filter_entry(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
+    let files = shown.map(Result::unwrap).filter(|entry| entry.file_type().is_file());
+    files
+        .map(|file| {
+            (
+                file.path().strip_prefix(folder).unwrap().to_str().unwrap().into(),
+                std::fs::read(file.path()).unwrap(),
+            )
+        })
+        .collect()
+}
+
+struct Scene<'a> {
+    site: &'a Site,
+    cli: Cli<'a>,
+    web: WebServer,
+    agent: Agent<'a>,
+    running: Process,
+    _relay: Relay,
+}
+
+impl<'a> Scene<'a> {
+    /// An agent that has made its first collection, of one file.
+    fn new(site: &'a Site) -> Self {
+        let (relay, web) = (Relay::start(site, &["--pace", "1000"]), WebServer::start(site, "site"));
+        let cli = Cli::init(site, &relay);
+        let config = format!(
+            "[collect]\nmanifest = '{}'\nlibrary = 'library'\nafter = ['sh', '-c', 'cat >> ran']",
+            web.url("")
+        );
+        let agent = Agent::join(&cli, "lobby", &config);
+        site.write("site/first.txt", "first");
+        cli.run("publish site").ok();
+        let scene = Self { site, running: agent.start(), cli, web, agent, _relay: relay };
+        scene.assert_collects();
+        scene
+    }
+
+    fn publish(&self, files: &[(&str, &[u8])]) -> Value {
+        files.iter().for_each(|(name, content)| drop(self.site.write(&format!("site/{name}"), content)));
+        self.cli.json("publish site", 0)["version"].take()
+    }
+
+    fn library(&self) -> BTreeMap<String, Vec<u8>> {
+        tree(&self.agent.folder.join("library"))
+    }
+
+    fn collect(&self, flags: &str) -> Value {
+        self.cli.outcome(&format!("collect-now {flags}"), "lobby")
+    }
+
+    /// Returns the requests that it took.
+    #[track_caller]
+    fn assert_collects(&self) -> Vec<Asked> {
+        assert_outcome(&self.collect("--published site"), "done", "");
+        assert_eq!(self.library(), tree(&self.site.path("site")));
+        self.web.take_requests()
+    }
+}
+
+fn paths(requests: &[Asked]) -> Vec<&str> {
+    let mut paths: Vec<_> = requests.iter().map(|asked| asked.path.as_str()).collect();
+    paths.sort_unstable();
+    paths
+}
+
+#[test]
+fn only_what_changed_is_fetched_and_the_sender_learns_the_version() {
+    let site = Site::default();
+    let scene = Scene::new(&site);
+    let odd = "menus/déjeuner #1 + 50%?/メニュー & 'more'.txt";
+    let version = scene.publish(&[(odd, b"soup"), ("empty", b""), (".git/config", b"hidden")]);
+    assert_eq!(paths(&scene.assert_collects()), ["manifest.json", odd]);
+
+    assert_eq!(scene.collect("")["content_version"], version);
+    assert!(matches!(&scene.web.take_requests()[..], [only] if only.headers.contains_key("if-none-match")));
+    until("the version is listed", || {
+        (scene.cli.json("display list", 0)[0]["content_version"] == version).then_some(())
+    });
+    assert_eq!((scene.agent.ran().len(), &scene.agent.ran()[1]["contentVersion"]), (2, &version));
+
+    std::fs::rename(site.path("site/first.txt"), site.path("site/renamed.txt")).unwrap();
+    std::fs::remove_dir_all(site.path("site/menus")).unwrap();
+    std::fs::remove_file(site.path("site/empty")).unwrap();
+    assert!(
+        scene.publish(&[("menus", b"now a file"), ("empty/inside", b"now a folder")]).as_u64()
+            > version.as_u64()
+    );
+    assert_eq!(paths(&scene.assert_collects()), ["empty/inside", "manifest.json", "menus"]);
+
+    scene.agent.write("library/menus", "scribbled on");
+    assert_eq!(paths(&scene.assert_collects()), ["manifest.json", "menus"]);
+}
+
+#[test]
+fn a_download_is_resumed_after_a_break_and_after_a_crash_and_is_unseen_until_whole() {
+    let site = Site::default();
+    let mut scene = Scene::new(&site);
+    let before = scene.library();
+    let film: Vec<u8> = (0..300_000).map(|_| rand::random()).collect();
+    scene.publish(&[("film", &film), ("first.txt", b"changed")]);
+    scene.web.answer(|asked| match (asked.path.as_str(), asked.headers.get("range").map(String::as_str)) {
+        ("film", Some("bytes=200000-")) => Answer::Status("503 Busy"),
+        ("film", _) => Answer::BreakAfter(100_000),
+        _ => Answer::Usual,
+    });
+    scene.cli.run("send collect-now --all --ttl 1h").ok();
+    let is_resumed = |asked: &Asked| asked.headers.get("range").is_some_and(|range| range == "bytes=200000-");
+    until("two thirds have come", || scene.web.take_requests().iter().any(is_resumed).then_some(()));
+    scene.running.kill();
+    assert_eq!(scene.library(), before);
+
+    scene.web.answer(|_| Answer::Usual);
+    scene.running = scene.agent.start();
+    scene.cli.run("status --wait").ok();
+    assert!(scene.assert_collects().iter().all(|asked| asked.path == "manifest.json" || is_resumed(asked)));
+}
+
+#[test]
+fn a_stale_or_unfinished_upload_is_retried_and_never_counts_as_done() {
+    let site = Site::default();
+    let scene = Scene::new(&site);
+    let (before, old_manifest) = (scene.library(), std::fs::read(site.path("site/manifest.json")).unwrap());
+    site.write("next/first.txt", "fresh");
+    site.write("next/manifest.json", &old_manifest);
+    scene.cli.run("publish next").ok();
+    let collect = || scene.collect("--published next --ttl 4s");
+    assert_outcome(&collect(), "failed", "and not yet");
+    assert!(scene.web.take_requests().len() > 1);
+
+    std::fs::copy(site.path("next/manifest.json"), site.path("site/manifest.json")).unwrap();
+    assert_outcome(&collect(), "failed", "cannot fetch first.txt: it does not match its checksum");
+    assert_eq!(scene.library(), before);
+
+    scene.web.take_requests();
+    scene.cli.run("send collect-now --published next --all").ok();
+    until("it has tried", || paths(&scene.web.take_requests()).contains(&"first.txt").then_some(()));
+    site.write("site/first.txt", "fresh");
+    scene.cli.run("status --wait").ok();
+
+    site.write("site/manifest.json", &old_manifest);
+    scene.agent.write("library/manifest.json", "so that the request is not conditional");
+    assert_outcome(&scene.collect("--ttl 4s"), "failed", "older than the display's");
+    assert_eq!(scene.library()["first.txt"], b"fresh");
+}
+
+#[test]
+fn retry_after_is_honoured_within_a_collection_and_between_them() {
+    let site = Site::default();
+    let scene = Scene::new(&site);
+    let count = AtomicUsize::new(0);
+    scene.web.answer(move |_| match count.fetch_add(1, Relaxed) {
+        0 => Answer::Status("429 Slow Down\r\nretry-after: 2"),
+        1 => Answer::Usual,
+        _ => Answer::Status(
+            "503 Busy\r\ndate: Sat, 02 Jan 1999 09:00:00 GMT\r\nretry-after: Sat, 02 Jan 1999 10:00:00 GMT",
+        ),
+    });
+    let requests = scene.assert_collects();
+    assert!(requests[1].at - requests[0].at >= Duration::from_secs(2));
+
+    (0..2).for_each(|_| assert_outcome(&scene.collect(""), "failed", "asked to be left alone for 5"));
+    assert_eq!(scene.web.take_requests().len(), 1);
+}
+
+#[test]
+fn files_that_the_agent_did_not_put_there_are_never_deleted_or_replaced() {
+    let site = Site::default();
+    let scene = Scene::new(&site);
+    for name in ["theirs", "seeded", "in the way"] {
+        scene.agent.write(&format!("library/{name}"), "local");
+    }
+    scene.publish(&[("seeded", b"local")]);
+    assert_outcome(&scene.collect("--published site"), "done", "");
+    assert_eq!(paths(&scene.web.take_requests()), ["manifest.json"]);
+
+    scene.publish(&[("in the way", b"published")]);
+    assert_outcome(&scene.collect("--published site"), "failed", "the agent did not put it there");
+    ["seeded", "in the way", "first.txt"]
+        .into_iter()
+        .for_each(|name| std::fs::remove_file(site.path(&format!("site/{name}"))).unwrap());
+    scene.publish(&[]);
+    assert_outcome(&scene.collect("--published site"), "done", "");
+    assert_eq!(
+        scene.library().into_keys().collect::<Vec<_>>(),
+        ["in the way", "manifest.json", "seeded", "theirs"]
+    );
+}
+
+#[test]
+fn a_manifest_that_is_forged_escapes_or_does_not_fit_changes_nothing() {
+    let site = Site::default();
+    let scene = Scene::new(&site);
+    let before = scene.library();
+    std::os::unix::fs::symlink(site.path("home"), scene.agent.folder.join("library/link")).unwrap();
+    let signed = |name: &str, size| {
+        let files = vec![File { name: name.parse().unwrap(), size, sha256: Sha256([0; 32]) }];
+        Manifest { version: u64::from(u32::MAX), files }.sign(&scene.cli.signing_key())
+    };
+    for (manifest, reason) in [
+        (signed("a", 1).replace(r#""size":1"#, r#""size":2"#), "altered, or is not signed"),
+        (signed("a", 1).replace(r#""name":"a""#, r#""name":"../a""#), "begins with a dot"),
+        (signed("link/a", 1), "link in the library is a symbolic link"),
+        (signed("huge", 1 << 60), "not enough space"),
+        ("<html>Log in to this hotspot</html>".into(), "not a manifest"),
+    ] {
+        site.write("site/manifest.json", manifest);
+        std::fs::File::open(site.path("site/manifest.json"))
+            .unwrap()
+            .set_modified(std::time::UNIX_EPOCH)
+            .unwrap();
+        assert_outcome(&scene.collect("--ttl 4s"), "failed", reason);
+        assert_eq!(scene.library(), before);
+    }
+    scene.cli.run("publish site").fails_with("will not replace");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn each_file_is_synced_before_it_appears_and_before_the_manifest_does() {
+    let site = Site::default();
+    let mut scene = Scene::new(&site);
+    let mut strace = site.command("strace");
+    strace.args([
+        "-f",
+        "-y",
+        "-o",
+        "trace",
+        "-e",
+        "trace=fsync,/rename,/unlink,/open",
+        "-p",
+        &scene.running.id().to_string(),
+    ]);
+    let mut tracer = Process::start(&mut strace);
+    tracer.wait_for("attached");
+    scene.publish(&[("new/film", b"film")]);
+    assert_outcome(&scene.collect("--published site"), "done", "");
+    scene.running.stop();
+    tracer.exit_status();
+
+    let trace = site.lines("trace");
+    assert!(!trace.iter().any(|line| line.contains("first.txt")), "an unchanged file was opened");
+    let mut rest = trace.iter();
+    for step in [
+        ["fsync", "/staging/"],
+        ["rename", "library/new/film"],
+        ["fsync", "library/new>"],
+        ["rename", "library/manifest.json"],
+        ["fsync", "library>"],
+    ] {
+        assert!(
+            rest.any(|line| step.iter().all(|part| line.contains(part))),
+            "{step:?} is missing or out of order"
+        );
+    }
+}
