@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -88,4 +88,13 @@ pub fn expand_home(path: &Path) -> PathBuf {
         .ok()
         .zip(dirs::home_dir())
         .map_or_else(|| path.to_owned(), |(rest, home)| home.join(rest))
+}
+
+/// Whether a program holds the claim on `folder`. Looking takes no lock, which could turn away one that is starting.
+pub fn is_claimed(folder: &Path) -> Result<bool> {
+    let Ok(lock) = folder.join("lock").metadata() else { return Ok(false) };
+    let inode = format!(":{} ", lock.ino());
+    Ok(std::fs::read_to_string("/proc/locks")?
+        .lines()
+        .any(|line| line.contains("FLOCK") && line.contains(&inode)))
 }

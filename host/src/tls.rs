@@ -1,10 +1,17 @@
 //! TLS for outgoing connections.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use url::Url;
+
+/// The start of 2027. Whatever a device's clock says, it is later than this.
+const EARLIEST: Duration = Duration::from_secs(1_798_761_600);
 
 /// Only a secure `url` pays to load the authorities.
 pub fn client_config(url: &Url) -> Result<ClientConfig> {
@@ -23,8 +30,63 @@ pub fn trusting_config() -> Result<ClientConfig> {
 }
 
 fn config_with(roots: RootCertStore) -> Result<ClientConfig> {
-    Ok(ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth())
+    let (provider, roots) = (Arc::new(rustls::crypto::aws_lc_rs::default_provider()), Arc::new(roots));
+    let builder =
+        ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+    let builder = match WebPkiServerVerifier::builder_with_provider(roots.clone(), provider).build() {
+        Ok(usual) => builder.dangerous().with_custom_certificate_verifier(Arc::new(SlowClock(usual))),
+        // With no authorities, every certificate is refused.
+        Err(_) => builder.with_root_certificates(roots),
+    };
+    Ok(builder.with_no_client_auth())
+}
+
+/// The usual checks, for a device whose clock may be far behind.
+///
+/// An authority does not issue for the future, so a certificate that is "not yet valid" shows the time
+/// to be at least its start. The whole chain is then checked as of that time.
+#[derive(Debug)]
+struct SlowClock(Arc<WebPkiServerVerifier>);
+
+impl ServerCertVerifier for SlowClock {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let mut now = now.max(UnixTime::since_unix_epoch(EARLIEST));
+        loop {
+            match self.0.verify_server_cert(certificate, chain, name, ocsp, now) {
+                Err(Error::InvalidCertificate(CertificateError::NotValidYetContext {
+                    not_before, ..
+                })) if not_before > now => now = not_before,
+                verdict => return verdict,
+            }
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.0.verify_tls12_signature(message, certificate, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.0.verify_tls13_signature(message, certificate, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
 }

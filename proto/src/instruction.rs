@@ -12,9 +12,16 @@ pub struct Instruction {
     #[serde(rename = "createdDt", with = "created_dt")]
     pub created: Timestamp,
     pub ttl: Ttl,
+    /// For agents only: when to act, by the relay's clock.
+    #[serde(rename = "actAt", skip_serializing_if = "Option::is_none")]
+    pub act_at: Option<Timestamp>,
 }
 
 impl Instruction {
+    pub fn new(action: Action, created: Timestamp, ttl: Ttl) -> Self {
+        Self { action, created, ttl, act_at: None }
+    }
+
     pub fn expires(&self) -> Timestamp {
         self.created + self.ttl.duration()
     }
@@ -172,6 +179,7 @@ mod tests {
             action: Action::CommandAction { command_code: "reboot".parse().unwrap() },
             created: Timestamp(1_772_439_300_999),
             ttl: Ttl::DEFAULT,
+            act_at: None,
         };
         assert_eq!(
             crate::to_json(&instruction),

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::keys::{Purpose, SealingKey, Signature, SigningKey, VerifyingKey};
+use crate::text::MAX_SHORT_CHARS;
 use crate::{Channel, Invalid, Name};
 
 const PREFIX: &str = "beckon1_";
@@ -94,8 +95,19 @@ pub struct Join {
 }
 
 impl Join {
+    pub const USUAL_DIGITS: usize = 4;
+
     pub fn channel(&self) -> Channel {
         Channel::of_agent(&self.identity)
+    }
+
+    /// What it is called if its name is taken: that name, with this many digits of its key.
+    pub fn other_name(&self, digits: usize) -> Name {
+        let key = self.identity.to_string();
+        let stem: String = self.name.as_str().chars().take(MAX_SHORT_CHARS - 1 - key.len()).collect();
+        format!("{stem}-{}", &key[..digits.min(key.len())])
+            .parse()
+            .expect("it is a name with hex digits added")
     }
 
     /// Whether the holder of the invite's token made it, exactly so.
@@ -106,5 +118,5 @@ impl Join {
 }
 
 fn signed_part(identity: &VerifyingKey, sealing_key: &SealingKey, name: &Name) -> Vec<u8> {
-    [identity.0.as_slice(), &Sha256::digest(sealing_key.to_der()), name.as_str().as_bytes()].concat()
+    [identity.0.as_slice(), &sealing_key.fingerprint().0, name.as_str().as_bytes()].concat()
 }

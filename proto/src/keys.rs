@@ -8,6 +8,7 @@ use rsa::pkcs1::DecodeRsaPublicKey;
 use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePrivateKey, EncodePublicKey};
 use rsa::traits::PublicKeyParts;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use sha2::{Digest, Sha256};
 
 use crate::Invalid;
 use crate::id::hex_bytes;
@@ -19,6 +20,11 @@ hex_bytes!(
 
 hex_bytes!(Signature, 64, "a signature");
 
+hex_bytes!(
+    /// The SHA-256 of a [`SealingKey`].
+    Fingerprint, 32, "a fingerprint"
+);
+
 /// What a signature is for. It is signed too, so that none can stand in for another.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
@@ -26,6 +32,9 @@ pub(crate) enum Purpose {
     Link,
     Join,
     Manifest,
+    Succession,
+    RekeyOrder,
+    Rekeyed,
 }
 
 impl Purpose {
@@ -35,6 +44,9 @@ impl Purpose {
             Self::Link => b"beckon link\0",
             Self::Join => b"beckon join\0",
             Self::Manifest => b"beckon manifest\0",
+            Self::Succession => b"beckon succession\0",
+            Self::RekeyOrder => b"beckon rekey\0",
+            Self::Rekeyed => b"beckon rekeyed\0",
         };
         [label, &parts.concat()].concat()
     }
@@ -124,6 +136,10 @@ impl SealingKey {
         let base64 = self.to_base64();
         let lines: Vec<_> = base64.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
         format!("-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n", lines.join("\n"))
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint(Sha256::digest(self.to_der()).into())
     }
 
     pub fn bits(&self) -> u32 {

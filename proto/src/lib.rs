@@ -7,6 +7,7 @@ pub mod invite;
 pub mod keys;
 pub mod link;
 pub mod manifest;
+pub mod rotation;
 pub mod seal;
 pub mod text;
 pub mod zmtp;

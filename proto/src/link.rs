@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::id::hex_bytes;
 use crate::invite::Join;
 use crate::keys::{Purpose, Signature, SigningKey, VerifyingKey};
+use crate::rotation::{RekeyOrder, Rekeyed, Succession};
 use crate::{Body, Channel, Code, MessageId, Outcome, Timestamp};
 
 pub const VERSION: u16 = 1;
@@ -35,7 +36,20 @@ pub enum Downstream {
     Refused {
         reason: String,
     },
-    Joined,
+    Joined {
+        name_is_taken: bool,
+    },
+    Succession(Succession),
+    Rekey(RekeyOrder),
+    /// Another connection has proved the same identity. `by_incumbent` is its hello's `was_displaced`.
+    Displaced {
+        by_incumbent: bool,
+    },
+    /// Answers a ping at once.
+    Pong {
+        sent: u64,
+        time: Timestamp,
+    },
     /// `seq` counts from 1 on each connection.
     Deliver {
         seq: u64,
@@ -62,6 +76,11 @@ pub enum Downstream {
 pub enum Upstream {
     Hello(Hello),
     Join(Box<Join>),
+    Rekeyed(Box<Rekeyed>),
+    /// For measuring the relay's clock. `sent` comes back as it is.
+    Ping {
+        sent: u64,
+    },
     /// Every message up to `seq` is on the device's disk.
     Receipt {
         seq: u64,
@@ -87,6 +106,12 @@ pub struct Hello {
     pub signature: Signature,
     pub agent_version: Code,
     pub time: Timestamp,
+    /// The CMS key that it believes, so that the relay can offer that key's successors.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cms_key: Option<VerifyingKey>,
+    /// Whether its last connection ended because another with the same identity came.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_displaced: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -102,7 +127,15 @@ pub enum HelloError {
 impl Hello {
     pub fn answer(nonce: &Nonce, identity: &SigningKey, agent_version: Code, time: Timestamp) -> Self {
         let signature = identity.sign(Purpose::Link, &[&VERSION.to_be_bytes(), &nonce.0]);
-        Self { version: VERSION, identity: identity.verifying_key(), signature, agent_version, time }
+        Self {
+            version: VERSION,
+            identity: identity.verifying_key(),
+            signature,
+            agent_version,
+            time,
+            cms_key: None,
+            was_displaced: false,
+        }
     }
 
     pub fn check(&self, nonce: &Nonce, channel: &Channel) -> Result<(), HelloError> {

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::id::hex_bytes;
 use crate::keys::{Purpose, Signature, SigningKey, VerifyingKey};
+use crate::rotation::Trust;
 use crate::text::printable;
-use crate::{Invalid, to_json};
+use crate::{Invalid, Timestamp, to_json};
 
 const FORMAT: u32 = 1;
 /// What a manifest is called, where it is published and in a library.
@@ -93,7 +95,14 @@ impl Manifest {
         to_json(&Signed { format: FORMAT, version: self.version, signature, files: &self.files })
     }
 
-    pub fn verify(json: &[u8], cms: &VerifyingKey) -> Result<Self, Invalid> {
+    /// A version is the time of publishing in seconds, or a few more after several in a row.
+    pub fn verify_with(json: &[u8], trust: &Trust) -> Result<Self, Invalid> {
+        let published =
+            |manifest: &Self| Timestamp(0) + Duration::from_secs(manifest.version.saturating_sub(60));
+        trust.vouches(|cms| Self::verify(json, cms).map(|manifest| (published(&manifest), manifest)))
+    }
+
+    fn verify(json: &[u8], cms: &VerifyingKey) -> Result<Self, Invalid> {
         let (manifest, signature) = Self::read(json)?;
         if !cms.signed(Purpose::Manifest, &[&manifest.signed_part()], &signature) {
             return Err(Invalid::new("it is altered, or is not signed by this fleet's CMS"));

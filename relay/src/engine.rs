@@ -124,6 +124,7 @@ impl Engine {
         match report {
             Report::Connect { connected, key } => return self.shard.connect(connected, key.as_deref(), now),
             Report::Join(session, join) => return self.shard.join(session, &join, now),
+            Report::Rekeyed(answer) => return self.shard.answer_rekey(&answer),
             Report::Event(event) => self.shard.core().handle(event, now),
         }
         Ok(())

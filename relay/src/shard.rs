@@ -4,10 +4,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use beckon_host::store::is_damage;
-use beckon_proto::api::{InviteTerms, Refusal, Reply};
+use beckon_proto::api::{FleetRequest, InviteTerms, Refusal, Reply};
 use beckon_proto::invite::Join;
 use beckon_proto::link::Downstream;
+use beckon_proto::rotation::Rekeyed;
 use beckon_proto::{Body, Channel, Envelope, MessageId, Now, Transport};
+use foldhash::HashSet;
 use rand::RngExt;
 use rusqlite::Result;
 
@@ -28,6 +30,7 @@ pub enum Task {
     Stats,
     AddKey(String),
     AddInvite(InviteTerms),
+    Fleet(FleetRequest),
 }
 
 /// What the shell is to do, by who does it.
@@ -134,6 +137,7 @@ impl Shard {
                     .presence(&channels, known)
                     .map(|displays| Some(Reply::Presence { displays }))
             }
+            Task::Fleet(request) => self.serve_fleet(&request, now).map(Some),
             Task::Stats => Ok(Some(Reply::Stats(self.core.take_stats()))),
             Task::AddKey(key) => self.journal().add_key(&key, now.wall).map(accepted),
             Task::AddInvite(terms) => self.journal().add_invite(terms, now.wall).map(accepted),
@@ -173,12 +177,41 @@ impl Shard {
             }
             self.outputs.orders.push((session, Order::Admitted));
         }
-        let missed = connected.agent.as_ref().map_or(Ok(None), |_| self.journal().missed(&connected.channel));
-        if let Ok(Some(at)) = survive(missed)? {
-            self.tell(session, Downstream::Missed { at });
+        if let Some(agent) = &connected.agent {
+            let notices = self.journal().notices(&connected.channel, agent.cms_key);
+            // Without its notices, it might reject what the CMS's new key has signed.
+            let Ok(notices) = survive(notices)? else {
+                self.outputs.orders.push((session, Order::Close(UNREADABLE)));
+                return Ok(());
+            };
+            notices.into_iter().for_each(|notice| self.tell(session, notice));
         }
         self.core.handle(Event::Connected(connected), now);
         Ok(())
+    }
+
+    /// Agents that are connected hear of a change of key at once.
+    fn serve_fleet(&mut self, request: &FleetRequest, now: Now) -> Result<Reply> {
+        let reply = self.journal().serve_fleet(request, now.wall)?;
+        let ordered: HashSet<_> = match request {
+            FleetRequest::Rekey { orders } => orders.iter().map(|order| &order.channel).collect(),
+            FleetRequest::Succeed { .. } => HashSet::default(),
+            _ => return Ok(reply),
+        };
+        for (session, channel, cms_key) in
+            self.core.agents().filter(|agent| ordered.is_empty() || ordered.contains(agent.1))
+        {
+            let notices = lock(&self.journal).notices(channel, cms_key)?;
+            self.outputs
+                .orders
+                .extend(notices.into_iter().map(|notice| (session, Order::Tell(Box::new(notice)))));
+        }
+        Ok(reply)
+    }
+
+    /// If it cannot be stored, the agent is asked again when it next connects.
+    pub fn answer_rekey(&mut self, answer: &Rekeyed) -> Result<()> {
+        survive(self.journal().answer_rekey(answer)).map(drop)
     }
 
     /// Stores a join whose signature has been checked.
@@ -186,9 +219,9 @@ impl Shard {
         let (channel, name) = (join.channel(), join.name.as_str());
         let added = self.journal().add_join(join, now.wall);
         let reason = match survive(added)? {
-            Ok(Ok(())) => {
-                tracing::info!(channel = %channel.short(), name, "joined");
-                self.tell(session, Downstream::Joined);
+            Ok(Ok(name_is_taken)) => {
+                tracing::info!(channel = %channel.short(), name, name_is_taken, "joined");
+                self.tell(session, Downstream::Joined { name_is_taken });
                 return Ok(());
             }
             Ok(Err(reason)) => reason.to_owned(),
@@ -226,12 +259,14 @@ impl Shard {
             }
             Action::Answer { ticket, reply } => self.outputs.answers.push((ticket, reply)),
             Action::Close { session, reason } => self.outputs.orders.push((session, Order::Close(reason))),
-            Action::Notify { session, notice: Notice::Stored(id) } => {
-                self.tell(session, Downstream::Stored { id })
-            }
-            Action::Notify { session, notice: Notice::Missed(at) } => {
-                self.tell(session, Downstream::Missed { at })
-            }
+            Action::Notify { session, notice } => self.tell(
+                session,
+                match notice {
+                    Notice::Stored(id) => Downstream::Stored { id },
+                    Notice::Missed(at) => Downstream::Missed { at },
+                    Notice::Displaced { by_incumbent } => Downstream::Displaced { by_incumbent },
+                },
+            ),
             Action::Deliver { delivery, to } => {
                 let (id, time_left) = (delivery.id, delivery.time_left);
                 let body = self.body_of(delivery)?;

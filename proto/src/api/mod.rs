@@ -1,8 +1,10 @@
 //! What a CMS asks of a relay, and the answers. They mean the same over REQ/REP and HTTP.
 
+mod fleet;
 mod reply;
 mod request;
 
+pub use fleet::{FleetRequest, Label, SharedRecord, Tag};
 pub use reply::{
     AgentFacts, JoinRecord, MessageCounters, MessageStatus, Presence, Refusal, RefusalKind, RefusedItem,
     Reply, Stats,

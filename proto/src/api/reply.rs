@@ -6,9 +6,10 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Dialect;
+use super::{Dialect, SharedRecord};
 use crate::invite::Join;
 use crate::keys::VerifyingKey;
+use crate::rotation::Rekeyed;
 use crate::text::clip;
 use crate::{Channel, Code, MessageId, Qos, State, Timestamp, Transport, to_json};
 
@@ -32,6 +33,15 @@ pub enum Reply {
     Joins {
         joins: Vec<JoinRecord>,
         closed: Vec<VerifyingKey>,
+    },
+    /// `through` is the serial of the last of these, and `latest` that of the whole book, or 0.
+    Shared {
+        records: Vec<SharedRecord>,
+        through: i64,
+        latest: i64,
+    },
+    Rekeyed {
+        answers: Vec<Rekeyed>,
     },
     Refused(Refusal),
 }
@@ -121,6 +131,9 @@ pub struct MessageStatus {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Presence {
+    /// What a `beckon` home calls it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub online: bool,
     /// When it came online, or went offline.
     pub since: Timestamp,
@@ -139,6 +152,10 @@ pub struct AgentFacts {
     pub skew_ms: i64,
     /// The version of the manifest that it has collected.
     pub content_version: Option<u64>,
+    /// The CMS key that it believed when it connected.
+    pub cms_key: Option<VerifyingKey>,
+    #[serde(skip)]
+    pub was_displaced: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

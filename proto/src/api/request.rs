@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::{self, SeqAccess};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{MAX_ITEMS, Refusal};
+use super::{FleetRequest, MAX_ITEMS, Refusal, RefusalKind, Tag};
 use crate::keys::VerifyingKey;
 use crate::{Channel, Envelope, MessageId, State, Timestamp, to_json};
 
@@ -40,6 +40,8 @@ pub enum Request {
     Joins {
         invites: Vec<JoinCursor>,
     },
+    #[serde(untagged)]
+    Fleet(FleetRequest),
 }
 
 /// Messages to any of `channels`, newest first.
@@ -60,6 +62,8 @@ pub struct HistoryQuery {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InviteTerms {
     pub key: VerifyingKey,
+    /// Names clash only within one fleet.
+    pub fleet: Tag,
     pub uses: u32,
     /// Counted from acceptance, so that the two machines' clocks need not agree.
     pub valid_seconds: u32,
@@ -177,6 +181,15 @@ impl<'a> Head<'a> {
             Some("history") => Request::History(parse(bytes)?),
             Some("invite") => Request::Invite(parse(bytes)?),
             Some("joins") => Request::Joins { invites: parse::<Invites>(bytes)?.invites },
+            Some(kind) if FleetRequest::TYPES.contains(&kind) => match bytes.len() {
+                ..=FleetRequest::MAX_BYTES => Request::Fleet(parse(bytes)?),
+                _ => {
+                    return Err(Refusal::new(
+                        RefusalKind::TooLarge,
+                        format_args!("a {kind} request is at most 2 MiB"),
+                    ));
+                }
+            },
             Some(other) => return Err(Refusal::invalid(format_args!("no request has the type {other:?}"))),
         })
     }
@@ -187,7 +200,9 @@ fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Refusal> {
 }
 
 /// Reads a list, and stops at the first item past the limit.
-fn bounded<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+pub(super) fn bounded<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
     struct Items<T>(Vec<T>);
 
     impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Items<T> {

@@ -112,6 +112,7 @@ impl Cms {
             Request::Multi { messages } => Task::Submit { envelopes: messages, whole: true },
             Request::Submit { messages } => Task::Submit { envelopes: messages, whole: false },
             Request::Stats => Task::Stats,
+            Request::Fleet(request) => Task::Fleet(request),
             Request::Presence { channels } => Task::Presence(channels),
             Request::Invite(terms) => Task::AddInvite(terms),
             Request::Keys { id, key } => {

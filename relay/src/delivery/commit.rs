@@ -29,18 +29,7 @@ impl Core {
     /// Gives a message its final state.
     pub(super) fn settle(&mut self, position: Position, state: State, detail: Detail) {
         let Some(message) = self.outbox.get(position) else { return };
-        let (id, channel) = (message.id.short(), self.outbox.mailboxes[message.mailbox].channel.short());
-        let reason = match &detail {
-            Detail::None => None,
-            Detail::Reason(reason) => Some(*reason),
-            Detail::Reported(outcome) => outcome.reason.as_deref(),
-        };
-        if state.is_unsuccessful() {
-            tracing::info!(%id, %channel, %state, reason, "final");
-        } else {
-            tracing::debug!(%id, %channel, %state, reason, "final");
-        }
-        drop(channel);
+        tracing::debug!(id = %message.id.short(), %state, "final");
         self.outbox.remove(position);
         self.gathering.records.progress.push((position, Progress { state, is_final: true, detail }));
     }

@@ -176,4 +176,5 @@ impl Delivery {
 pub enum Notice {
     Stored(MessageId),
     Missed(Timestamp),
+    Displaced { by_incumbent: bool },
 }

@@ -5,13 +5,16 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use beckon_proto::api::{AgentFacts, Presence};
-use beckon_proto::{MessageId, Now, Outcome, State, Timestamp, Transport};
+use beckon_proto::keys::VerifyingKey;
+use beckon_proto::{Channel, MessageId, Now, Outcome, State, Timestamp, Transport};
 use smallvec::SmallVec;
 
 use super::mailbox::{MailboxId, Reader};
 use super::outbox::Stage;
 use super::timeouts::RESULT_GRACE;
-use super::{Action, Connected, Core, Delivery, Detail, LateResult, Position, Progress, SessionId, WINDOW};
+use super::{
+    Action, Connected, Core, Delivery, Detail, LateResult, Notice, Position, Progress, SessionId, WINDOW,
+};
 
 const FIRST_RESEND: Duration = Duration::from_secs(4);
 const LONGEST_RESEND: Duration = Duration::from_secs(64);
@@ -39,6 +42,7 @@ struct Agent {
 impl Session {
     pub fn presence(&self) -> Presence {
         Presence {
+            name: None,
             online: true,
             since: self.since,
             last_seen: self.last_seen,
@@ -51,6 +55,13 @@ impl Session {
 }
 
 impl Core {
+    /// The connected agents, each with its channel and the CMS key that it believed when it connected.
+    pub fn agents(&self) -> impl Iterator<Item = (SessionId, &Channel, Option<VerifyingKey>)> {
+        self.sessions.iter().filter_map(|(&id, session)| {
+            Some((id, &self.outbox.mailboxes[session.mailbox].channel, session.agent.as_ref()?.facts.cms_key))
+        })
+    }
+
     /// Ends every session, as when the relay stops.
     pub fn close_all(&mut self, reason: &'static str, now: Now) {
         for session in self.sessions.keys().copied().collect::<Vec<_>>() {
@@ -67,6 +78,10 @@ impl Core {
             .find(&channel, reader)
             .and_then(|mailbox| mailboxes[mailbox].listeners.first().copied());
         if let Some(old) = old.filter(|_| reader != Reader::Stock(Transport::ZeroMq)) {
+            if let Some(agent) = &agent {
+                let notice = Notice::Displaced { by_incumbent: agent.was_displaced };
+                self.actions.push_back(Action::Notify { session: old, notice });
+            }
             self.close(old, "a newer connection took its place", now);
         }
 

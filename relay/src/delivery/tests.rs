@@ -88,7 +88,13 @@ impl Rig {
 
     fn connect(&mut self, session: u64, channel: Channel) {
         let agent = channel.is_agent().then(|| {
-            Box::new(AgentFacts { version: "1".parse().unwrap(), skew_ms: 0, content_version: None })
+            Box::new(AgentFacts {
+                version: "1".parse().unwrap(),
+                skew_ms: 0,
+                content_version: None,
+                cms_key: None,
+                was_displaced: false,
+            })
         });
         let (session, address) = (SessionId(session), ([127, 0, 0, 1], 1).into());
         self.handle(Event::Connected(Connected {

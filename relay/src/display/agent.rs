@@ -5,6 +5,7 @@ use std::time::Duration;
 use beckon_proto::api::AgentFacts;
 use beckon_proto::invite::Join;
 use beckon_proto::link::{self, Downstream, Nonce, Upstream};
+use beckon_proto::rotation::Rekeyed;
 use beckon_proto::{Channel, Timestamp};
 
 use crate::delivery::{Event, SessionId};
@@ -19,7 +20,9 @@ pub struct AgentLink {
 pub enum Step {
     Proved(Box<AgentFacts>),
     Join(Box<Join>),
+    Rekeyed(Box<Rekeyed>),
     Report(Event),
+    Answer(Downstream),
 }
 
 impl AgentLink {
@@ -50,6 +53,8 @@ impl AgentLink {
                     version: hello.agent_version,
                     skew_ms: hello.time.ahead_of_ms(now),
                     content_version: None,
+                    cms_key: hello.cms_key,
+                    was_displaced: hello.was_displaced,
                 }))
             }
             (Upstream::Hello(_), None) | (_, Some(_)) => {
@@ -61,6 +66,11 @@ impl AgentLink {
             (Upstream::Join(_), None) => {
                 return Err("the join is not signed by its invite for this agent".into());
             }
+            (Upstream::Rekeyed(answer), None) if answer.channel() == self.channel && answer.is_genuine() => {
+                Step::Rekeyed(answer)
+            }
+            (Upstream::Rekeyed(_), None) => return Err("the new key is not signed by this agent".into()),
+            (Upstream::Ping { sent }, None) => Step::Answer(Downstream::Pong { sent, time: now }),
             (Upstream::Receipt { seq }, None) => Step::Report(Event::Acknowledged { session, count: seq }),
             (Upstream::Alive { time }, None) => Step::Report(Event::Alive { session, agent_time: time }),
             (Upstream::Content { version }, None) => Step::Report(Event::Content { session, version }),

@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 use std::time::{Duration, Instant};
 
 use beckon_proto::invite::Join;
+use beckon_proto::rotation::Rekeyed;
 
 use crate::delivery::{Connected, Event, SessionId};
 
@@ -21,6 +22,7 @@ pub enum Report {
         key: Option<String>,
     },
     Join(SessionId, Box<Join>),
+    Rekeyed(Box<Rekeyed>),
     Event(Event),
 }
 

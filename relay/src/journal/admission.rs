@@ -47,22 +47,26 @@ impl Journal {
         }
         let expires = now + Duration::from_secs(terms.valid_seconds.into());
         self.connection.execute(
-            "INSERT OR IGNORE INTO invites VALUES (?, ?, ?)",
-            params![terms.key.0, terms.uses, expires.0],
+            "INSERT OR IGNORE INTO invites VALUES (?, ?, ?, ?)",
+            params![terms.key.0, terms.uses, expires.0, terms.fleet.0],
         )?;
         Ok(Ok(()))
     }
 
     /// Spends one use of the invite. Asking again, as after a lost reply, spends no more.
-    pub fn add_join(&mut self, join: &Join, now: Timestamp) -> Result<Result<(), &'static str>> {
+    /// Returns whether another display of the fleet has the name.
+    pub fn add_join(&mut self, join: &Join, now: Timestamp) -> Result<Result<bool, &'static str>> {
         let (invite, channel) = (join.invite.0, join.channel());
         let transaction = self.connection.transaction()?;
-        let mut joined =
-            transaction.prepare_cached("SELECT 1 FROM joins WHERE invite = ? AND channel = ?")?;
-        if joined.exists(params![invite, channel.as_str()])? {
-            return Ok(Ok(()));
+        let name_is_taken = transaction
+            .prepare_cached("SELECT 1 FROM displays WHERE fleet = (SELECT fleet FROM invites WHERE key = ?) AND name = ? AND channel != ?")?
+            .exists(params![invite, join.name.as_str(), channel.as_str()])?;
+        if transaction
+            .prepare_cached("SELECT 1 FROM joins WHERE invite = ? AND channel = ?")?
+            .exists(params![invite, channel.as_str()])?
+        {
+            return Ok(Ok(name_is_taken));
         }
-        drop(joined);
         let terms: Option<(u32, i64)> = transaction
             .query_row("SELECT uses_left, expires FROM invites WHERE key = ?", [invite], |row| row.try_into())
             .optional()?;
@@ -70,7 +74,9 @@ impl Journal {
             None => {
                 return Ok(Err("this relay does not know the invite; make a new one with `beckon invite`"));
             }
-            Some((0, _)) => return Ok(Err("the invite is used up; make a new one with `beckon invite`")),
+            Some((0, _)) => {
+                return Ok(Err("the invite is used up or revoked; make a new one with `beckon invite`"));
+            }
             Some((_, expires)) if expires <= now.0 => {
                 return Ok(Err("the invite has expired; make a new one with `beckon invite`"));
             }
@@ -82,11 +88,13 @@ impl Journal {
             "INSERT INTO joins SELECT ?1, max(?2, coalesce(max(serial), 0) + 1), ?3, ?4 FROM joins WHERE invite = ?1",
             params![invite, now.0, channel.as_str(), Json(join)],
         )?;
+        let name = if name_is_taken { join.other_name(Join::USUAL_DIGITS) } else { join.name.clone() };
         transaction.execute(
-            "INSERT OR IGNORE INTO displays (channel, updated) VALUES (?, ?)",
-            params![channel.as_str(), now.0],
+            "INSERT INTO displays (channel, updated, fleet, name) SELECT ?1, ?2, fleet, ?3 FROM invites WHERE key = ?4
+             ON CONFLICT DO UPDATE SET name = coalesce(name, ?3), fleet = excluded.fleet",
+            params![channel.as_str(), now.0, name.as_str(), invite],
         )?;
         transaction.commit()?;
-        Ok(Ok(()))
+        Ok(Ok(name_is_taken))
     }
 }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod blocks;
+mod fleet;
 mod history;
 mod reader;
 mod retention;
@@ -11,8 +12,8 @@ mod write;
 use std::path::{Path, PathBuf};
 
 use beckon_host::store::{self, Format};
-use beckon_proto::{Body, Channel, Envelope, Timestamp};
-use rusqlite::{Connection, OptionalExtension, Result};
+use beckon_proto::{Body, Channel, Envelope};
+use rusqlite::{Connection, Result};
 
 pub use reader::Reader;
 pub use retention::Retention;
@@ -111,13 +112,5 @@ impl Journal {
             found.map(|(run, index)| run.entries()?[index].channel()).transpose()
         };
         envelopes.iter().map(channel_of).collect()
-    }
-
-    /// When the relay last gave up on a message for this agent.
-    pub fn missed(&self, channel: &Channel) -> Result<Option<Timestamp>> {
-        self.connection
-            .prepare_cached("SELECT missed FROM displays WHERE channel = ? AND missed IS NOT NULL")?
-            .query_row([channel.as_str()], |row| row.get(0).map(Timestamp))
-            .optional()
     }
 }

@@ -27,23 +27,22 @@ impl Reader<'_> {
         known: Vec<Option<Presence>>,
     ) -> Result<Vec<Option<Presence>>> {
         let snapshot = self.0.unchecked_transaction()?;
-        let mut select = snapshot.prepare_cached(
-            "SELECT presence, last_end FROM displays WHERE channel = ? AND presence NOT NULL",
-        )?;
+        let mut select =
+            snapshot.prepare_cached("SELECT presence, last_end, name FROM displays WHERE channel = ?")?;
         let complete = |(channel, known): (&Channel, Option<Presence>)| {
-            let recorded: Option<(Json<Presence>, Option<String>)> =
-                select.query_row([channel.as_str()], |row| row.try_into()).optional()?;
-            Ok(match (known, recorded) {
-                (Some(known), Some((_, last_end))) => {
-                    Some(Presence { last_end: known.last_end.clone().or(last_end), ..known })
-                }
-                (None, Some((Json(stale), _))) if stale.online => {
-                    let last_end = Some("the relay stopped without warning".into());
-                    Some(Presence { online: false, last_end, ..stale })
-                }
-                (None, Some((Json(offline), _))) => Some(offline),
-                (known, None) => known,
-            })
+            let (recorded, last_end, name): (Option<Json<Presence>>, Option<String>, _) =
+                select.query_row([channel.as_str()], |row| row.try_into()).optional()?.unwrap_or_default();
+            let presence = match (known, recorded) {
+                (Some(known), _) => Presence { last_end: known.last_end.clone().or(last_end), ..known },
+                (None, Some(Json(stale))) if stale.online => Presence {
+                    online: false,
+                    last_end: Some("the relay stopped without warning".into()),
+                    ..stale
+                },
+                (None, Some(Json(offline))) => offline,
+                (None, None) => return Ok(None),
+            };
+            Ok(Some(Presence { name, ..presence }))
         };
         channels.iter().zip(known).map(complete).collect()
     }

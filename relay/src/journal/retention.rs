@@ -112,7 +112,8 @@ impl Journal {
         let transaction = self.connection.transaction()?;
         transaction.execute("DELETE FROM websocket_keys WHERE expires <= ?", params![now.0])?;
         transaction.execute("DELETE FROM invites WHERE expires < ?", params![idle_since])?;
-        transaction.execute("DELETE FROM displays WHERE updated < ?", params![idle_since])?;
+        transaction
+            .execute("DELETE FROM displays WHERE updated < ? AND name IS NULL", params![idle_since])?;
         transaction.commit()
     }
 }

@@ -30,12 +30,20 @@ CREATE TABLE displays (
     updated  INTEGER NOT NULL,
     presence TEXT,
     last_end TEXT,
-    missed   INTEGER
+    missed   INTEGER,
+    fleet    BLOB,
+    name     TEXT COLLATE NOCASE
 ) WITHOUT ROWID;
+CREATE INDEX by_name ON displays (fleet, name) WHERE name NOT NULL;
 
 CREATE TABLE websocket_keys (hash BLOB PRIMARY KEY, expires INTEGER NOT NULL) WITHOUT ROWID;
 
-CREATE TABLE invites (key BLOB PRIMARY KEY, uses_left INTEGER NOT NULL, expires INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE invites (
+    key       BLOB PRIMARY KEY,
+    uses_left INTEGER NOT NULL,
+    expires   INTEGER NOT NULL,
+    fleet     BLOB NOT NULL
+) WITHOUT ROWID;
 
 CREATE TABLE joins (
     invite  BLOB NOT NULL REFERENCES invites ON DELETE CASCADE,
@@ -45,3 +53,17 @@ CREATE TABLE joins (
     UNIQUE (invite, serial),
     UNIQUE (invite, channel)
 );
+
+-- Each fleet's registry, sealed by its homes. A record's serial rises when it changes.
+CREATE TABLE shared (
+    book   BLOB NOT NULL,
+    key    BLOB NOT NULL,
+    serial INTEGER NOT NULL,
+    sealed TEXT NOT NULL,
+    UNIQUE (book, key),
+    UNIQUE (book, serial)
+);
+
+CREATE TABLE successions (old BLOB PRIMARY KEY, link TEXT NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE rekeys (channel TEXT PRIMARY KEY, request TEXT NOT NULL, answer TEXT);

@@ -1,7 +1,8 @@
 //! Committing the core's records.
 
 use beckon_host::store::Json;
-use beckon_proto::{MessageId, State, Timestamp};
+use beckon_proto::api::MessageStatus;
+use beckon_proto::{Channel, MessageId, State, Timestamp};
 use rusqlite::{Connection, Result, params};
 
 use super::Journal;
@@ -14,7 +15,7 @@ impl Journal {
     pub fn commit(&mut self, records: &mut Records) -> Result<()> {
         let transaction = self.connection.transaction()?;
         insert_messages(&transaction, &records.accepted)?;
-        update_messages(&transaction, &mut records.progress, records.at)?;
+        let failures = update_messages(&transaction, &mut records.progress, records.at)?;
         for result in &records.late_results {
             replace_guess(&transaction, result, records.at)?;
         }
@@ -34,6 +35,7 @@ impl Journal {
         filled.clone().try_for_each(|block| blocks::summarise(&transaction, block))?;
         transaction.commit()?;
         self.next_position = next_position;
+        failures.into_iter().for_each(|(channel, status)| log_failure(&self.connection, &channel, status));
         if !filled.is_empty() {
             self.sweep.begin();
         }
@@ -64,11 +66,13 @@ fn insert_messages(connection: &Connection, accepted: &[Accepted]) -> Result<()>
     Ok(())
 }
 
+/// Returns the messages that did not succeed.
 fn update_messages(
     connection: &Connection,
     changes: &mut [(Position, Progress)],
     at: Timestamp,
-) -> Result<()> {
+) -> Result<Vec<(Channel, MessageStatus)>> {
+    let mut failures = Vec::new();
     changes.sort_unstable_by_key(|&(position, _)| position);
     let mut changes = &*changes;
     while let Some(&(position, _)) = changes.first() {
@@ -85,7 +89,11 @@ fn update_messages(
             return Err(runs::damage("a waiting message is missing"));
         }
         for (position, progress) in ours {
-            entries[(position - run.first) as usize].advance(progress, at);
+            let entry = &mut entries[(position - run.first) as usize];
+            entry.advance(progress, at);
+            if progress.state.is_unsuccessful() {
+                failures.push((entry.channel()?, entry.status(*position)?));
+            }
         }
         if entries.iter().all(|entry| entry.is_final) {
             connection.prepare_cached("DELETE FROM pending WHERE first = ?")?.execute([run.first])?;
@@ -94,7 +102,19 @@ fn update_messages(
             write_pending(connection, run.first, &entries)?;
         }
     }
-    Ok(())
+    Ok(failures)
+}
+
+/// Logged here and not in the core, since only the journal knows displays' names.
+fn log_failure(
+    connection: &Connection,
+    channel: &Channel,
+    MessageStatus { id, state, reason, .. }: MessageStatus,
+) {
+    let select = connection.prepare_cached("SELECT name FROM displays WHERE channel = ?");
+    let name: Option<String> =
+        select.and_then(|mut select| select.query_row([channel.as_str()], |row| row.get(0))).ok();
+    tracing::info!(id = %id.short(), channel = %channel.short(), name, %state, reason, "did not succeed");
 }
 
 fn write_history(

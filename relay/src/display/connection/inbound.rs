@@ -96,6 +96,8 @@ impl Connection {
                 });
             }
             Ok(Step::Join(join)) => desk.reports.push(Report::Join(session, join)),
+            Ok(Step::Rekeyed(answer)) => desk.reports.push(Report::Rekeyed(answer)),
+            Ok(Step::Answer(frame)) => self.tell(&frame),
             Ok(Step::Report(event)) => desk.report(event),
             Err(reason) => {
                 tracing::warn!(address = %self.address, channel = %link.channel.short(), reason, "refused an agent");

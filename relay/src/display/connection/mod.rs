@@ -200,6 +200,9 @@ impl Connection {
 
     pub fn end(mut self, reason: &str, desk: &mut Desk) {
         tracing::debug!(address = %self.address, reason, "connection ended");
+        if let Some((_, Order::Tell(last_word), _)) = self.orders.pop_back() {
+            self.tell(&last_word);
+        }
         if self.subscriptions.unacknowledged() > 0 {
             drop(self.report_acknowledged(desk));
         }

@@ -1,0 +1,68 @@
+//! What a `beckon` home leaves with the relay: for its other homes, and for displays that are away.
+
+use serde::{Deserialize, Serialize};
+
+use super::request::bounded;
+use crate::id::hex_bytes;
+use crate::keys::VerifyingKey;
+use crate::rotation::{RekeyOrder, Succession};
+use crate::{Channel, Name};
+
+hex_bytes!(
+    /// Derived from a secret, so that holding one is the right to use what it names.
+    Tag, 16, "a tag"
+);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum FleetRequest {
+    /// Replaces these records in `book`.
+    Share {
+        fleet: Tag,
+        book: Tag,
+        #[serde(deserialize_with = "bounded")]
+        records: Vec<SharedRecord>,
+        #[serde(deserialize_with = "bounded")]
+        labels: Vec<Label>,
+    },
+    /// A page of the records that have changed since the serial `after`.
+    Shared {
+        book: Tag,
+        after: i64,
+    },
+    Revoke {
+        key: VerifyingKey,
+    },
+    Succeed {
+        #[serde(deserialize_with = "bounded")]
+        chain: Vec<Succession>,
+    },
+    Rekey {
+        #[serde(deserialize_with = "bounded")]
+        orders: Vec<RekeyOrder>,
+    },
+    Rekeyed {
+        #[serde(deserialize_with = "bounded")]
+        channels: Vec<Channel>,
+    },
+}
+
+impl FleetRequest {
+    pub(super) const TYPES: [&str; 6] = ["share", "shared", "revoke", "succeed", "rekey", "rekeyed"];
+    /// Reading one takes several times its size in memory.
+    pub(super) const MAX_BYTES: usize = 2 << 20;
+}
+
+/// One display or invite, which only the fleet's homes can read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SharedRecord {
+    pub key: Tag,
+    pub sealed: String,
+}
+
+/// What the relay may call a display. No name means that it has left the fleet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Label {
+    pub channel: Channel,
+    pub name: Option<Name>,
+}
