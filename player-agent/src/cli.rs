@@ -1,24 +1,26 @@
 //! The command line.
 
 use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use beckon_host::{address, files};
-use beckon_proto::Name;
-use beckon_proto::text::{parse_duration, printable};
-use clap::{Parser, Subcommand};
-use serde_json::json;
+use anyhow::{Context, Result};
+use beckon_host::files;
+use beckon_proto::invite::Invite;
+use beckon_proto::text::parse_duration;
+use clap::{Args, Parser, Subcommand};
 
-use crate::config::Config;
-use crate::state::{self, Store};
-use crate::{join, run};
+use crate::join::Applicant;
+use crate::setup::Setup;
+use crate::state::{Identity, Store};
+use crate::{config, doctor, run};
 
 const EXAMPLES: &str = "\
 Examples:
   beckon-agent join \"$TOKEN\" --name lobby
-  beckon-agent run --config /etc/beckon/agent.toml";
+  beckon-agent run --config /etc/beckon/agent.toml
+  beckon-agent doctor --config /etc/beckon/agent.toml";
 
 #[derive(Parser)]
 #[command(name = "beckon-agent", version, about, after_help = EXAMPLES)]
@@ -27,6 +29,9 @@ pub struct Arguments {
     #[arg(long, global = true, env = "BECKON_STATE_DIR", value_name = "DIR")]
     #[arg(default_value_os_t = files::default_folder("beckon-agent"))]
     state_dir: PathBuf,
+    /// What to run for each action, and where to collect from
+    #[arg(long, global = true, env = "BECKON_AGENT_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
 }
@@ -34,54 +39,63 @@ pub struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Join a fleet. Returns once the relay holds this display's public keys
-    Join {
-        /// From `beckon invite`, or - to read it from standard input
-        token: String,
-        /// What to call this display [default: the host name]
-        #[arg(long)]
-        name: Option<Name>,
-        /// How long to keep trying to reach the relay
-        #[arg(long, value_name = "TIME", default_value = "15s", value_parser = parse_duration)]
-        deadline: Duration,
-        /// Leave the fleet that this display is in now
-        #[arg(long)]
-        replace: bool,
-    },
+    Join(JoinArguments),
     /// Listen for instructions and carry them out, printing one JSON line for each event
-    Run {
-        /// What to run for each action
-        #[arg(long, env = "BECKON_AGENT_CONFIG", value_name = "FILE")]
-        config: Option<PathBuf>,
-    },
-    /// Show who this display is, and what it has yet to do or report
+    Run,
+    /// Show who this display is, and what the running agent last found
     Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Try the relay and the source of content, and say what to do about any trouble
+    Doctor {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
 }
 
+#[derive(Args)]
+struct JoinArguments {
+    /// From `beckon invite`, or - to read it from standard input
+    token: String,
+    /// What to call this display. It may hold {serial}, {mac} and {hostname}
+    #[arg(long, default_value_t = config::host_name())]
+    name: String,
+    /// How long to keep trying to reach the relay
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = parse_duration)]
+    deadline: Duration,
+    /// Leave the fleet that this display is in now
+    #[arg(long)]
+    replace: bool,
+    /// Join as a new display, with new keys and a new channel
+    #[arg(long)]
+    new_keys: bool,
+}
+
 impl Arguments {
-    pub fn run(self) -> Result<()> {
-        let folder = &self.state_dir;
-        match self.command {
-            Command::Join { token, name, deadline, replace } => {
-                let invite = read_token(token)?.parse()?;
-                let name = name.map_or_else(crate::host_name, Ok)?;
-                let _claim = files::claim_folder(folder, "beckon-agent")?;
-                block_on(join::join(&Store::open(folder)?, &invite, name, deadline, replace))
+    pub fn run(self) -> Result<ExitCode> {
+        let setup = || Setup::new(&self.state_dir, self.config.as_deref());
+        let claim = || files::claim_folder(&self.state_dir, "beckon-agent");
+        match &self.command {
+            Command::Join(arguments) => {
+                let (invite, setup, _claim) = (read_token(&arguments.token)?.parse()?, setup()?, claim()?);
+                block_on(join(&setup, &invite, arguments))?;
             }
-            Command::Run { config } => {
-                let config = config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
-                let _claim = files::claim_folder(folder, "beckon-agent")?;
-                block_on(run::run(folder, config))
+            Command::Run => {
+                let (setup, _claim) = (setup()?, claim()?);
+                block_on(run::run(&setup))?;
             }
-            Command::Status { json } => status(folder, json),
+            Command::Status { json } => doctor::status(&self.state_dir, *json)?,
+            Command::Doctor { json } if block_on(doctor::doctor(&setup()?, *json))? => {}
+            Command::Doctor { .. } => return Ok(ExitCode::FAILURE),
         }
+        Ok(ExitCode::SUCCESS)
     }
 }
 
-fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(work);
     // A name lookup that hangs must not hold up the exit.
@@ -89,40 +103,34 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
     result
 }
 
-fn read_token(argument: String) -> Result<String> {
+fn read_token(argument: &str) -> Result<String> {
     if argument != "-" {
-        return Ok(argument);
+        return Ok(argument.into());
     }
     let mut token = String::new();
     std::io::stdin().take(64 * 1024).read_to_string(&mut token).context("cannot read the token")?;
     Ok(token)
 }
 
-fn status(folder: &Path, as_json: bool) -> Result<()> {
-    ensure!(
-        state::path_in(folder).exists(),
-        "{} holds no agent; run `beckon-agent join TOKEN` first",
-        folder.display()
-    );
-    let store = Store::open(folder)?;
-    let (identity, membership) = (store.identity()?, store.membership()?);
-    let report = json!({
-        "name": membership.as_ref().map(|membership| &membership.name),
-        "relay": membership.as_ref().map(|membership| address::without_secrets(&membership.display_url)),
-        "cms_key": membership.as_ref().map(|membership| membership.cms),
-        "channel": identity.channel(),
-        "public_key": identity.opening.sealing_key(),
-        "instructions_unfinished": store.unfinished()?,
-        "content_version": store.content_version()?,
-        "results_unreported": store.unreported()?,
-    });
-    let mut out = std::io::stdout().lock();
-    if as_json {
-        return Ok(writeln!(out, "{report}")?);
+async fn join(setup: &Setup<'_>, invite: &Invite, arguments: &JoinArguments) -> Result<()> {
+    let (store, hardware) = (&Store::open(setup.state_dir)?, &setup.hardware);
+    let needs_new_keys = arguments.new_keys || store.is_from_other_hardware(hardware)?;
+    let identity = if needs_new_keys { Identity::generate(&mut rand::rng()) } else { store.identity()? };
+    let applicant = Applicant { store, hardware, identity, name: hardware.name_from(&arguments.name)? };
+    if !arguments.replace {
+        applicant.check_fleet(invite)?;
     }
-    for (key, value) in report.as_object().into_iter().flatten() {
-        let text = if value.is_null() { "-".into() } else { value.to_string() };
-        writeln!(out, "{:24} {}", key.replace('_', " "), printable(value.as_str().unwrap_or(&text)))?;
-    }
-    Ok(())
+    let (name, was_taken) = applicant
+        .join(invite, setup.config.relay(), arguments.deadline, |_| {})
+        .await
+        .context("could not join")?;
+    let clash = if was_taken {
+        format!(", since another display is called {}", applicant.name)
+    } else {
+        String::new()
+    };
+    Ok(writeln!(
+        std::io::stdout(),
+        "Joined as {name}{clash}. Start the agent with `beckon-agent run --config FILE`."
+    )?)
 }

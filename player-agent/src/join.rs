@@ -1,64 +1,137 @@
-//! Joining a fleet.
+//! Joining a fleet: at a person's command, or from an invite file with nobody there.
 
-use std::io::Write;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use beckon_host::{Clock, address};
+use anyhow::{Context, Result, ensure};
+use beckon_host::{Clock, files, wall_clock};
 use beckon_proto::Name;
-use beckon_proto::invite::Invite;
+use beckon_proto::invite::{Invite, Join};
 use beckon_proto::link::Upstream;
-use beckon_proto::text::show_duration;
+use beckon_proto::rotation::Trust;
 use tokio::time::timeout;
+use url::Url;
 
-use crate::device::{Link, News};
-use crate::state::{Membership, Store};
+use crate::config::{self, Config, relay_address};
+use crate::device::{Event, Link, News};
+use crate::hardware::Hardware;
+use crate::printer::Printer;
+use crate::state::{Identity, Membership, Part, Store};
 use crate::transport::Transport;
+use crate::trouble::{Kind, Trouble};
 
-pub async fn join(
-    store: &Store,
-    invite: &Invite,
-    name: Name,
-    deadline: Duration,
-    replace: bool,
-) -> Result<()> {
-    ensure!(
-        replace || store.membership()?.is_none_or(|membership| membership.cms == invite.cms),
-        "this display is in another CMS's fleet; add --replace to leave it"
-    );
-    let display_url = address::display_url(&invite.display_url).context("the invite's relay address")?;
-    let identity = store.identity()?;
-    let request = invite.join(name.clone(), identity.signing.verifying_key(), identity.opening.sealing_key());
-    let mut transport = Transport::new(Some(display_url.clone()), identity.channel());
-    let mut link = Link::new(identity.signing, rand::make_rng());
-    let mut trouble = "no answer came; is it a Beckon relay, and is its port open?".to_owned();
-    let clock = Clock::start();
-    while clock.now().uptime < deadline {
+/// One try at an unattended join, after which the invite file is read again.
+const ATTEMPT: Duration = Duration::from_secs(120);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+
+/// Drives a link until it has news.
+pub async fn next_news(link: &mut Link, transport: &mut Transport, clock: Clock) -> News {
+    loop {
         let mut news = link.advance(clock.now());
         while let Some(traffic) = link.next_traffic() {
             transport.carry(traffic);
         }
-        let wait = link.wake_at().min(deadline).saturating_sub(clock.now().uptime);
         if news.is_none() {
+            let wait = link.wake_at().saturating_sub(clock.now().uptime);
             news = timeout(wait, transport.hear()).await.ok().and_then(|heard| link.hear(heard, clock.now()));
         }
-        match news {
-            Some(News::Online { receipts: true }) => link.send(Upstream::Join(Box::new(request.clone()))),
-            Some(News::Offline { reason }) => trouble = reason,
-            Some(News::Refused { reason }) => bail!("the relay refused the join: {reason}"),
-            Some(News::Joined) => {
-                store.set_membership(&Membership { name: name.clone(), cms: invite.cms, display_url })?;
-                return Ok(writeln!(
-                    std::io::stdout(),
-                    "Joined as {name}. Start the agent with `beckon-agent run --config FILE`."
-                )?);
-            }
-            _ => {}
+        if let Some(news) = news {
+            return news;
         }
     }
-    bail!(
-        "could not join through {} in {}: {trouble}",
-        address::without_secrets(&display_url),
-        show_duration(deadline)
-    )
+}
+
+pub struct Applicant<'a> {
+    pub store: &'a Store,
+    pub hardware: &'a Hardware,
+    /// It replaces the stored one only once the join has worked.
+    pub identity: Identity,
+    pub name: Name,
+}
+
+impl Applicant<'_> {
+    /// Tries for up to `limit`. Returns the name that the fleet will use, and whether the one asked for was taken.
+    pub async fn join(
+        &self,
+        invite: &Invite,
+        relay: Option<Result<Url, Trouble>>,
+        limit: Duration,
+        mut tell: impl FnMut(&Trouble),
+    ) -> Result<(Name, bool)> {
+        let display_url = relay_address(&invite.display_url)?;
+        let Identity { signing, opening } = &self.identity;
+        let request = invite.join(self.name.clone(), signing.verifying_key(), opening.sealing_key());
+        let mut transport =
+            Transport::new(relay.unwrap_or_else(|| Ok(display_url.clone())), self.identity.channel());
+        let (mut link, clock) = (Link::new(signing.clone(), rand::make_rng()), Clock::start());
+        let mut trouble =
+            Kind::Silence.because("no answer came; is it a Beckon relay, and is its port open?");
+        let exchange = async {
+            loop {
+                match next_news(&mut link, &mut transport, clock).await {
+                    News::Online { receipts: true } => link.send(Upstream::Join(Box::new(request.clone()))),
+                    News::Offline(latest) => {
+                        tell(&latest);
+                        trouble = latest;
+                    }
+                    News::Refused { reason } => {
+                        return Err(
+                            Kind::NotAuthorised.because(format_args!("the relay refused the join: {reason}"))
+                        );
+                    }
+                    News::Joined { name_is_taken } => return Ok(name_is_taken),
+                    _ => {}
+                }
+            }
+        };
+        let answered = timeout(limit, exchange).await;
+        let name_is_taken = answered.unwrap_or(Err(trouble))?;
+        let name = if name_is_taken { request.other_name(Join::USUAL_DIGITS) } else { self.name.clone() };
+        // An old invite must not make it believe a key that has since been retired.
+        let known = self.store.trust()?.filter(|trust| trust.has_known(invite.cms));
+        let membership = Membership {
+            name: name.clone(),
+            trust: known.unwrap_or_else(|| Trust::new(invite.cms)),
+            display_url,
+        };
+        self.store.become_display(&self.identity, Some(&membership), self.hardware)?;
+        Ok((name, name_is_taken))
+    }
+
+    pub fn check_fleet(&self, invite: &Invite) -> Result<()> {
+        ensure!(
+            self.store.trust()?.is_none_or(|trust| trust.has_known(invite.cms)),
+            "this display is in another CMS's fleet; add --replace to leave it"
+        );
+        Ok(())
+    }
+
+    /// Goes on until it has worked, printing each kind of trouble once.
+    pub async fn join_unattended(&self, settings: &config::Join, config: &Config, printer: &Printer) {
+        let mut told = Vec::new();
+        let mut tell = |trouble: &Trouble| {
+            if !told.contains(&trouble.kind) {
+                told.push(trouble.kind);
+                printer.print(&Event::offline(trouble.clone()), wall_clock());
+                // Only `status` would miss it.
+                drop(self.store.set_trouble(Part::Link, Some(trouble)));
+            }
+        };
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let attempt = async {
+                let token = files::read_text(&settings.invite_file)?;
+                let invite = token.parse().with_context(|| settings.invite_file.display().to_string())?;
+                self.join(&invite, config.relay(), ATTEMPT, &mut tell).await
+            };
+            match attempt.await {
+                Ok((name, name_was_taken)) => {
+                    return printer.print(&Event::Joined { name, name_was_taken }, wall_clock());
+                }
+                Err(error) => tell(&Trouble::of(&error, Kind::Device)),
+            }
+            tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
+            pause = (2 * pause).min(LONGEST_PAUSE);
+        }
+    }
 }

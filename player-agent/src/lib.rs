@@ -6,18 +6,16 @@ pub mod cli;
 pub mod config;
 pub mod device;
 pub mod state;
+pub mod trouble;
 
 mod content;
+mod doctor;
+mod hardware;
 mod join;
 mod perform;
 mod post;
 mod printer;
 mod program;
 mod run;
+mod setup;
 mod transport;
-
-/// What a display is called unless its owner says otherwise.
-fn host_name() -> anyhow::Result<beckon_proto::Name> {
-    let name = rustix::system::uname().nodename().to_string_lossy().parse();
-    anyhow::Context::context(name, "the host name will not do as the display's name; give one")
-}

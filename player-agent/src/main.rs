@@ -4,5 +4,5 @@ use beckon_agent::cli::Arguments;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    beckon_host::exit_status("beckon-agent", Arguments::parse().run().map(|()| ExitCode::SUCCESS))
+    beckon_host::exit_status("beckon-agent", Arguments::parse().run())
 }

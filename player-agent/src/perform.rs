@@ -11,6 +11,7 @@ use tokio::task::spawn_blocking;
 use crate::config::{CommandLine, Config, Handler, Target};
 use crate::content::Collector;
 use crate::device::{Ending, Job, Request, Task};
+use crate::trouble::{Kind, Trouble};
 use crate::{post, program};
 
 pub struct Performer {
@@ -59,6 +60,7 @@ impl Performer {
     async fn collect(&self, request: Request, time_left: Duration) -> Result<Ending> {
         let (findings, result) =
             self.with_collector(move |collector| collector.collect(&request, time_left)).await?;
+        let trouble = result.as_ref().err().map(|error| Trouble::of(error, Kind::Other));
         let mut outcome = outcome_of(result);
         if findings.has_news
             && let Err(error) = self.announce(findings.version).await
@@ -74,7 +76,7 @@ impl Performer {
         let outcome =
             Outcome { content_version: findings.version, reason: outcome.reason.or(remark), ..outcome }
                 .clipped();
-        Ok(Ending { outcome, was_killed: false, collect_again_in: findings.again_in })
+        Ok(Ending { outcome, was_killed: false, collect_again_in: findings.again_in, trouble })
     }
 
     /// Until this has worked, each collection tries it again.

@@ -112,11 +112,7 @@ async fn attempt(line: &CommandLine, handler: &Handler, input: &str) -> io::Resu
     let _ = timeout(LAST_WORDS, keep_tail(&mut output, &mut tail)).await;
     let output = handler.returns_output.then(|| String::from_utf8_lossy(&tail).into_owned());
     let was_killed = status.is_some_and(|status| status.signal().is_some());
-    Ok(Ending {
-        outcome: Outcome { output, ..outcome_of(status, handler.timeout) }.clipped(),
-        was_killed,
-        collect_again_in: None,
-    })
+    Ok(Ending { was_killed, ..Outcome { output, ..outcome_of(status, handler.timeout) }.clipped().into() })
 }
 
 /// Keeps the end of the output, which is where an error is explained.

@@ -1,99 +1,126 @@
-//! The shell around a [`Device`]: its connection, its programs, its clock and its printing.
+//! The shell around a [`Device`]: its connection, its jobs, its clock and its printing.
 
 use std::path::Path;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use beckon_host::{Clock, files, stop_signal};
+use anyhow::{Result, bail};
+use beckon_host::{Clock, files, stop_signal, wall_clock};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::config::{Config, Source};
-use crate::content::{Collector, Directions, Origin, Publisher, XiboCms};
-use crate::device::{Authority, Boot, Device, Input, Output, Registered};
+use crate::content::Directions;
+use crate::device::{Authority, Boot, Device, Event, IN_MEMORY, Input, Output, Registered};
+use crate::join::Applicant;
 use crate::perform::Performer;
 use crate::printer::Printer;
-use crate::state::Store;
-use crate::transport::Transport;
+use crate::setup::{OTHER_HARDWARE, Setup};
+use crate::state::{Identity, Store};
 
 const BOOT_ID_FILE: &str = "/proc/sys/kernel/random/boot_id";
 /// How long running programs get to finish when the agent is told to stop.
 const STOP_GRACE: Duration = Duration::from_secs(5);
+const TWIN: &str = "another device is using this display's keys";
 
-/// An agent that has joined a Beckon CMS takes instructions from no other, wherever it collects.
-fn authority(store: &Store, config: &Config) -> Result<(Authority, Transport)> {
-    if let Some(membership) = store.membership()? {
-        let (identity, url) = (store.identity()?, config.relay.clone().unwrap_or(membership.display_url));
-        let transport = Transport::new(Some(url), identity.channel());
-        Ok((
-            Authority::Beckon { cms: membership.cms, channel: identity.channel(), key: identity.opening },
-            transport,
-        ))
-    } else if config.xibo().is_some() {
-        let identity = store.xibo_identity()?;
-        Ok((
-            Authority::Xibo { key: identity.opening, takes_unsealed: false },
-            Transport::new(None, identity.channel),
-        ))
-    } else {
-        bail!("this display has not joined; run `beckon-agent join TOKEN` first, or set collect.xibo")
+enum End {
+    Stopped,
+    Twin,
+}
+
+pub async fn run(setup: &Setup<'_>) -> Result<()> {
+    let (printer, mut stop) = (Printer::start(), pin!(stop_signal()?));
+    let mut copied =
+        Store::open(setup.state_dir)?.is_from_other_hardware(&setup.hardware)?.then_some(OTHER_HARDWARE);
+    if !setup.ledger_is_durable()? {
+        printer.print(&Event::Fault { reason: format!("commands are refused: {IN_MEMORY}") }, wall_clock());
     }
+    loop {
+        let store = Store::open(setup.state_dir)?;
+        tokio::select! {
+            settled = settle_identity(setup, &store, copied, &printer) => settled?,
+            () = &mut stop => break,
+        }
+        match serve(setup, store, &printer, stop.as_mut()).await? {
+            End::Stopped => break,
+            End::Twin => copied = Some(TWIN),
+        }
+    }
+    printer.finish();
+    Ok(())
 }
 
-fn collector(
+/// Makes sure that the display has keys of its own, and a fleet if it has an invite.
+async fn settle_identity(
+    setup: &Setup<'_>,
     store: &Store,
-    config: &Config,
-    state_dir: &Path,
-    directions: mpsc::UnboundedSender<Directions>,
-) -> Result<Option<Collector>> {
-    let origin = match config.source() {
-        None => return Ok(None),
-        Some(Source::Xibo(xibo)) => Origin::Xibo(Box::new(XiboCms::new(
-            xibo,
-            config.relay.clone(),
-            &store.xibo_identity()?,
-            directions,
-        )?)),
-        Some(Source::Manifest(url)) => Origin::Manifest(Publisher::new(
-            url,
-            store.membership()?.context("a manifest needs a fleet")?.cms,
-        )?),
+    copied: Option<&'static str>,
+    printer: &Printer,
+) -> Result<()> {
+    let (Setup { config, hardware, .. }, membership) = (setup, store.membership()?);
+    let identity = match copied {
+        Some(reason) if membership.is_some() && config.join.is_none() => {
+            bail!(
+                "{reason}; give this one its own with `beckon-agent join --new-keys TOKEN`, or set join.invite_file"
+            )
+        }
+        Some(reason) => {
+            printer.print(&Event::Copied { reason }, wall_clock());
+            Identity::generate(&mut rand::rng())
+        }
+        None if membership.is_some() => return Ok(()),
+        None => store.identity()?,
     };
-    Collector::new(origin, config.library().unwrap_or_else(|| state_dir.join("library"))).map(Some)
+    let Some(settings) = &config.join else { return store.become_display(&identity, None, hardware) };
+    let name = hardware.name_from(&settings.name)?;
+    Applicant { store, hardware, identity, name }.join_unattended(settings, config, printer).await;
+    Ok(())
 }
 
-pub async fn run(state_dir: &Path, config: Config) -> Result<()> {
-    let store = Store::open(state_dir)?;
-    let (authority, mut transport) = authority(&store, &config)?;
+async fn serve(
+    setup: &Setup<'_>,
+    store: Store,
+    printer: &Printer,
+    mut stop: Pin<&mut impl Future<Output = ()>>,
+) -> Result<End> {
+    let (config, (authority, mut transport)) = (&setup.config, setup.authority(&store)?);
     let follows_xibo = matches!(authority, Authority::Xibo { .. });
     let (director, mut directions) = mpsc::unbounded_channel();
-    let collector = collector(&store, &config, state_dir, director)?.map(Arc::new);
-    let performer = Arc::new(Performer { config: config.clone(), collector });
+    let performer = Arc::new(Performer {
+        config: config.clone(),
+        collector: setup.collector(&store, director)?.map(Arc::new),
+    });
     let boot_id = files::read_text(config.boot_id_file.as_deref().unwrap_or(Path::new(BOOT_ID_FILE)))?;
-    let boot = Boot { id: boot_id.trim().into(), rng: rand::make_rng() };
+    let boot = Boot {
+        id: boot_id.trim().into(),
+        rng: rand::make_rng(),
+        ledger_is_durable: setup.ledger_is_durable()?,
+    };
     let (clock, identity) = (Clock::start(), store.identity()?.signing);
-    let mut device = Device::new(store, identity, authority, config, boot, clock.now());
-    let (mut jobs, printer) = (JoinSet::new(), Printer::start());
-    let mut stop = std::pin::pin!(stop_signal()?);
-    let mut stop_by = None;
+    let mut device = Device::new(store, identity, authority, config.clone(), boot, clock.now());
+    let (mut jobs, mut stop_by) = (JoinSet::new(), None);
     loop {
         while let Some(output) = device.poll(clock.now()) {
             match output {
                 Output::Traffic(traffic) => transport.carry(traffic),
                 Output::Event(event) => printer.print(&event, clock.now().wall),
+                Output::Twin => return Ok(if stop_by.is_some() { End::Stopped } else { End::Twin }),
                 Output::Start(job) => {
-                    let performer = performer.clone();
-                    jobs.spawn(async move { (job.lane, performer.perform(*job).await) });
+                    let (performer, wait) =
+                        (performer.clone(), job.start_at.saturating_sub(clock.now().uptime));
+                    let timer = (!wait.is_zero()).then(|| sleep(wait));
+                    jobs.spawn(async move {
+                        futures_util::future::OptionFuture::from(timer).await;
+                        (job.lane, performer.perform(*job).await)
+                    });
                 }
             }
         }
         let now = clock.now().uptime;
         if stop_by.is_some_and(|limit| jobs.is_empty() || limit <= now) {
             jobs.shutdown().await;
-            printer.finish();
-            return Ok(());
+            return Ok(End::Stopped);
         }
         let wake_at = device.wake_at().min(stop_by.unwrap_or(Duration::MAX));
         tokio::select! {
@@ -103,8 +130,8 @@ pub async fn run(state_dir: &Path, config: Config) -> Result<()> {
                 device.handle(Input::Ended(lane, ending), clock.now());
             }
             Some(Directions { relay, key, takes_unsealed, cms_time }) = directions.recv() => if follows_xibo {
-                let moved = transport.relocate(relay, key);
-                device.handle(Input::Registered(Registered { cms_time, moved, takes_unsealed }), clock.now());
+                let has_moved = transport.relocate(relay, key);
+                device.handle(Input::Registered(Registered { cms_time, has_moved, takes_unsealed }), clock.now());
             },
             () = sleep(wake_at.saturating_sub(now)) => {}
             () = &mut stop, if stop_by.is_none() => {

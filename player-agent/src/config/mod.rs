@@ -9,12 +9,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use beckon_host::{address, files};
 use beckon_proto::text::printable;
-use beckon_proto::{Action, Code, Name};
-use serde::{Deserialize, Deserializer, de};
+use beckon_proto::{Action, Code};
+use serde::Deserialize;
 use url::Url;
 
 pub use handler::{CommandLine, Handler, Target};
 
+use crate::trouble::{Kind, Trouble};
 use handler::{Entry, Time, WebUrl};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
@@ -23,10 +24,13 @@ const COLLECTION_TIMEOUT: Duration = Duration::from_hours(1);
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// Takes the place of the address from the invite, or from a Xibo CMS.
-    #[serde(deserialize_with = "display_url")]
-    pub relay: Option<Url>,
+    /// Takes the place of the address from the invite, or from a Xibo CMS. A bad one must not stop the agent.
+    relay: String,
     pub boot_id_file: Option<PathBuf>,
+    pub serial_file: Option<PathBuf>,
+    /// Overrules the finding that the state folder is in memory.
+    pub state_is_durable: bool,
+    pub join: Option<Join>,
     commands: BTreeMap<Code, Entry>,
     /// By Xibo's name for the action.
     actions: BTreeMap<String, Entry>,
@@ -51,7 +55,8 @@ struct Collect {
 pub struct Xibo {
     pub url: WebUrl,
     pub key: String,
-    pub name: Option<Name>,
+    #[serde(default = "host_name")]
+    pub name: String,
     /// Take unsealed messages over plain `ws` too.
     #[serde(default)]
     pub allow_unsealed: bool,
@@ -68,6 +73,19 @@ struct Hook {
 #[serde(default, deny_unknown_fields)]
 struct Screenshot {
     command: Option<CommandLine>,
+}
+
+/// How to join with nobody there.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Join {
+    pub invite_file: PathBuf,
+    #[serde(default = "host_name")]
+    pub name: String,
+}
+
+pub fn host_name() -> String {
+    "{hostname}".into()
 }
 
 /// Where the agent itself collects from.
@@ -109,6 +127,11 @@ impl Config {
             Some(name) => bail!("actions.{} is none of {}", printable(name), routable.join(", ")),
             None => Ok(()),
         }
+    }
+
+    /// Nothing, if the owner has left it to the invite or the CMS.
+    pub fn relay(&self) -> Option<Result<Url, Trouble>> {
+        (!self.relay.trim().is_empty()).then(|| relay_address(&self.relay))
     }
 
     pub fn source(&self) -> Option<Source<'_>> {
@@ -177,6 +200,14 @@ impl Config {
     }
 }
 
-fn display_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Url>, D::Error> {
-    address::display_url(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+/// Reads a relay's address from the owner or from a Xibo CMS.
+pub fn relay_address(text: &str) -> Result<Url, Trouble> {
+    match text.trim() {
+        "" => Err(Kind::Address.because("there is no relay address")),
+        word if word.eq_ignore_ascii_case("disabled") => {
+            Err(Kind::Address.because("the relay address is DISABLED"))
+        }
+        text => address::display_url(text)
+            .map_err(|error| Kind::Address.because(format_args!("the relay address is malformed: {error}"))),
+    }
 }

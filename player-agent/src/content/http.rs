@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use beckon_host::{tls, wall_clock};
 use beckon_proto::Timestamp;
+use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::StatusCode;
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::header::{CONTENT_RANGE, DATE, HeaderName, RANGE, RETRY_AFTER};
@@ -14,6 +15,7 @@ use url::Url;
 
 use super::download::Stream;
 use super::{Passing, passing};
+use crate::trouble::{Kind, Trouble};
 
 /// For the answer to begin, and then for each read.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
@@ -24,13 +26,30 @@ pub fn client(redirects: Policy) -> Result<Client> {
     let builder = Client::builder().tls_backend_preconfigured(tls::trusting_config()?).redirect(redirects);
     Ok(builder
         .user_agent(concat!("beckon-agent/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(STALL_LIMIT / 3)
         .timeout(STALL_LIMIT)
         .build()?)
 }
 
 /// An error never holds the URL, which may be signed.
 pub fn send(request: RequestBuilder) -> Result<Response> {
-    request.send().map_err(|error| passing(anyhow::Error::from(error.without_url()).root_cause()))
+    request.send().map_err(|error| {
+        let target = error.url().and_then(|url| url.as_str().parse().ok());
+        let is_proxied =
+            error.is_connect() && target.is_some_and(|uri| Matcher::from_env().intercept(&uri).is_some());
+        let otherwise = if !error.is_timeout() {
+            Kind::Closed
+        } else if error.is_connect() {
+            Kind::TimedOut
+        } else {
+            Kind::Silence
+        };
+        let error = anyhow::Error::from(error.without_url());
+        let kind = Trouble::of(&error, otherwise).kind;
+        (if is_proxied && kind != Kind::Tls { Kind::Proxy } else { kind })
+            .because(error.root_cause())
+            .passing()
+    })
 }
 
 pub fn header(response: &Response, name: HeaderName) -> Option<&str> {
@@ -55,7 +74,11 @@ pub fn refusal(response: &Response) -> anyhow::Error {
     let wait = header(response, RETRY_AFTER)
         .and_then(|text| text.trim().parse().ok().map(Duration::from_secs).or_else(|| until(text)));
     let retry_after = wait.map(|wait| wait.min(MAX_RETRY_AFTER));
-    Passing { cause: format!("the server answered {}", response.status()), retry_after }.into()
+    Passing {
+        trouble: Kind::HttpStatus.because(format_args!("the server answered {}", response.status())),
+        retry_after,
+    }
+    .into()
 }
 
 pub fn read_all(response: Response, limit: u64) -> Result<Vec<u8>> {

@@ -51,7 +51,6 @@ impl Stamp {
 pub struct Library {
     root: PathBuf,
     pub(super) records: Connection,
-    _claim: File,
 }
 
 impl Library {
@@ -60,10 +59,12 @@ impl Library {
         // With the usual permissions: the player may be another user.
         fs::create_dir_all(own.join("staging"))
             .with_context(|| format!("cannot make the library {}", root.display()))?;
-        // Its records are opened by one collection at a time, in this process or another.
-        let claim = files::open_private(&own.join("lock"))?;
-        claim.lock()?;
-        Ok(Self { root: root.into(), records: FORMAT.open(&own.join("library.db"))?, _claim: claim })
+        Ok(Self { root: root.into(), records: FORMAT.open(&own.join("library.db"))? })
+    }
+
+    /// Keeps any other agent from collecting into it, for as long as the file is open.
+    pub fn claim(&self) -> Result<File> {
+        files::claim_folder(&self.root.join(OWN_FOLDER), "beckon-agent")
     }
 
     pub fn root(&self) -> &Path {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use beckon_host::address::without_secrets;
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::manifest::{FILE_NAME, File, FileName, MAX_BYTES, Manifest};
+use beckon_proto::rotation::Trust;
 use reqwest::StatusCode;
 use reqwest::blocking::Client;
 use reqwest::header::{CACHE_CONTROL, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
@@ -18,10 +19,11 @@ use super::download::{Digest, Wanted};
 use super::library::Library;
 use super::update::Update;
 use super::{http, passing};
+use crate::device::Request;
+use crate::trouble::Kind;
 
 pub struct Publisher {
     url: Url,
-    cms: VerifyingKey,
     /// The name of the library's note. Versions count only within one address and one CMS.
     note: String,
 }
@@ -36,19 +38,20 @@ struct Held {
 
 impl Publisher {
     /// `url` is that of the manifest or, if it ends in a slash, of its folder.
-    pub fn new(url: &Url, cms: VerifyingKey) -> Result<Self> {
+    pub fn new(url: &Url, first_cms_key: VerifyingKey) -> Result<Self> {
         let mut url = url.clone();
         if url.path().ends_with('/') {
             url.set_path(&format!("{}{FILE_NAME}", url.path()));
         }
-        Ok(Self { note: format!("{cms} {}", without_secrets(&url)), url, cms })
+        Ok(Self { note: format!("{first_cms_key} {}", without_secrets(&url)), url })
     }
 
     pub(super) fn version_in(&self, library: &Library) -> Result<Option<u64>> {
         Ok(library.note::<Held>(&self.note)?.map(|held| held.version))
     }
 
-    pub(super) fn collect(&self, library: &Library, least_version: Option<u64>) -> Result<()> {
+    pub(super) fn collect(&self, library: &Library, request: &Request) -> Result<()> {
+        let least_version = request.least_version;
         let (client, index) = (http::client(Policy::default())?, FILE_NAME.parse::<FileName>()?);
         let (mut update, held) =
             (Update::begin(library)?, library.note::<Held>(&self.note)?.unwrap_or_default());
@@ -58,7 +61,7 @@ impl Publisher {
         });
         let fetched = self.fetch_manifest(&client, &held, local).and_then(|(json, validators)| {
             // Half an upload is no manifest, and may be one in a moment.
-            let manifest = Manifest::verify(&json, &self.cms).map_err(passing)?;
+            let manifest = verify(&json, request.trust.as_ref())?;
             match (manifest.version, least_version) {
                 (found, Some(least)) if found < least => {
                     Err(passing(format_args!("it has version {found}, and not yet {least}")))
@@ -82,6 +85,14 @@ impl Publisher {
         update.fetch(&files, |file, offset| http::open(&client, &self.url_of(file), offset))?;
         update.publish(&index, &json, Duration::ZERO, &HashSet::new())?;
         library.set_note(&self.note, &held)
+    }
+
+    pub(super) fn check(&self, trust: Option<&Trust>) -> Result<()> {
+        let fetched = self.fetch_manifest(&http::client(Policy::default())?, &Held::default(), None);
+        fetched
+            .and_then(|(json, _)| verify(&json, trust))
+            .map(drop)
+            .with_context(|| without_secrets(&self.url))
     }
 
     /// With a `local` copy, asks only for a change.
@@ -128,4 +139,10 @@ impl Publisher {
         }
         url
     }
+}
+
+fn verify(json: &[u8], trust: Option<&Trust>) -> Result<Manifest> {
+    let kind = if Manifest::version_of(json).is_ok() { Kind::BadKey } else { Kind::Other };
+    Manifest::verify_with(json, trust.context("a manifest needs a fleet")?)
+        .map_err(|error| kind.because(error).passing())
 }

@@ -12,12 +12,14 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
+use beckon_proto::rotation::Trust;
 use beckon_proto::text::show_duration;
 
 pub use manifest::Publisher;
 pub use xibo::{Directions, XiboCms};
 
 use crate::device::Request;
+use crate::trouble::{Kind, Trouble};
 use library::Library;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -30,7 +32,7 @@ const PATIENCE_AFTER_PROGRESS: Duration = Duration::from_mins(1);
 /// Marks an error that another try may get past.
 #[derive(Debug)]
 struct Passing {
-    cause: String,
+    trouble: Trouble,
     retry_after: Option<Duration>,
 }
 
@@ -38,12 +40,24 @@ impl std::error::Error for Passing {}
 
 impl std::fmt::Display for Passing {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.cause)
+        self.trouble.fmt(f)
     }
 }
 
-fn passing(cause: impl ToString) -> anyhow::Error {
-    Passing { cause: cause.to_string(), retry_after: None }.into()
+impl Trouble {
+    fn passing(self) -> anyhow::Error {
+        Passing { trouble: self, retry_after: None }.into()
+    }
+}
+
+fn passing(cause: impl std::fmt::Display) -> anyhow::Error {
+    Kind::Other.because(cause).passing()
+}
+
+/// Keeps its kind, for whoever asks why a collection failed.
+fn given_up(error: &anyhow::Error, remark: impl std::fmt::Display) -> anyhow::Error {
+    let kind = error.downcast_ref::<Passing>().map_or(Kind::HttpStatus, |passing| passing.trouble.kind);
+    kind.because(format_args!("{error:#}{remark}")).into()
 }
 
 fn retry_after(error: &anyhow::Error) -> Option<Duration> {
@@ -84,6 +98,7 @@ impl Collector {
         let mut not_before = self.not_before.lock().unwrap_or_else(PoisonError::into_inner);
         let mut findings = Findings::default();
         let result = Library::open(&self.folder).and_then(|library| {
+            let _claim = library.claim()?;
             let result = self.persevere(&library, request, patience, &mut not_before, &mut findings);
             findings.has_news = library.has_news()?;
             if let Origin::Manifest(publisher) = &self.origin {
@@ -110,13 +125,16 @@ impl Collector {
         loop {
             let asked = not_before.saturating_duration_since(Instant::now());
             if !asked.is_zero() && *not_before > give_up_at {
-                bail!("{error:#}; the server asked to be left alone for {}", show_duration(asked));
+                return Err(given_up(
+                    &error,
+                    format_args!("; the server asked to be left alone for {}", show_duration(asked)),
+                ));
             } else if !wait.is_zero() && Instant::now() + wait > give_up_at {
-                return Err(error);
+                return Err(given_up(&error, ""));
             }
             std::thread::sleep(wait.max(asked));
             let tried = match &self.origin {
-                Origin::Manifest(publisher) => publisher.collect(library, request.least_version),
+                Origin::Manifest(publisher) => publisher.collect(library, &request),
                 Origin::Xibo(cms) => cms.collect(library, &mut request, findings),
             };
             error = match tried {
@@ -132,6 +150,15 @@ impl Collector {
             wait = pause.mul_f64(rand::random_range(0.5..1.0));
             pause = (2 * pause).min(LONGEST_PAUSE);
         }
+    }
+
+    /// Asks the source one question, and changes nothing in the library. A Xibo CMS also gives its directions.
+    pub fn check(&self, trust: Option<&Trust>) -> Result<()> {
+        let checked = match &self.origin {
+            Origin::Manifest(publisher) => publisher.check(trust),
+            Origin::Xibo(cms) => cms.check(&Library::open(&self.folder)?),
+        };
+        checked.map_err(|error| if error.is::<Passing>() { given_up(&error, "") } else { error })
     }
 
     pub fn note_announced(&self) -> Result<()> {

@@ -1,7 +1,10 @@
 //! What the agent prints, one JSON line each.
 
-use beckon_proto::{MessageId, Outcome};
+use beckon_proto::keys::VerifyingKey;
+use beckon_proto::{MessageId, Name, Outcome};
 use serde::Serialize;
+
+use crate::trouble::Trouble;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -11,8 +14,23 @@ pub enum Event {
         receipts: bool,
     },
     Offline {
-        reason: String,
+        #[serde(flatten)]
+        trouble: Trouble,
+        advice: &'static str,
     },
+    /// `name` is the one that the fleet will use.
+    Joined {
+        name: Name,
+        name_was_taken: bool,
+    },
+    /// The state came from another device, so this one needs keys of its own.
+    Copied {
+        reason: &'static str,
+    },
+    CmsKeyChanged {
+        key: VerifyingKey,
+    },
+    Rekeyed,
     Received {
         id: MessageId,
         action: &'static str,
@@ -41,4 +59,10 @@ pub enum Event {
     Fault {
         reason: String,
     },
+}
+
+impl Event {
+    pub fn offline(trouble: Trouble) -> Self {
+        Self::Offline { advice: trouble.kind.advice(), trouble }
+    }
 }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use beckon_proto::keys::{OpeningKey, VerifyingKey};
-use beckon_proto::seal::{beckon, xibo};
+use beckon_proto::keys::OpeningKey;
+use beckon_proto::rotation::Trust;
+use beckon_proto::seal::beckon::{self, OpenError};
+use beckon_proto::seal::xibo;
 use beckon_proto::text::show_duration;
-use beckon_proto::{Body, Channel, Instruction, MessageId, Outcome, Timestamp, Verdict, to_json};
+use beckon_proto::{Action, Body, Channel, Instruction, MessageId, Outcome, Timestamp, Verdict, to_json};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use sha2::{Digest, Sha256};
@@ -14,6 +16,7 @@ use crate::state::{Admission, Store};
 
 /// The most instructions that may wait for their turn to run.
 pub const MAX_UNFINISHED: u32 = 1000;
+pub const IN_MEMORY: &str = "the agent's state is in memory, so after a reboot a command could run again";
 /// A Xibo CMS gives each instruction two minutes.
 const MAX_XIBO_LIFE: Duration = Duration::from_hours(24);
 
@@ -25,10 +28,6 @@ pub struct Clocks {
 }
 
 impl Clocks {
-    pub fn time_left(self, expires: Timestamp) -> Duration {
-        expires.since(self.relay.unwrap_or(self.own))
-    }
-
     /// Judges by the later clock, so that a device that thinks it is 1970 admits nothing stale.
     pub fn check(self, expires: Timestamp) -> Result<(), Outcome> {
         let late_by = |clock: Timestamp| show_duration(clock.since(expires));
@@ -50,21 +49,16 @@ fn rejection(reason: impl std::fmt::Display) -> Outcome {
 
 /// Whose instructions the display takes.
 pub enum Authority {
-    Beckon {
-        cms: VerifyingKey,
-        channel: Channel,
-        key: OpeningKey,
-    },
+    /// `keys` has the display's own first, and then any that it replaced.
+    Beckon { trust: Trust, channel: Channel, keys: Vec<OpeningKey> },
     /// Whether it `takes_unsealed` messages depends on the link, and is known after registering.
-    Xibo {
-        key: OpeningKey,
-        takes_unsealed: bool,
-    },
+    Xibo { key: OpeningKey, takes_unsealed: bool },
 }
 
 pub struct Guard {
     pub authority: Authority,
     pub rng: StdRng,
+    pub ledger_is_durable: bool,
 }
 
 impl Guard {
@@ -76,13 +70,23 @@ impl Guard {
         store: &Store,
         clocks: Clocks,
     ) -> rusqlite::Result<Admission> {
-        let (rng, arrival) = (&mut self.rng, Arrival { relay_id, store, clocks });
+        let (rng, arrival) =
+            (&mut self.rng, Arrival { relay_id, store, clocks, ledger_is_durable: self.ledger_is_durable });
         match &self.authority {
-            Authority::Beckon { cms, channel, key } => match beckon::verify(body, channel, cms) {
-                Ok(seal) => arrival
-                    .judge(seal.terms.id, seal.terms.expires(), || seal.open(key, rng).map_err(rejection)),
-                Err(error) => Ok(Admission::Refused(rejection(error))),
-            },
+            Authority::Beckon { trust, channel, keys } => {
+                let verified = trust
+                    .vouches(|cms| beckon::verify(body, channel, cms).map(|seal| (seal.terms.created, seal)));
+                match verified {
+                    Ok(seal) => arrival.judge(seal.terms.id, seal.terms.expires(), || {
+                        let mut tries = keys.iter().map(|key| seal.open(key, rng));
+                        tries
+                            .find(|opened| *opened != Err(OpenError::WrongKey))
+                            .unwrap_or(Err(OpenError::WrongKey))
+                            .map_err(rejection)
+                    }),
+                    Err(error) => Ok(Admission::Refused(rejection(error))),
+                }
+            }
             Authority::Xibo { key, takes_unsealed } => match open_xibos(body, key, *takes_unsealed, rng) {
                 // Anyone can forge one, and a far expiry would raise the ledger's floor for good.
                 Ok((_, instruction))
@@ -127,6 +131,7 @@ struct Arrival<'a> {
     relay_id: Option<MessageId>,
     store: &'a Store,
     clocks: Clocks,
+    ledger_is_durable: bool,
 }
 
 impl Arrival<'_> {
@@ -155,6 +160,12 @@ impl Arrival<'_> {
             ))),
             in_time => in_time.and_then(|()| open()),
         };
+        let verdict = verdict.and_then(|instruction| match instruction.action {
+            Action::CommandAction { .. } if !self.ledger_is_durable => {
+                Err(rejection(format_args!("unsafe: {IN_MEMORY}")))
+            }
+            _ => Ok(instruction),
+        });
         Ok(Admission::New { id, expires, verdict })
     }
 }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use beckon_proto::rotation::Trust;
 use beckon_proto::{Action, Instruction, MessageId, Outcome};
 
 use crate::config::{CommandLine, Config, Handler};
 use crate::state::Lane;
+use crate::trouble::Trouble;
 
 #[derive(Debug)]
 pub struct Job {
@@ -16,6 +18,8 @@ pub struct Job {
     pub instruction: Instruction,
     /// Until the instruction times out, which is how long a failure is worth another try.
     pub time_left: Duration,
+    /// The uptime at which to begin.
+    pub start_at: Duration,
 }
 
 #[derive(Debug)]
@@ -36,6 +40,8 @@ pub struct Request {
     pub purge: bool,
     /// For a Xibo CMS, which must be told again each time.
     pub last_command_succeeded: bool,
+    /// Which keys may sign a manifest.
+    pub trust: Option<Trust>,
 }
 
 impl Request {
@@ -75,10 +81,12 @@ pub struct Ending {
     pub was_killed: bool,
     /// When a collection's source would like the next one.
     pub collect_again_in: Option<Duration>,
+    /// Why a collection failed.
+    pub trouble: Option<Trouble>,
 }
 
 impl From<Outcome> for Ending {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, was_killed: false, collect_again_in: None }
+        Self { outcome, was_killed: false, collect_again_in: None, trouble: None }
     }
 }

@@ -5,13 +5,18 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use beckon_proto::keys::SigningKey;
+use beckon_proto::keys::{SigningKey, VerifyingKey};
 use beckon_proto::link::{Downstream, Hello, Nonce, Upstream, VERSION};
+use beckon_proto::rotation::{RekeyOrder, Succession};
 use beckon_proto::text::show_duration;
 use beckon_proto::{Body, MessageId, Now, Timestamp};
 use rand::RngExt;
 use rand::rngs::StdRng;
 
+use super::relay_clock::RelayClock;
+use crate::trouble::{Kind, Trouble};
+
+const PINGS: u8 = 8;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// XMR's, and the one to assume until a relay states its own.
@@ -24,9 +29,7 @@ pub enum Heard {
     /// What a stock XMR sends.
     Heartbeat,
     Bare(Body),
-    Closed {
-        reason: String,
-    },
+    Closed(Trouble),
 }
 
 /// For the transport.
@@ -42,10 +45,8 @@ pub enum News {
     Online {
         receipts: bool,
     },
-    /// Given once, however many attempts fail after it.
-    Offline {
-        reason: String,
-    },
+    /// Given once for each kind of trouble, however many attempts fail.
+    Offline(Trouble),
     Heartbeat,
     /// Call [`Link::acknowledge`] once it is on disk. `id` is absent behind a stock XMR.
     Delivery {
@@ -54,7 +55,15 @@ pub enum News {
     },
     Stored(MessageId),
     Missed(Timestamp),
-    Joined,
+    Joined {
+        name_is_taken: bool,
+    },
+    Succession(Succession),
+    Rekey(RekeyOrder),
+    /// Another device has this identity, and had it first.
+    Twin,
+    /// The estimate of the relay's clock has changed.
+    Timed,
     Refused {
         reason: String,
     },
@@ -73,17 +82,20 @@ enum Phase {
 }
 
 pub struct Link {
-    identity: SigningKey,
+    pub(super) identity: SigningKey,
+    pub(super) cms_key: Option<VerifyingKey>,
+    was_displaced: bool,
+    pings_left: u8,
     rng: StdRng,
     phase: Phase,
     /// When to connect or, once connected, when to give up on a silent relay.
     deadline: Duration,
     backoff: Duration,
     heartbeat: Duration,
-    /// The relay's clock, and our uptime when it showed that.
-    relay_clock: Option<(Timestamp, Duration)>,
+    relay_clock: RelayClock,
     has_been_online: bool,
-    said_offline: bool,
+    /// In this outage.
+    troubles_told: Vec<Kind>,
     traffic: VecDeque<Traffic>,
 }
 
@@ -91,14 +103,17 @@ impl Link {
     pub fn new(identity: SigningKey, rng: StdRng) -> Self {
         Self {
             identity,
+            cms_key: None,
+            was_displaced: false,
+            pings_left: 0,
             rng,
             phase: Phase::Resting,
             deadline: Duration::ZERO,
             backoff: FIRST_BACKOFF,
             heartbeat: DEFAULT_HEARTBEAT,
-            relay_clock: None,
+            relay_clock: RelayClock::default(),
             has_been_online: false,
-            said_offline: false,
+            troubles_told: Vec::new(),
             traffic: VecDeque::new(),
         }
     }
@@ -120,7 +135,7 @@ impl Link {
     }
 
     pub fn relay_time(&self, now: Now) -> Option<Timestamp> {
-        self.relay_clock.map(|(time, at)| time + now.uptime.saturating_sub(at))
+        self.relay_clock.time(now)
     }
 
     pub fn send(&mut self, frame: Upstream) {
@@ -134,11 +149,15 @@ impl Link {
         }
     }
 
-    /// Ends any connection. With a relay to go to, it connects at once; with none, never.
-    pub fn relocate(&mut self, has_relay: bool, now: Now) {
-        (self.phase, self.backoff) = (Phase::Resting, FIRST_BACKOFF);
+    /// Ends any connection, and connects again at once.
+    pub fn start_again(&mut self, now: Now) {
+        (self.phase, self.backoff, self.deadline) = (Phase::Resting, FIRST_BACKOFF, now.uptime);
         self.traffic = [Traffic::Disconnect].into();
-        self.deadline = if has_relay { now.uptime } else { Duration::MAX };
+    }
+
+    /// Makes no attempt until told to start again.
+    pub fn park(&mut self) {
+        self.deadline = Duration::MAX;
     }
 
     /// Acts on the time.
@@ -147,8 +166,13 @@ impl Link {
             return None;
         }
         if self.phase != Phase::Resting {
-            return self
-                .hang_up(format!("the relay was silent for {}", show_duration(self.silence_limit())), now);
+            return self.hang_up(
+                Kind::Silence.because(format_args!(
+                    "the relay was silent for {}",
+                    show_duration(self.silence_limit())
+                )),
+                now,
+            );
         }
         (self.phase, self.heartbeat) = (Phase::Connecting, DEFAULT_HEARTBEAT);
         self.deadline = now.uptime + self.silence_limit();
@@ -160,25 +184,28 @@ impl Link {
         self.heartbeat * 5 / 2
     }
 
-    fn hang_up(&mut self, reason: String, now: Now) -> Option<News> {
+    fn hang_up(&mut self, trouble: Trouble, now: Now) -> Option<News> {
         self.phase = Phase::Resting;
         self.traffic = [Traffic::Disconnect].into();
         // Jitter keeps a fleet that lost its relay at once from returning at once.
         self.deadline = now.uptime + self.backoff.mul_f64(self.rng.random_range(0.25..1.0));
         self.backoff = (2 * self.backoff).min(LONGEST_BACKOFF);
-        (!std::mem::replace(&mut self.said_offline, true)).then_some(News::Offline { reason })
+        let is_new = !self.troubles_told.contains(&trouble.kind);
+        self.troubles_told.extend(is_new.then_some(trouble.kind));
+        is_new.then_some(News::Offline(trouble))
     }
 
     fn come_online(&mut self, phase: Phase) -> Option<News> {
         (self.phase, self.backoff) = (phase, FIRST_BACKOFF);
-        (self.has_been_online, self.said_offline) = (true, false);
+        (self.has_been_online, self.was_displaced) = (true, false);
+        self.troubles_told.clear();
         Some(News::Online { receipts: self.takes_results() })
     }
 
     pub fn hear(&mut self, heard: Heard, now: Now) -> Option<News> {
         let news = match (heard, self.phase) {
             (_, Phase::Resting) => None,
-            (Heard::Closed { reason }, _) => self.hang_up(reason, now),
+            (Heard::Closed(trouble), _) => self.hang_up(trouble, now),
             (Heard::Frame(frame), _) => self.hear_frame(frame, now),
             (Heard::Heartbeat, Phase::Connecting) => self.come_online(Phase::Stock),
             (Heard::Bare(body), Phase::Connecting | Phase::Stock) => {
@@ -200,12 +227,13 @@ impl Link {
             }
             (Downstream::Welcome { time, heartbeat_ms }, Phase::Answered) => {
                 self.heartbeat = Duration::from_millis(heartbeat_ms.max(100).into());
-                self.relay_clock = Some((time, now.uptime));
+                self.relay_clock = RelayClock::default();
+                self.note_relay_time(time, now);
                 self.come_online(Phase::Linked { receipted: 0 })
             }
             (Downstream::Refused { reason }, Phase::Linked { .. }) => Some(News::Refused { reason }),
             (Downstream::Refused { reason }, _) => {
-                self.hang_up(format!("the relay refused the link: {reason}"), now)
+                self.hang_up(Kind::BadKey.because(format_args!("the relay refused the link: {reason}")), now)
             }
             (Downstream::Deliver { seq, id, time, body }, Phase::Linked { receipted }) => {
                 self.note_relay_time(time, now);
@@ -224,29 +252,63 @@ impl Link {
             }
             (Downstream::Stored { id }, Phase::Linked { .. }) => Some(News::Stored(id)),
             (Downstream::Missed { at }, Phase::Linked { .. }) => Some(News::Missed(at)),
-            (Downstream::Joined, Phase::Linked { .. }) => Some(News::Joined),
-            _ => self.hang_up("the relay sent a frame out of turn".into(), now),
+            (Downstream::Joined { name_is_taken }, Phase::Linked { .. }) => {
+                Some(News::Joined { name_is_taken })
+            }
+            (Downstream::Succession(link), Phase::Linked { .. }) => Some(News::Succession(link)),
+            (Downstream::Rekey(order), Phase::Linked { .. }) => Some(News::Rekey(order)),
+            // We close each connection before we open the next, so the newcomer is not us.
+            (Downstream::Displaced { by_incumbent: true }, Phase::Linked { .. }) => Some(News::Twin),
+            (Downstream::Displaced { by_incumbent: false }, Phase::Linked { .. }) => {
+                self.was_displaced = true;
+                self.hang_up(
+                    Kind::Device.because("another device has connected with this display's keys"),
+                    now,
+                )
+            }
+            (Downstream::Pong { sent, time }, Phase::Linked { .. }) => {
+                self.relay_clock.note_round_trip(Duration::from_micros(sent), time, now);
+                self.ping(now);
+                Some(News::Timed)
+            }
+            _ => self.hang_up(Kind::Other.because("the relay sent a frame out of turn"), now),
         }
     }
 
     fn answer(&mut self, versions: &[u16], nonce: &Nonce, now: Now) -> Option<News> {
         if !versions.contains(&VERSION) {
             return self.hang_up(
-                format!("the relay speaks link versions {versions:?}, and this agent {VERSION}"),
+                Kind::Other.because(format_args!(
+                    "the relay speaks link versions {versions:?}, and this agent {VERSION}"
+                )),
                 now,
             );
         }
         let version = env!("CARGO_PKG_VERSION").parse().expect("a version is short and printable");
-        self.send(Upstream::Hello(Hello::answer(nonce, &self.identity, version, now.wall)));
+        let hello = Hello::answer(nonce, &self.identity, version, now.wall);
+        self.send(Upstream::Hello(Hello {
+            cms_key: self.cms_key,
+            was_displaced: self.was_displaced,
+            ..hello
+        }));
         self.phase = Phase::Answered;
         None
     }
 
-    /// A frame that was held up shows an old time. Only a step back longer than any delay is believed.
     pub fn note_relay_time(&mut self, time: Timestamp, now: Now) {
-        let behind = self.relay_time(now).map_or(Duration::ZERO, |expected| expected.since(time));
-        if behind.is_zero() || behind > self.silence_limit() {
-            self.relay_clock = Some((time, now.uptime));
+        self.relay_clock.note_stamp(time, self.silence_limit(), now);
+    }
+
+    /// Measures the relay's clock with a few pings, one after another.
+    pub fn take_timings(&mut self, now: Now) {
+        self.pings_left = if self.takes_results() { PINGS } else { 0 };
+        self.ping(now);
+    }
+
+    fn ping(&mut self, now: Now) {
+        if let Some(left) = self.pings_left.checked_sub(1) {
+            self.pings_left = left;
+            self.send(Upstream::Ping { sent: now.uptime.as_micros() as u64 });
         }
     }
 }

@@ -5,7 +5,9 @@
 mod event;
 mod guard;
 mod job;
+mod keys;
 mod link;
+mod relay_clock;
 mod schedule;
 mod work;
 
@@ -19,12 +21,13 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 pub use event::Event;
-pub use guard::Authority;
+pub use guard::{Authority, IN_MEMORY};
 pub use job::{Ending, Job, Request, Task};
 pub use link::{Heard, Link, News, Traffic};
 
 use crate::config::Config;
-use crate::state::{Admission, Lane, Report, Store};
+use crate::state::{Admission, Lane, Part, Report, Store};
+use crate::trouble::{Kind, Trouble};
 use guard::{Clocks, Guard};
 use work::Work;
 
@@ -32,6 +35,8 @@ use work::Work;
 const REPORT_WINDOW: u32 = 64;
 /// With this many results undelivered, new messages are left with the relay.
 const MAX_UNREPORTED: u32 = 10_000;
+/// Half of the usual timeout.
+const WORRYING_SKEW: Duration = Duration::from_secs(60);
 const DISK_RETRY: Duration = Duration::from_secs(2);
 
 pub enum Input {
@@ -43,8 +48,8 @@ pub enum Input {
 /// What registering with a Xibo CMS means for the link.
 pub struct Registered {
     pub cms_time: Option<Timestamp>,
-    /// Set if the relay's address has changed: to whether there is one now.
-    pub moved: Option<bool>,
+    /// Whether the link should start again, at another address or with another key.
+    pub has_moved: bool,
     pub takes_unsealed: bool,
 }
 
@@ -54,6 +59,8 @@ pub enum Output {
     /// Run this, then report [`Input::Ended`].
     Start(Box<Job>),
     Event(Event),
+    /// Another device has this display's keys. This one must stop using them.
+    Twin,
 }
 
 pub struct Device {
@@ -81,14 +88,17 @@ impl Device {
         boot: Boot,
         now: Now,
     ) -> Self {
-        let Boot { id: boot_id, mut rng } = boot;
+        let Boot { id: boot_id, mut rng, ledger_is_durable } = boot;
         let mut link = Link::new(identity, StdRng::from_rng(&mut rng));
-        // A Xibo CMS has yet to say where its relay is.
-        link.relocate(matches!(authority, Authority::Beckon { .. }), now);
+        match &authority {
+            Authority::Beckon { trust, .. } => link.cms_key = Some(trust.current()),
+            // A Xibo CMS has yet to say where its relay is.
+            Authority::Xibo { .. } => link.park(),
+        }
         Self {
             link,
             work: Work::new(config, boot_id, StdRng::from_rng(&mut rng), now),
-            guard: Guard { authority, rng },
+            guard: Guard { authority, rng, ledger_is_durable },
             store,
             outputs: VecDeque::new(),
             reported: BTreeSet::new(),
@@ -126,14 +136,14 @@ impl Device {
 
     fn note_registration(
         &mut self,
-        Registered { cms_time, moved, takes_unsealed: allowed }: Registered,
+        Registered { cms_time, has_moved, takes_unsealed: allowed }: Registered,
         now: Now,
     ) {
         let Authority::Xibo { takes_unsealed, .. } = &mut self.guard.authority else { return };
         *takes_unsealed = allowed;
         cms_time.into_iter().for_each(|time| self.link.note_relay_time(time, now));
-        if let Some(has_relay) = moved {
-            self.link.relocate(has_relay, now);
+        if has_moved {
+            self.link.start_again(now);
         }
     }
 
@@ -181,10 +191,20 @@ impl Device {
                 self.reported.clear();
                 self.told_version = None;
                 self.emit(Event::Online { receipts });
+                self.keep_time(now)?;
             }
-            News::Offline { reason } => self.emit(Event::Offline { reason }),
-            // A relay that could not store a result has not said so.
-            News::Heartbeat => self.reported.clear(),
+            News::Offline(trouble) => {
+                self.emit(Event::offline(trouble.clone()));
+                self.store.set_trouble(Part::Link, Some(&trouble))?;
+            }
+            News::Heartbeat => {
+                // A relay that could not store a result has not said so.
+                self.reported.clear();
+                self.keep_time(now)?;
+            }
+            News::Succession(link) => self.follow(link)?,
+            News::Rekey(order) => self.rekey(&order)?,
+            News::Twin => self.outputs.push_back(Output::Twin),
             News::Delivery { id, body } => {
                 if id.is_none() || self.store.unreported()? < MAX_UNREPORTED {
                     self.receive(id, &body, now)?;
@@ -201,14 +221,27 @@ impl Device {
                     self.emit(Event::Missed);
                 }
             }
-            News::Joined | News::Refused { .. } => {}
+            News::Timed | News::Joined { .. } | News::Refused { .. } => {}
         }
         Ok(())
+    }
+
+    /// Notes any skew for `status`, and measures the relay's clock if something is to be done by it.
+    fn keep_time(&mut self, now: Now) -> rusqlite::Result<()> {
+        let relay = self.link.relay_time(now).unwrap_or(now.wall);
+        if self.store.next_act(relay)?.is_some() {
+            self.link.take_timings(now);
+        }
+        self.store.set_trouble(Part::Link, skew_trouble(now.wall, relay).as_ref())
     }
 
     fn receive(&mut self, relay_id: Option<MessageId>, body: &Body, now: Now) -> rusqlite::Result<()> {
         let admission = self.guard.judge(body, relay_id, &self.store, self.clocks(now))?;
         self.store.admit(&admission, relay_id, self.work.config())?;
+        if matches!(&admission, Admission::New { verdict: Ok(instruction), .. } if instruction.act_at.is_some())
+        {
+            self.link.take_timings(now);
+        }
         let rejected =
             |id, outcome: Outcome| Event::Rejected { id, reason: outcome.reason.unwrap_or_default() };
         self.emit(match admission {
@@ -244,9 +277,19 @@ impl Device {
     }
 }
 
+pub fn skew_trouble(own: Timestamp, relay: Timestamp) -> Option<Trouble> {
+    let (skew, way) = if own > relay { (own.since(relay), "ahead of") } else { (relay.since(own), "behind") };
+    // In whole minutes, so that a steady skew is a steady text.
+    let minutes = (skew + Duration::from_secs(30)).as_secs() / 60;
+    (skew >= WORRYING_SKEW).then(|| {
+        Kind::ClockSkew.because(format_args!("this device's clock is {minutes} min {way} the relay's"))
+    })
+}
+
 /// What differs from one start to the next.
 pub struct Boot {
     /// Changes when the device restarts, and not when only the agent does.
     pub id: String,
     pub rng: StdRng,
+    pub ledger_is_durable: bool,
 }

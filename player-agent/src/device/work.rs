@@ -1,17 +1,23 @@
-//! Which program runs when, and what its ending means.
+//! What runs when, and what its ending means.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use beckon_proto::text::show_duration;
-use beckon_proto::{Action, Instruction, MessageId, Now, Outcome, Ttl, Verdict};
+use beckon_proto::{Action, Instruction, MessageId, Now, Outcome, Timestamp, Ttl, Verdict};
 use rand::rngs::StdRng;
 
 use super::guard::{Clocks, MAX_UNFINISHED};
 use super::schedule::Schedule;
 use super::{Ending, Event, Job, Output, Request, Task};
 use crate::config::Config;
-use crate::state::{Entry, Lane, Store};
+use crate::state::{Entry, Lane, Part, Store};
+use crate::trouble::Trouble;
+
+/// A timed instruction is marked as started this early, so that a slow memory card does not delay it.
+const LEAD: Duration = Duration::from_millis(250);
+/// Later than this, its outcome says so.
+const NOTICEABLY_LATE: Duration = Duration::from_millis(20);
 
 /// What a lane is doing, and for which instructions.
 struct Run {
@@ -19,6 +25,7 @@ struct Run {
     action: &'static str,
     /// For a program that reboots: when to stop expecting that.
     reboot_by: Option<Duration>,
+    late_by: Duration,
     stage: Stage,
 }
 
@@ -30,21 +37,62 @@ enum Stage {
     Ended(Outcome),
 }
 
+impl Run {
+    fn new(ids: Vec<MessageId>, action: &Action, stage: Stage) -> Self {
+        Self { ids, action: action.name(), reboot_by: None, late_by: Duration::ZERO, stage }
+    }
+}
+
+/// What one pass over the lanes works with.
+struct Pass<'a> {
+    store: &'a mut Store,
+    /// Absent until a relay has been heard: timeouts cannot be judged yet.
+    clocks: Option<Clocks>,
+    now: Now,
+    outputs: &'a mut VecDeque<Output>,
+}
+
+impl Pass<'_> {
+    fn time(&self) -> Option<Timestamp> {
+        self.clocks.map(|clocks| clocks.relay.unwrap_or(clocks.own))
+    }
+
+    fn due(&self, lane: Lane, limit: u32) -> rusqlite::Result<Vec<Entry>> {
+        self.store.entries(lane, self.time().map_or(Timestamp(i64::MIN), |time| time + LEAD), limit)
+    }
+
+    fn request_for(&self, entries: &[Entry]) -> rusqlite::Result<Request> {
+        let (last_command_succeeded, trust) = (self.store.last_command_succeeded()?, self.store.trust()?);
+        let mut request = Request { last_command_succeeded, trust, ..Request::default() };
+        entries.iter().for_each(|entry| request.add(&entry.instruction.action));
+        Ok(request)
+    }
+}
+
 pub struct Work {
     config: Config,
     boot_id: String,
     lanes: [Option<Run>; 3],
     schedule: Schedule,
+    /// The uptime at which the next timed instruction is due.
+    next_act: Option<Duration>,
+    collection_trouble: Option<Trouble>,
+    /// Why the last collection failed, if it did. Unasked ones that fail likewise are not printed.
+    known_failure: Option<String>,
     winding_down: bool,
 }
 
 impl Work {
     pub fn new(config: Config, boot_id: String, rng: StdRng, now: Now) -> Self {
+        let (schedule, lanes) = (Schedule::new(&config, rng, now), Default::default());
         Self {
-            schedule: Schedule::new(&config, rng, now),
             config,
             boot_id,
-            lanes: Default::default(),
+            lanes,
+            schedule,
+            next_act: None,
+            collection_trouble: None,
+            known_failure: None,
             winding_down: false,
         }
     }
@@ -65,15 +113,19 @@ impl Work {
     pub fn wake_at(&self) -> Option<Duration> {
         let reboots = self.lanes.iter().flatten().filter(|run| matches!(run.stage, Stage::AwaitingReboot(_)));
         let collection = self.schedule.next().filter(|_| self.lanes[Lane::Collect as usize].is_none());
-        reboots.filter_map(|run| run.reboot_by).chain(collection).min()
+        reboots.filter_map(|run| run.reboot_by).chain(collection).chain(self.next_act).min()
     }
 
     pub fn note_ending(&mut self, lane: Lane, ending: Ending, now: Now) {
         if lane == Lane::Collect {
             self.schedule.note_ending(&ending, now);
+            self.collection_trouble.clone_from(&ending.trouble);
         }
-        let Ending { outcome, was_killed, .. } = ending;
+        let Ending { mut outcome, was_killed, .. } = ending;
         let Some(run) = &mut self.lanes[lane as usize] else { return };
+        if run.late_by > NOTICEABLY_LATE {
+            outcome.reason.get_or_insert_with(|| format!("it started {} late", show_duration(run.late_by)));
+        }
         run.stage = if run.reboot_by.is_some() && (was_killed || outcome.state == Verdict::Done) {
             let reason = Some("the command ended, but the device did not reboot within its timeout".into());
             Stage::AwaitingReboot(Outcome { state: Verdict::Failed, reason, ..outcome })
@@ -82,7 +134,7 @@ impl Work {
         };
     }
 
-    /// Records what has ended and starts what may start. Without `clocks`, timeouts cannot be judged yet.
+    /// Records what has ended, and starts what may start.
     pub fn advance(
         &mut self,
         store: &mut Store,
@@ -90,107 +142,86 @@ impl Work {
         now: Now,
         outputs: &mut VecDeque<Output>,
     ) -> rusqlite::Result<()> {
+        let pass = &mut Pass { store, clocks, now, outputs };
         for lane in Lane::ALL {
-            loop {
-                if let Some(Run { ids, action, reboot_by, stage }) = &self.lanes[lane as usize] {
-                    let outcome = match stage {
-                        Stage::Ended(outcome) => outcome,
-                        Stage::AwaitingReboot(outcome) if reboot_by.is_some_and(|by| by <= now.uptime) => {
-                            outcome
-                        }
-                        _ => break,
-                    };
-                    store.finish(lane, ids, outcome)?;
-                    // A Xibo CMS hears of a command's result in the next collection.
-                    if lane == Lane::Command && self.config.xibo().is_some() {
-                        self.schedule.within(Duration::ZERO, now);
-                    }
-                    outputs.push_back(Output::Event(Event::Finished {
-                        ids: ids.clone(),
-                        action,
-                        outcome: outcome.clone(),
-                    }));
-                    self.lanes[lane as usize] = None;
-                }
-                self.lanes[lane as usize] = match lane {
-                    _ if self.winding_down => None,
-                    Lane::Collect => self.next_collect(store, clocks, now, outputs)?,
-                    _ => self.next_in_lane(lane, store, clocks, now, outputs)?,
+            while self.clear(lane, pass)? && !self.winding_down {
+                let next = if lane == Lane::Collect {
+                    self.next_collection(pass)?
+                } else {
+                    self.next_in(lane, pass)?
                 };
-                if self.lanes[lane as usize].is_none() {
-                    break;
-                }
+                let Some(run) = next else { break };
+                self.lanes[lane as usize] = Some(run);
             }
         }
+        let horizon = pass.time().map(|time| time + LEAD);
+        let next = horizon.map_or(Ok(None), |horizon| pass.store.next_act(horizon))?;
+        self.next_act = next.zip(horizon).map(|(at, horizon)| now.uptime + at.since(horizon));
         Ok(())
     }
 
-    /// One collection serves every trigger that came before it starts.
-    fn next_collect(
-        &mut self,
-        store: &Store,
-        clocks: Option<Clocks>,
-        now: Now,
-        outputs: &mut VecDeque<Output>,
-    ) -> rusqlite::Result<Option<Run>> {
-        let entries = store.entries(Lane::Collect, MAX_UNFINISHED)?;
-        if entries.is_empty() && self.schedule.next().is_none_or(|at| at > now.uptime) {
-            return Ok(None);
-        }
-        let mut request = usual_request(store)?;
-        entries.iter().for_each(|entry| request.add(&entry.instruction.action));
-        let (created, ttl) = entries
-            .last()
-            .map_or((now.wall, Ttl::DEFAULT), |last| (last.instruction.created, last.instruction.ttl));
-        let instruction = Instruction {
-            action: Action::CollectNow { content_version: request.least_version },
-            created,
-            ttl,
+    /// Records the lane's outcome if it has one, and returns whether the lane is free.
+    fn clear(&mut self, lane: Lane, pass: &mut Pass<'_>) -> rusqlite::Result<bool> {
+        let Some(Run { ids, action, reboot_by, stage, .. }) = &self.lanes[lane as usize] else {
+            return Ok(true);
         };
-        let time_left = clocks.zip(entries.iter().map(|entry| entry.expires).max());
-        let time_left =
-            time_left.map_or(Ttl::DEFAULT.duration(), |(clocks, expires)| clocks.time_left(expires));
-        self.schedule.note_start();
-        Ok(Some(self.start(
-            (Lane::Collect, entries.iter().map(|entry| entry.id).collect()),
-            instruction,
-            request,
-            time_left,
-            now,
-            outputs,
-        )))
+        let outcome = match stage {
+            Stage::Ended(outcome) => outcome,
+            Stage::AwaitingReboot(outcome) if reboot_by.is_some_and(|by| by <= pass.now.uptime) => outcome,
+            _ => return Ok(false),
+        };
+        pass.store.finish(lane, ids, outcome)?;
+        let mut is_news = !ids.is_empty();
+        match lane {
+            Lane::Collect => {
+                pass.store.set_trouble(Part::Collection, self.collection_trouble.as_ref())?;
+                let failure = outcome.reason.clone().filter(|_| outcome.state != Verdict::Done);
+                is_news |= failure.is_none() || failure != self.known_failure;
+                self.known_failure = failure;
+            }
+            // A Xibo CMS hears of a command's result in the next collection.
+            Lane::Command if self.config.xibo().is_some() => self.schedule.within(Duration::ZERO, pass.now),
+            _ => {}
+        }
+        pass.outputs.extend(
+            is_news.then(|| {
+                Output::Event(Event::Finished { ids: ids.clone(), action, outcome: outcome.clone() })
+            }),
+        );
+        self.lanes[lane as usize] = None;
+        Ok(true)
     }
 
-    fn next_in_lane(
-        &self,
-        lane: Lane,
-        store: &Store,
-        clocks: Option<Clocks>,
-        now: Now,
-        outputs: &mut VecDeque<Output>,
-    ) -> rusqlite::Result<Option<Run>> {
-        let Some(Entry { id, expires, instruction, boot_id }) = store.entries(lane, 1)?.pop() else {
+    /// One collection serves every trigger that came before it starts.
+    fn next_collection(&mut self, pass: &mut Pass<'_>) -> rusqlite::Result<Option<Run>> {
+        let entries = pass.due(Lane::Collect, MAX_UNFINISHED)?;
+        if entries.is_empty() && self.schedule.next().is_none_or(|at| at > pass.now.uptime) {
             return Ok(None);
+        }
+        let request = pass.request_for(&entries)?;
+        let action = Action::CollectNow { content_version: request.least_version };
+        let instruction = match entries.first() {
+            Some(first) => Instruction { action, ..first.instruction },
+            None => Instruction::new(action, pass.now.wall, Ttl::DEFAULT),
         };
-        if let Some(boot_id) = &boot_id
-            && !instruction.action.is_harmless()
-        {
-            return Ok(Some(self.interrupted(id, &instruction.action, *boot_id != self.boot_id, now)));
+        self.schedule.note_start();
+        Ok(Some(self.start(Lane::Collect, &entries, instruction, request, pass)))
+    }
+
+    fn next_in(&self, lane: Lane, pass: &mut Pass<'_>) -> rusqlite::Result<Option<Run>> {
+        let entries = pass.due(lane, 1)?;
+        let Some(Entry { id, expires, instruction, boot_id }) = entries.first() else { return Ok(None) };
+        if let Some(boot_id) = boot_id.as_ref().filter(|_| !instruction.action.is_harmless()) {
+            return Ok(Some(self.interrupted(*id, &instruction.action, *boot_id != self.boot_id, pass.now)));
         }
-        let Some(clocks) = clocks else { return Ok(None) };
-        if let Err(expired) = clocks.check(expires) {
+        let Some(clocks) = pass.clocks else { return Ok(None) };
+        if let Err(expired) = clocks.check(*expires) {
             let outcome = if boot_id.is_some() { cut_short() } else { expired };
-            return Ok(Some(Run {
-                ids: vec![id],
-                action: instruction.action.name(),
-                reboot_by: None,
-                stage: Stage::Ended(outcome),
-            }));
+            return Ok(Some(Run::new(vec![*id], &instruction.action, Stage::Ended(outcome))));
         }
-        let mut request = usual_request(store)?;
-        request.add(&instruction.action);
-        store.mark_started(id, &self.boot_id)?;
-        Ok(Some(self.start((lane, vec![id]), instruction, request, clocks.time_left(expires), now, outputs)))
+        let request = pass.request_for(&entries)?;
+        pass.store.mark_started(*id, &self.boot_id)?;
+        Ok(Some(self.start(lane, &entries, instruction.clone(), request, pass)))
     }
 
     /// An action that was running when the agent last stopped is never run again.
@@ -207,47 +238,43 @@ impl Work {
             }
             _ => (None, Stage::Ended(cut_short())),
         };
-        Run { ids: vec![id], action: action.name(), reboot_by, stage }
+        Run { reboot_by, ..Run::new(vec![id], action, stage) }
     }
 
     fn start(
         &self,
-        (lane, ids): (Lane, Vec<MessageId>),
+        lane: Lane,
+        entries: &[Entry],
         instruction: Instruction,
         request: Request,
-        time_left: Duration,
-        now: Now,
-        outputs: &mut VecDeque<Output>,
+        pass: &mut Pass<'_>,
     ) -> Run {
-        let action = instruction.action.name();
-        match Task::choose(&instruction.action, request, &self.config) {
-            Ok(task) => {
-                let reboot_by = match &task {
-                    Task::Handle(handler) if handler.reboots => Some(now.uptime + handler.timeout),
-                    _ => None,
-                };
-                outputs.push_back(Output::Event(Event::Started { ids: ids.clone(), action }));
-                outputs.push_back(Output::Start(Box::new(Job {
-                    lane,
-                    task,
-                    id: ids.last().copied(),
-                    instruction,
-                    time_left,
-                })));
-                Run { ids, action, reboot_by, stage: Stage::Running }
+        let mut run =
+            Run::new(entries.iter().map(|entry| entry.id).collect(), &instruction.action, Stage::Running);
+        let task = match Task::choose(&instruction.action, request, &self.config) {
+            Ok(task) => task,
+            Err(missing) => {
+                return Run { stage: Stage::Ended(Outcome::because(Verdict::Failed, missing)), ..run };
             }
-            Err(missing) => Run {
-                ids,
-                action,
-                reboot_by: None,
-                stage: Stage::Ended(Outcome::because(Verdict::Failed, missing)),
-            },
+        };
+        let mut start_at = pass.now.uptime;
+        if let Some((at, time)) = instruction.act_at.zip(pass.time()) {
+            (start_at, run.late_by) = (start_at + at.since(time), time.since(at));
         }
+        if let Task::Handle(handler) = &task {
+            run.reboot_by = handler.reboots.then(|| start_at + handler.timeout);
+        }
+        let expires = entries.iter().map(|entry| entry.expires).max();
+        let time_left =
+            expires.zip(pass.time()).map_or(Ttl::DEFAULT.duration(), |(expires, time)| expires.since(time));
+        if !entries.is_empty() || self.known_failure.is_none() {
+            pass.outputs
+                .push_back(Output::Event(Event::Started { ids: run.ids.clone(), action: run.action }));
+        }
+        let job = Job { lane, task, id: run.ids.last().copied(), instruction, time_left, start_at };
+        pass.outputs.push_back(Output::Start(Box::new(job)));
+        run
     }
-}
-
-fn usual_request(store: &Store) -> rusqlite::Result<Request> {
-    Ok(Request { last_command_succeeded: store.last_command_succeeded()?, ..Request::default() })
 }
 
 fn cut_short() -> Outcome {

@@ -93,12 +93,13 @@ impl Store {
         if let Admission::New { id, expires, verdict } = admission {
             make_room(&transaction, self.capacity)?;
             let (instruction, outcome) = (verdict.as_ref().ok(), verdict.as_ref().err());
+            let act_at = instruction.and_then(|instruction| instruction.act_at).map(|at| at.0);
             let lane = instruction.map(|instruction| Lane::of(&instruction.action, config) as u8);
             transaction
                 .prepare_cached(
-                    "INSERT INTO ledger (id, expires, lane, instruction, outcome) VALUES (?, ?, ?, ?, ?)",
+                    "INSERT INTO ledger (id, expires, lane, instruction, outcome, act_at) VALUES (?, ?, ?, ?, ?, ?)",
                 )?
-                .execute(params![id.0, expires.0, lane, instruction.map(Json), outcome.map(Json)])?;
+                .execute(params![id.0, expires.0, lane, instruction.map(Json), outcome.map(Json), act_at])?;
         }
         if let Some(report_as) = report_as {
             let (entry, refusal) = match admission {
@@ -114,8 +115,8 @@ impl Store {
         transaction.commit()
     }
 
-    /// The first `limit` unfinished entries of a lane, oldest first.
-    pub fn entries(&self, lane: Lane, limit: u32) -> Result<Vec<Entry>> {
+    /// The first `limit` unfinished entries of a lane that are due by `time`: timed ones, then the oldest.
+    pub fn entries(&self, lane: Lane, time: Timestamp, limit: u32) -> Result<Vec<Entry>> {
         let entry = |row: &Row<'_>| {
             let (id, expires, Json(instruction), boot_id) = row.try_into()?;
             Ok(Entry { id: MessageId(id), expires: Timestamp(expires), instruction, boot_id })
@@ -123,10 +124,19 @@ impl Store {
         self.connection
             .prepare_cached(
                 "SELECT id, expires, instruction, boot_id FROM ledger
-                 WHERE outcome IS NULL AND lane = ? ORDER BY arrival LIMIT ?",
+                 WHERE outcome IS NULL AND lane = ? AND (act_at IS NULL OR act_at <= ?)
+                 ORDER BY act_at NULLS LAST, arrival LIMIT ?",
             )?
-            .query_map(params![lane as u8, limit], entry)?
+            .query_map(params![lane as u8, time.0, limit], entry)?
             .collect()
+    }
+
+    /// The first time after `time` at which something is to be done.
+    pub fn next_act(&self, time: Timestamp) -> Result<Option<Timestamp>> {
+        let mut select = self
+            .connection
+            .prepare_cached("SELECT min(act_at) FROM ledger WHERE outcome IS NULL AND act_at > ?")?;
+        select.query_row([time.0], |row| Ok(row.get::<_, Option<i64>>(0)?.map(Timestamp)))
     }
 
     pub fn mark_started(&self, id: MessageId, boot_id: &str) -> Result<()> {

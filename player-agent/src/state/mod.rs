@@ -5,12 +5,16 @@ mod ledger;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use beckon_host::store::{Format, Parsed};
-use beckon_proto::keys::{OpeningKey, SigningKey, VerifyingKey};
+use beckon_host::store::{Format, Json, Parsed};
+use beckon_proto::keys::{OpeningKey, SigningKey};
+use beckon_proto::rotation::Trust;
 use beckon_proto::{Channel, Name};
 use rusqlite::{Connection, OptionalExtension, params};
 use sha2::{Digest, Sha256};
 use url::Url;
+
+use crate::hardware::Hardware;
+use crate::trouble::Trouble;
 
 pub use ledger::{Admission, Entry, Lane, Report};
 
@@ -51,7 +55,7 @@ pub struct XiboIdentity {
 
 pub struct Membership {
     pub name: Name,
-    pub cms: VerifyingKey,
+    pub trust: Trust,
     pub display_url: Url,
 }
 
@@ -76,11 +80,7 @@ impl Store {
         first_identity: impl FnOnce() -> Identity,
     ) -> Result<Self> {
         if !connection.prepare("SELECT 1 FROM agent")?.exists([])? {
-            let Identity { signing, opening } = first_identity();
-            connection.execute(
-                "INSERT OR IGNORE INTO agent (only_row, signing_key, opening_key) VALUES (1, ?, ?)",
-                params![signing.secret(), opening.to_der()],
-            )?;
+            insert_identity(&connection, &first_identity())?;
         }
         Ok(Self { connection, capacity })
     }
@@ -126,20 +126,95 @@ impl Store {
     }
 
     pub fn membership(&self) -> Result<Option<Membership>> {
-        let select = "SELECT name, cms_key, display_url FROM agent WHERE cms_key NOT NULL";
+        let select = "SELECT name, trust, display_url FROM agent WHERE trust NOT NULL";
         let row = self.connection.query_row(select, [], |row| row.try_into()).optional()?;
-        Ok(row.map(|(Parsed(name), cms, Parsed(display_url))| Membership {
+        Ok(row.map(|(Parsed(name), Json(trust), Parsed(display_url))| Membership {
             name,
-            cms: VerifyingKey(cms),
+            trust,
             display_url,
         }))
     }
 
-    pub fn set_membership(&self, Membership { name, cms, display_url }: &Membership) -> Result<()> {
-        self.connection.execute(
-            "UPDATE agent SET name = ?, cms_key = ?, display_url = ?",
-            params![name.as_str(), cms.0, display_url.as_str()],
-        )?;
-        Ok(())
+    /// With another identity than before, the display starts afresh: the rest of the state was not its own.
+    pub(crate) fn become_display(
+        &self,
+        identity: &Identity,
+        membership: Option<&Membership>,
+        hardware: &Hardware,
+    ) -> Result<()> {
+        let transaction = self.connection.unchecked_transaction()?;
+        if identity.channel() != self.identity()?.channel() {
+            transaction.execute_batch("DELETE FROM ledger; DELETE FROM reports; DELETE FROM agent")?;
+            insert_identity(&transaction, identity)?;
+        }
+        let (name, url) =
+            membership.map(|member| (member.name.as_str(), member.display_url.as_str())).unzip();
+        let values = params![name, membership.map(|member| Json(&member.trust)), url, Json(hardware)];
+        transaction.execute("UPDATE agent SET name = ?, trust = ?, display_url = ?, hardware = ?", values)?;
+        Ok(transaction.commit()?)
     }
+
+    pub(crate) fn is_from_other_hardware(&self, here: &Hardware) -> Result<bool> {
+        Ok(self.json::<Hardware>("hardware")?.is_some_and(|there| there.is_not(here)))
+    }
+
+    pub fn trust(&self) -> rusqlite::Result<Option<Trust>> {
+        self.json("trust")
+    }
+
+    pub fn set_trust(&self, trust: &Trust) -> rusqlite::Result<()> {
+        self.connection.execute("UPDATE agent SET trust = ?", [Json(trust)]).map(drop)
+    }
+
+    pub fn previous_opening_key(&self) -> Result<Option<OpeningKey>> {
+        let der: Option<Vec<u8>> =
+            self.connection.query_row("SELECT previous_opening_key FROM agent", [], |row| row.get(0))?;
+        Ok(der.as_deref().map(OpeningKey::from_der).transpose()?)
+    }
+
+    pub fn replace_opening_key(&self, key: &OpeningKey) -> rusqlite::Result<()> {
+        self.connection
+            .execute("UPDATE agent SET previous_opening_key = opening_key, opening_key = ?", [key.to_der()])
+            .map(drop)
+    }
+
+    pub fn trouble(&self, of: Part) -> rusqlite::Result<Option<Trouble>> {
+        self.json(of.column())
+    }
+
+    /// Writes only a change.
+    pub fn set_trouble(&self, of: Part, trouble: Option<&Trouble>) -> rusqlite::Result<()> {
+        let update = format!("UPDATE agent SET {0} = ?1 WHERE {0} IS NOT ?1", of.column());
+        self.connection.execute(&update, [trouble.map(Json)]).map(drop)
+    }
+
+    fn json<T: serde::de::DeserializeOwned>(&self, column: &str) -> rusqlite::Result<Option<T>> {
+        let value: Option<Json<T>> =
+            self.connection.query_row(&format!("SELECT {column} FROM agent"), [], |row| row.get(0))?;
+        Ok(value.map(|json| json.0))
+    }
+}
+
+/// What can be in trouble.
+#[derive(Clone, Copy)]
+pub enum Part {
+    Link,
+    Collection,
+}
+
+impl Part {
+    fn column(self) -> &'static str {
+        match self {
+            Self::Link => "link_trouble",
+            Self::Collection => "collection_trouble",
+        }
+    }
+}
+
+fn insert_identity(
+    connection: &Connection,
+    Identity { signing, opening }: &Identity,
+) -> rusqlite::Result<()> {
+    let insert = "INSERT OR IGNORE INTO agent (only_row, signing_key, opening_key) VALUES (1, ?, ?)";
+    connection.execute(insert, params![signing.secret(), opening.to_der()]).map(drop)
 }

@@ -2,9 +2,13 @@ CREATE TABLE agent (
     only_row    INTEGER PRIMARY KEY CHECK (only_row = 1),
     signing_key BLOB NOT NULL,
     opening_key BLOB NOT NULL,
+    -- Kept for messages that were sealed before the CMS heard of the new one.
+    previous_opening_key BLOB,
+    -- The device that these keys belong to.
+    hardware    TEXT,
     -- Set by joining.
     name        TEXT,
-    cms_key     BLOB,
+    trust       TEXT,
     display_url TEXT,
     -- The latest expiry that was evicted from the ledger.
     floor       INTEGER,
@@ -12,6 +16,9 @@ CREATE TABLE agent (
     missed      INTEGER,
     -- The RSA key for Xibo's seal, made when it is first needed.
     xibo_key    BLOB,
+    -- For `status`: what is wrong, if anything.
+    link_trouble           TEXT,
+    collection_trouble     TEXT,
     content_version        INTEGER,
     last_command_succeeded INTEGER NOT NULL DEFAULT 0
 );
@@ -24,6 +31,7 @@ CREATE TABLE ledger (
     -- These two are cleared when the outcome is set.
     lane        INTEGER,
     instruction TEXT,
+    act_at      INTEGER,
     -- Set just before the action starts.
     boot_id     TEXT,
     outcome     TEXT

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result};
 use beckon_host::address::host_and_port;
 use beckon_host::tls;
 use beckon_proto::link::{MAX_DOWNSTREAM_BYTES, Opening};
@@ -17,29 +17,39 @@ use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use tower_service::Service;
 use url::Url;
 
-use super::{CLOSED, CONNECT_LIMIT, Ends, Never};
+use super::{CLOSED, CONNECT_LIMIT, Ends, Never, connect_directly};
 use crate::device::Heard;
+use crate::trouble::Kind;
 
 trait Stream: AsyncRead + AsyncWrite + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
 
 pub async fn talk(url: Url, key: String, channel: Channel, mut ends: Ends) -> Result<Never> {
-    // A proxy and TLS each add round trips.
-    let opened = tokio::time::timeout(3 * CONNECT_LIMIT, open(&url)).await;
-    let mut socket = opened.map_err(|_| anyhow!("the connection attempt timed out"))??;
+    let tcp = connect(&url).await?;
+    let opened = tokio::time::timeout(CONNECT_LIMIT, open(&url, tcp)).await;
+    let mut socket = opened
+        .map_err(|_| Kind::Silence.because("the server accepted the connection, and then said nothing"))??;
     let is_stock = !channel.is_agent();
     socket.send(Message::text(to_json(&Opening::Init { key, channel }))).await?;
+    let mut has_heard = false;
     loop {
+        // Neither XMR nor we say why we hang up on a player.
+        let closed = match is_stock && !has_heard {
+            true => Kind::BadKey.because(
+                "the relay does not know the CMS's WebSocket key; run the CMS's regular maintenance",
+            ),
+            false => Kind::Closed.because(CLOSED),
+        };
         tokio::select! {
             biased;
             Some(frame) = ends.to_say.recv() => socket.send(Message::text(frame)).await?,
-            message = socket.next() => match message.context(CLOSED)?.context(CLOSED)? {
+            message = socket.next() => match message.and_then(Result::ok).inspect(|message| has_heard |= !message.is_close()).ok_or(closed.clone())? {
                 Message::Text(text) if text == Channel::HEARTBEAT => ends.heard.send(Heard::Heartbeat).await?,
                 Message::Text(text) if is_stock => {
                     ends.heard.send(Heard::Bare(Body { key: UNSEALED.into(), message: text.to_string() })).await?;
@@ -48,15 +58,14 @@ pub async fn talk(url: Url, key: String, channel: Channel, mut ends: Ends) -> Re
                     let frame = serde_json::from_str(&text).context("the relay sent a malformed link frame")?;
                     ends.heard.send(Heard::Frame(frame)).await?;
                 }
-                Message::Close(_) => bail!(CLOSED),
+                Message::Close(_) => return Err(closed.into()),
                 _ => {}
             },
         }
     }
 }
 
-async fn open(url: &Url) -> Result<WebSocketStream<Box<dyn Stream>>> {
-    let tcp = connect(url).await?;
+async fn open(url: &Url, tcp: TcpStream) -> Result<WebSocketStream<Box<dyn Stream>>> {
     tcp.set_nodelay(true)?;
     let stream: Box<dyn Stream> = if url.scheme() == "wss" {
         let name =
@@ -65,7 +74,7 @@ async fn open(url: &Url) -> Result<WebSocketStream<Box<dyn Stream>>> {
             TlsConnector::from(Arc::new(tls::client_config(url)?))
                 .connect(name, tcp)
                 .await
-                .context("TLS failed")?,
+                .map_err(|error| Kind::Tls.because(format_args!("TLS failed: {error}")))?,
         )
     } else {
         Box::new(tcp)
@@ -74,22 +83,29 @@ async fn open(url: &Url) -> Result<WebSocketStream<Box<dyn Stream>>> {
         .read_buffer_size(4096)
         .max_frame_size(Some(MAX_DOWNSTREAM_BYTES))
         .max_message_size(Some(MAX_DOWNSTREAM_BYTES));
-    let (socket, _) =
-        client_async_with_config(url.as_str(), stream, Some(config)).await.context("no WebSocket there")?;
-    Ok(socket)
+    match client_async_with_config(url.as_str(), stream, Some(config)).await {
+        Ok((socket, _)) => Ok(socket),
+        Err(Error::Http(response)) => Err(Kind::HttpStatus
+            .because(format_args!("the server answered {} in place of a WebSocket", response.status()))
+            .into()),
+        Err(error) => Err(error).context("there is no WebSocket there"),
+    }
 }
 
 /// Plain `ws` is tunnelled as well, since few proxies pass on an upgrade.
 async fn connect(url: &Url) -> Result<TcpStream> {
     let target: Uri = format!("https://{}", host_and_port(url)).parse()?;
     let Some(proxy) = Matcher::from_env().intercept(&target) else {
-        return Ok(TcpStream::connect(host_and_port(url)).await?);
+        return connect_directly(url).await;
     };
     let mut tunnel = Tunnel::new(proxy.uri().clone(), HttpConnector::new());
     if let Some(credentials) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(credentials.clone());
     }
+    let failed = |cause: &dyn std::fmt::Display| {
+        Kind::Proxy.because(format_args!("the proxy at {} failed: {cause:#}", proxy.uri()))
+    };
     let tunnelled =
-        tunnel.call(target).await.with_context(|| format!("the proxy at {} failed", proxy.uri()))?;
-    Ok(tunnelled.into_inner())
+        tokio::time::timeout(2 * CONNECT_LIMIT, tunnel.call(target)).await.map_err(|error| failed(&error))?;
+    Ok(tunnelled.map_err(|error| failed(&anyhow::Error::from(error)))?.into_inner())
 }

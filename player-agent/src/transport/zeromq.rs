@@ -1,6 +1,7 @@
 //! The link over libzmq. The socket is an XSUB, since a SUB cannot send.
 
 use std::os::fd::{AsRawFd, RawFd};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use beckon_host::zeromq::Connection;
@@ -10,12 +11,23 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use url::Url;
 
-use super::{CLOSED, CONNECT_LIMIT, Ends, Never};
+use super::{CLOSED, CONNECT_LIMIT, Ends, Never, connect_directly};
 use crate::device::Heard;
+use crate::trouble::Kind;
 
 pub async fn talk(url: Url, channel: Channel, mut ends: Ends) -> Result<Never> {
-    let open = move || Connection::open(zmq::XSUB, &url, MAX_DOWNSTREAM_BYTES, CONNECT_LIMIT);
-    let connection = tokio::task::spawn_blocking(open).await??;
+    let address = url.clone();
+    let open = move || Connection::open(zmq::XSUB, &address, MAX_DOWNSTREAM_BYTES, CONNECT_LIMIT);
+    let started = Instant::now();
+    let connection = match tokio::task::spawn_blocking(open).await? {
+        Ok(connection) => connection,
+        Err(error) => {
+            // libzmq does not say why, so find out with a plain connection.
+            let kind = if started.elapsed() < CONNECT_LIMIT { Kind::Closed } else { Kind::Silence };
+            connect_directly(&url).await?;
+            return Err(kind.because(error).into());
+        }
+    };
     let socket = &connection.socket;
     for topic in [channel.as_str(), Channel::HEARTBEAT] {
         socket.send([&[1], topic.as_bytes()].concat(), zmq::DONTWAIT)?;

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::fmt::Write;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use beckon_host::address::without_secrets;
@@ -27,6 +27,7 @@ use super::{Findings, http, passing, retry_after};
 use crate::config::Xibo;
 use crate::device::Request;
 use crate::state::XiboIdentity;
+use crate::trouble::Trouble;
 use required::Required;
 use soap::{Value, Xmds, escape};
 
@@ -43,7 +44,7 @@ pub struct XiboCms {
     name: Name,
     allow_unsealed: bool,
     /// The owner's choice, in place of the CMS's.
-    relay: Option<Url>,
+    relay: Option<Result<Url, Trouble>>,
     hardware_key: String,
     channel: Channel,
     public_key: String,
@@ -53,7 +54,8 @@ pub struct XiboCms {
 impl XiboCms {
     pub fn new(
         config: &Xibo,
-        relay: Option<Url>,
+        name: Name,
+        relay: Option<Result<Url, Trouble>>,
         identity: &XiboIdentity,
         directions: UnboundedSender<Directions>,
     ) -> Result<Self> {
@@ -63,7 +65,7 @@ impl XiboCms {
         Ok(Self {
             url,
             key: config.key.clone(),
-            name: config.name.clone().map_or_else(crate::host_name, Ok)?,
+            name,
             allow_unsealed: config.allow_unsealed,
             relay,
             hardware_key: identity.hardware_key.clone(),
@@ -75,6 +77,10 @@ impl XiboCms {
 
     fn connect(&self) -> Result<Xmds<'_>> {
         Xmds::connect(&self.url, [&self.key, &self.hardware_key]).with_context(|| without_secrets(&self.url))
+    }
+
+    pub(super) fn check(&self, library: &Library) -> Result<()> {
+        Ok(self.directions.send(self.register(&self.connect()?, library)?.directions)?)
     }
 
     pub(super) fn submit_screenshot(&self, picture: &[u8]) -> Result<()> {
@@ -91,10 +97,8 @@ impl XiboCms {
         findings: &mut Findings,
     ) -> Result<()> {
         let xmds = self.connect()?;
-        let Some(registration) = self.register(&xmds, library)? else {
-            findings.again_in = Some(ASK_AGAIN);
-            bail!("{} is waiting to be authorised in the CMS", self.name);
-        };
+        let registration =
+            self.register(&xmds, library).inspect_err(|_| findings.again_in = Some(ASK_AGAIN))?;
         // It ends only when the agent does.
         drop(self.directions.send(registration.directions));
         (findings.again_in, findings.wants_screenshot) =

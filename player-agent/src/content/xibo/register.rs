@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use beckon_host::address::display_url;
 use beckon_proto::Timestamp;
 use url::Url;
 
 use super::XiboCms;
 use super::soap::{self, Value, Xmds};
+use crate::config::relay_address;
 use crate::content::library::Library;
+use crate::trouble::{Kind, Trouble};
 
 /// Any other type has no profile, and so gets no settings.
 const CLIENT_TYPE: &str = "linux";
@@ -22,7 +23,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What the link needs to know.
 pub struct Directions {
-    pub relay: Option<Url>,
+    pub relay: Result<Url, Trouble>,
     pub key: String,
     pub takes_unsealed: bool,
     pub cms_time: Option<Timestamp>,
@@ -35,8 +36,7 @@ pub struct Registration {
 }
 
 impl XiboCms {
-    /// Nothing, while the display waits to be authorised.
-    pub(super) fn register(&self, xmds: &Xmds<'_>, library: &Library) -> Result<Option<Registration>> {
+    pub(super) fn register(&self, xmds: &Xmds<'_>, library: &Library) -> Result<Registration> {
         let mut known_code: Option<String> = library.note(NOTE)?;
         let mut code = known_code.clone().unwrap_or_else(|| SEALED_CODE.into());
         // ADDED brings no settings, and `xmrType` follows the code of the registration before.
@@ -47,33 +47,33 @@ impl XiboCms {
             match root.attribute("code") {
                 Some("READY") => {}
                 Some("ADDED") => continue,
-                Some("WAITING") => return Ok(None),
+                Some("WAITING") => bail!(
+                    Kind::NotAuthorised
+                        .because(format_args!("{} is waiting to be authorised in the CMS", self.name))
+                ),
                 other => bail!("RegisterDisplay: the CMS answered with the code {other:?}"),
             }
             let setting =
                 |name| soap::child(root, name).and_then(|node| node.text()).unwrap_or_default().trim();
             let (socket, key) = (self.socket_url(setting("xmrWebSocketAddress")), setting("xmrCmsKey"));
-            let socket = socket.filter(|url| self.may_trust_unsealed(url) && !key.is_empty());
+            let socket = socket.ok().filter(|url| self.may_trust_unsealed(url) && !key.is_empty());
             let wanted_code = if socket.is_some() { UNSEALED_CODE } else { SEALED_CODE };
             if known_code.replace(code.clone()).as_ref() != Some(&code) || code != wanted_code {
                 code = wanted_code.into();
                 continue;
             }
             library.set_note(NOTE, &code)?;
-            let sealed = || self.relay.clone().or_else(|| display_url(setting("xmrNetworkAddress")).ok());
-            let relay = if setting("xmrType") == "ws" {
-                socket
-            } else {
-                sealed().filter(|url| url.scheme() == "tcp")
-            };
-            let takes_unsealed = relay.as_ref().is_some_and(|url| self.may_trust_unsealed(url));
-            return Ok(Some(Registration {
+            let relay = socket
+                .filter(|_| setting("xmrType") == "ws")
+                .map_or_else(|| self.sealed_url(setting("xmrNetworkAddress")), Ok);
+            let takes_unsealed = relay.as_ref().is_ok_and(|url| self.may_trust_unsealed(url));
+            return Ok(Registration {
                 directions: Directions { relay, key: key.into(), takes_unsealed, cms_time: xmds.time },
                 interval: setting("collectInterval").parse().map_or(DEFAULT_INTERVAL, |seconds: u32| {
                     SHORTEST_INTERVAL.max(Duration::from_secs(seconds.into()))
                 }),
                 wants_screenshot: setting("screenShotRequested") == "1",
-            }));
+            });
         }
         bail!("RegisterDisplay: the CMS keeps changing its answer")
     }
@@ -94,11 +94,20 @@ impl XiboCms {
     }
 
     /// With no address of its own, the WebSocket is behind the CMS's web server.
-    fn socket_url(&self, setting: &str) -> Option<Url> {
+    fn socket_url(&self, setting: &str) -> Result<Url, Trouble> {
         let beside_cms = format!("ws{}xmr", self.url.as_str().trim_start_matches("http"));
         self.relay
             .clone()
-            .or_else(|| display_url(if setting.is_empty() { &beside_cms } else { setting }).ok())
+            .unwrap_or_else(|| relay_address(if setting.is_empty() { &beside_cms } else { setting }))
+    }
+
+    fn sealed_url(&self, setting: &str) -> Result<Url, Trouble> {
+        let url = self.relay.clone().unwrap_or_else(|| relay_address(setting))?;
+        if url.scheme() == "tcp" {
+            Ok(url)
+        } else {
+            Err(Kind::Address.because("the CMS seals messages for ZeroMQ, which needs a tcp:// address"))
+        }
     }
 
     fn may_trust_unsealed(&self, relay: &Url) -> bool {

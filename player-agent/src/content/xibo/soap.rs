@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use beckon_proto::Timestamp;
 use beckon_proto::text::clip;
 use reqwest::StatusCode;
@@ -13,6 +13,7 @@ use roxmltree::{Document, Node};
 use url::Url;
 
 use crate::content::{http, passing};
+use crate::trouble::Kind;
 
 /// The first that has XMR, and the last that we know.
 const VERSIONS: std::ops::RangeInclusive<u32> = 5..=7;
@@ -123,12 +124,15 @@ fn read_reply(response: Response) -> Result<String> {
         return Ok(text(reply.first_element_child()));
     }
     let fault = clip(text(child(reply, "faultstring")), 200);
-    let is_lasting = ["Server key", "Hardware Key", "not authorised", "Bandwidth Limit"]
-        .iter()
-        .any(|sign| fault.contains(sign));
-    Err(if is_lasting {
-        anyhow!("the CMS says: {fault}")
-    } else {
-        passing(format_args!("the CMS says: {fault}"))
+    let says = |kind: Kind| kind.because(format_args!("the CMS says: {fault}"));
+    let lasting = [
+        ("Server key", Kind::BadKey),
+        ("Hardware Key", Kind::BadKey),
+        ("not authorised", Kind::NotAuthorised),
+        ("Bandwidth Limit", Kind::Other),
+    ];
+    Err(match lasting.into_iter().find(|(sign, _)| fault.contains(sign)) {
+        Some((_, kind)) => says(kind).into(),
+        None => says(Kind::Other).passing(),
     })
 }

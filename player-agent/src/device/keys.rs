@@ -1,0 +1,40 @@
+//! Following the CMS to a new key, and replacing the display's own.
+
+use beckon_proto::Timestamp;
+use beckon_proto::keys::OpeningKey;
+use beckon_proto::link::Upstream;
+use beckon_proto::rotation::{RekeyOrder, Rekeyed, Succession};
+
+use super::{Authority, Device, Event};
+
+impl Device {
+    pub(super) fn follow(&mut self, link: Succession) -> rusqlite::Result<()> {
+        let Authority::Beckon { trust, .. } = &mut self.guard.authority else { return Ok(()) };
+        if trust.follow(link) {
+            // If it cannot be stored, the relay offers it again after a restart.
+            let (stored, key) = (self.store.set_trust(trust), trust.current());
+            self.link.cms_key = Some(key);
+            self.emit(Event::CmsKeyChanged { key });
+            stored?;
+        }
+        Ok(())
+    }
+
+    /// An order names the key to retire, so hearing it twice makes only one new key.
+    pub(super) fn rekey(&mut self, order: &RekeyOrder) -> rusqlite::Result<()> {
+        let Authority::Beckon { trust, channel, keys } = &mut self.guard.authority else { return Ok(()) };
+        let is_ordered =
+            trust.vouches(|cms| order.is_from(cms).then_some((Timestamp(0), ())).ok_or(())).is_ok();
+        let named = keys.iter().position(|key| key.sealing_key().fingerprint() == order.retire);
+        let Some(named) = named.filter(|_| is_ordered && order.channel == *channel) else { return Ok(()) };
+        if named == 0 {
+            let key = OpeningKey::generate(&mut self.guard.rng);
+            self.store.replace_opening_key(&key)?;
+            *keys = vec![key, keys.remove(0)];
+            self.outputs.push_back(super::Output::Event(Event::Rekeyed));
+        }
+        let answer = Rekeyed::sign(&self.link.identity, order.retire, keys[0].sealing_key());
+        self.link.send(Upstream::Rekeyed(Box::new(answer)));
+        Ok(())
+    }
+}

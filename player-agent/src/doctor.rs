@@ -1,0 +1,144 @@
+//! `doctor` tries each thing that the agent depends on. `status` says what the running agent last found.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use beckon_host::{Clock, address, files};
+use beckon_proto::Channel;
+use beckon_proto::keys::SigningKey;
+use beckon_proto::text::printable;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use url::Url;
+
+use crate::content::Directions;
+use crate::device::{IN_MEMORY, Link, News, skew_trouble};
+use crate::join::next_news;
+use crate::setup::{NOT_JOINED, OTHER_HARDWARE, Setup};
+use crate::state::{self, Part, Store};
+use crate::transport::Transport;
+use crate::trouble::{Kind, Trouble};
+
+/// Longer than a stock XMR's heartbeat, which is all that it ever says.
+const PROBE_LIMIT: Duration = Duration::from_secs(40);
+
+/// What was checked, and what is wrong with it.
+type Finding = (&'static str, Option<Trouble>);
+
+fn describe(trouble: Option<&Trouble>) -> Value {
+    trouble.map_or_else(
+        || json!({"kind": "ok"}),
+        |Trouble { kind, reason }| json!({"kind": kind, "reason": reason, "advice": kind.advice()}),
+    )
+}
+
+fn print(report: &Value, as_json: bool) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    if as_json {
+        return Ok(writeln!(out, "{report}")?);
+    }
+    for (key, value) in report.as_object().into_iter().flatten() {
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string().replace("null", "-"), |text| printable(text).to_string())
+        };
+        let key = key.replace('_', " ");
+        match (value.get("kind"), value.get("advice")) {
+            (Some(kind), Some(advice)) => writeln!(
+                out,
+                "{key:24} {}: {}\n{:24} try: {}",
+                text(kind).replace('_', " "),
+                text(&value["reason"]),
+                "",
+                text(advice)
+            ),
+            (kind, _) => writeln!(out, "{key:24} {}", text(kind.unwrap_or(value))),
+        }?;
+    }
+    Ok(())
+}
+
+pub fn status(folder: &Path, as_json: bool) -> Result<()> {
+    ensure!(
+        state::path_in(folder).exists(),
+        "{} holds no agent; run `beckon-agent join TOKEN` first",
+        folder.display()
+    );
+    let store = Store::open(folder)?;
+    let (identity, membership, is_running) =
+        (store.identity()?, store.membership()?, files::is_claimed(folder)?);
+    let trouble = |part| store.trouble(part).map(|trouble| is_running.then(|| describe(trouble.as_ref())));
+    let report = json!({
+        "running": is_running,
+        "link": trouble(Part::Link)?,
+        "collection": trouble(Part::Collection)?,
+        "name": membership.as_ref().map(|membership| &membership.name),
+        "relay": membership.as_ref().map(|membership| address::without_secrets(&membership.display_url)),
+        "cms_key": membership.as_ref().map(|membership| membership.trust.current()),
+        "channel": identity.channel(),
+        "public_key": identity.opening.sealing_key(),
+        "content_version": store.content_version()?,
+        "instructions_unfinished": store.unfinished()?,
+        "results_unreported": store.unreported()?,
+    });
+    print(&report, as_json)
+}
+
+/// Returns whether all is well.
+pub async fn doctor(setup: &Setup<'_>, as_json: bool) -> Result<bool> {
+    let (store, config) = (Store::open(setup.state_dir)?, &setup.config);
+    let membership = store.membership()?;
+    let is_copied = store.is_from_other_hardware(&setup.hardware)?;
+    let state = [(is_copied, OTHER_HARDWARE), (!setup.ledger_is_durable()?, IN_MEMORY)]
+        .into_iter()
+        .find(|(is_so, _)| *is_so);
+    let mut findings: Vec<Finding> = vec![("state", state.map(|(_, reason)| Kind::Device.because(reason)))];
+    if membership.is_none() && config.xibo().is_none() {
+        let last = store.trouble(Part::Link)?.filter(|_| config.join.is_some());
+        findings.push(("fleet", Some(last.unwrap_or_else(|| Kind::NotAuthorised.because(NOT_JOINED)))));
+    } else if !is_copied {
+        let (director, mut directions) = mpsc::unbounded_channel();
+        if let Some(collector) = setup.collector(&store, director)? {
+            let trust = store.trust()?;
+            let checked = tokio::task::spawn_blocking(move || collector.check(trust.as_ref())).await?;
+            findings.push(("content", checked.err().map(|error| Trouble::of(&error, Kind::Other))));
+        }
+        match (membership, directions.try_recv()) {
+            (Some(membership), _) => {
+                findings.extend(probe(config.relay().unwrap_or(Ok(membership.display_url)), None).await?)
+            }
+            (None, Ok(directions)) => {
+                findings.extend(probe(directions.relay.clone(), Some(directions)).await?)
+            }
+            (None, Err(_)) => {}
+        }
+    }
+    print(&findings.iter().map(|(name, trouble)| (*name, describe(trouble.as_ref()))).collect(), as_json)?;
+    Ok(findings.iter().all(|(_, trouble)| trouble.is_none()))
+}
+
+/// Connects as a made-up display, since using our own channel would displace the agent that is running.
+async fn probe(url: Result<Url, Trouble>, xibo: Option<Directions>) -> Result<Vec<Finding>> {
+    let (identity, clock) = (SigningKey::generate(&mut rand::rng()), Clock::start());
+    let made_up = identity.verifying_key();
+    let channel = if xibo.is_some() { made_up.to_string().parse()? } else { Channel::of_agent(&made_up) };
+    let (mut link, mut transport) =
+        (Link::new(identity, rand::make_rng()), Transport::new(url.clone(), channel));
+    if let Some(Directions { key, cms_time, .. }) = xibo {
+        transport.relocate(url, key);
+        cms_time.into_iter().for_each(|time| link.note_relay_time(time, clock.now()));
+    }
+    let trouble = match tokio::time::timeout(PROBE_LIMIT, next_news(&mut link, &mut transport, clock)).await {
+        Ok(News::Offline(trouble)) => Some(trouble),
+        Ok(_) => None,
+        Err(_) => Some(Kind::Silence.because("the relay sent neither a challenge nor a heartbeat")),
+    };
+    let now = clock.now();
+    Ok([("relay", trouble)]
+        .into_iter()
+        .chain(link.relay_time(now).map(|relay| ("clock", skew_trouble(now.wall, relay))))
+        .collect())
+}

@@ -1,0 +1,84 @@
+//! Puts an agent's parts together from its configuration and its state.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::config::{Config, Source};
+use crate::content::{Collector, Directions, Origin, Publisher, XiboCms};
+use crate::device::Authority;
+use crate::hardware::{self, Hardware};
+use crate::state::Store;
+use crate::transport::Transport;
+use crate::trouble::Kind;
+
+pub const NOT_JOINED: &str = "this display has not joined; run `beckon-agent join TOKEN` first, or set join.invite_file or collect.xibo";
+pub const OTHER_HARDWARE: &str = "the agent's state was made on other hardware";
+
+pub struct Setup<'a> {
+    pub state_dir: &'a Path,
+    pub config: Config,
+    pub hardware: Hardware,
+}
+
+impl<'a> Setup<'a> {
+    pub fn new(state_dir: &'a Path, config_file: Option<&Path>) -> Result<Self> {
+        let config = config_file.map(Config::load).transpose()?.unwrap_or_default();
+        Ok(Self { state_dir, hardware: Hardware::read(config.serial_file.as_deref())?, config })
+    }
+
+    pub fn ledger_is_durable(&self) -> Result<bool> {
+        Ok(self.config.state_is_durable || !hardware::is_in_memory(self.state_dir)?)
+    }
+
+    /// An agent that has joined a Beckon CMS takes instructions from no other, wherever it collects.
+    pub fn authority(&self, store: &Store) -> Result<(Authority, Transport)> {
+        if let Some(membership) = store.membership()? {
+            let (identity, url) =
+                (store.identity()?, self.config.relay().unwrap_or(Ok(membership.display_url)));
+            let (channel, keys) = (
+                identity.channel(),
+                [identity.opening].into_iter().chain(store.previous_opening_key()?).collect(),
+            );
+            Ok((
+                Authority::Beckon { trust: membership.trust, channel: channel.clone(), keys },
+                Transport::new(url, channel),
+            ))
+        } else if self.config.xibo().is_some() {
+            let (identity, unknown) =
+                (store.xibo_identity()?, Kind::Address.because("the CMS has not given a relay address"));
+            Ok((
+                Authority::Xibo { key: identity.opening, takes_unsealed: false },
+                Transport::new(Err(unknown), identity.channel),
+            ))
+        } else {
+            bail!(NOT_JOINED)
+        }
+    }
+
+    pub fn collector(
+        &self,
+        store: &Store,
+        directions: UnboundedSender<Directions>,
+    ) -> Result<Option<Collector>> {
+        let origin = match self.config.source() {
+            None => return Ok(None),
+            Some(Source::Manifest(url)) => {
+                Origin::Manifest(Publisher::new(url, store.trust()?.context(NOT_JOINED)?.first)?)
+            }
+            Some(Source::Xibo(xibo)) => {
+                let name = self.hardware.name_from(&xibo.name)?;
+                Origin::Xibo(Box::new(XiboCms::new(
+                    xibo,
+                    name,
+                    self.config.relay(),
+                    &store.xibo_identity()?,
+                    directions,
+                )?))
+            }
+        };
+        Collector::new(origin, self.config.library().unwrap_or_else(|| self.state_dir.join("library")))
+            .map(Some)
+    }
+}

@@ -1,0 +1,105 @@
+//! Why a relay or a CMS cannot be used, in kinds that each have their own remedy.
+
+use std::error::Error;
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Address,
+    Dns,
+    Refused,
+    TimedOut,
+    Proxy,
+    Tls,
+    HttpStatus,
+    BadKey,
+    NotAuthorised,
+    ClockSkew,
+    Silence,
+    Closed,
+    Device,
+    Other,
+}
+
+impl Kind {
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Address => {
+                "set `relay` in the configuration, or the XMR address in the CMS; collections go on meanwhile"
+            }
+            Self::Dns => "check the name's spelling, and this device's DNS servers",
+            Self::Refused => {
+                "the host is there and nothing listens on that port; check the port, and that the server runs"
+            }
+            Self::TimedOut => {
+                "no packets come back; check the network and firewalls, or use a wss:// address on port 443"
+            }
+            Self::Proxy => "check HTTPS_PROXY and its password, and that the proxy allows this host and port",
+            Self::Tls => {
+                "check that the port speaks TLS, and the certificate's name and expiry; SSL_CERT_FILE names a private authority"
+            }
+            Self::HttpStatus => {
+                "check the path in the address, and the web server's log; a WebSocket needs the Upgrade header passed on"
+            }
+            Self::BadKey => {
+                "check the CMS key in the configuration, or that the content was published from this fleet's home"
+            }
+            Self::NotAuthorised => "authorise the display in the Xibo CMS, or give it a fresh invite",
+            Self::ClockSkew => {
+                "turn on time synchronisation; a clock that is ahead makes instructions look expired"
+            }
+            Self::Silence => {
+                "something accepts the connection and says nothing; check that it is the relay's display port, and that the relay runs"
+            }
+            Self::Closed => "the relay or something between hung up; if it keeps on, see the relay's log",
+            Self::Device => "see \"Building an image\" in the manual",
+            Self::Other => "see the reason, and the server's log",
+        }
+    }
+
+    pub fn because(self, reason: impl fmt::Display) -> Trouble {
+        Trouble { kind: self, reason: reason.to_string() }
+    }
+
+    fn of(cause: &(dyn Error + 'static)) -> Option<Self> {
+        if let Some(error) = cause.downcast_ref::<io::Error>() {
+            return match error.kind() {
+                io::ErrorKind::ConnectionRefused => Some(Self::Refused),
+                io::ErrorKind::TimedOut
+                | io::ErrorKind::HostUnreachable
+                | io::ErrorKind::NetworkUnreachable => Some(Self::TimedOut),
+                // The standard library gives a failed lookup no kind of its own.
+                _ if error.to_string().starts_with("failed to lookup address") => Some(Self::Dns),
+                _ => Self::of(error.get_ref()?),
+            };
+        }
+        cause
+            .downcast_ref::<Trouble>()
+            .map(|trouble| trouble.kind)
+            .or(cause.is::<rustls::Error>().then_some(Self::Tls))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub kind: Kind,
+    pub reason: String,
+}
+
+impl Trouble {
+    /// The outermost cause that has a kind decides.
+    pub fn of(error: &anyhow::Error, otherwise: Kind) -> Self {
+        error.chain().find_map(Kind::of).unwrap_or(otherwise).because(format_args!("{error:#}"))
+    }
+}
+
+impl Error for Trouble {}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reason)
+    }
+}
