@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use beckon_proto::keys::VerifyingKey;
+use beckon_proto::rotation::Trust;
 use beckon_proto::text::parse_duration;
 use beckon_proto::{Action, ChangeMode, Code, Criterion};
 use clap::Subcommand;
@@ -64,7 +64,7 @@ pub enum ActionArguments {
         #[arg(long, value_name = "TIME", default_value = "5m", value_parser = seconds)]
         hold: u32,
     },
-    /// Have a stock player register its key again
+    /// Have a stock player register its key again. For agents, see `beckon key rotate-display`
     Rekey,
     /// Check the player's licence
     #[command(alias = "license-check")]
@@ -88,10 +88,10 @@ fn criterion(text: &str) -> Result<(Code, String)> {
 }
 
 impl ActionArguments {
-    pub fn into_action(self, cms: &VerifyingKey) -> Result<Action> {
+    pub fn into_action(self, trust: &Trust) -> Result<Action> {
         Ok(match self {
             Self::CollectNow { published } => Action::CollectNow {
-                content_version: published.map(|folder| published_version(&folder, cms)).transpose()?,
+                content_version: published.map(|folder| published_version(&folder, trust)).transpose()?,
             },
             Self::Command { code } => Action::CommandAction { command_code: code },
             Self::ChangeLayout { layout_id, duration, download, replace } => Action::ChangeLayout {

@@ -17,6 +17,8 @@ pub struct Home {
     pub cms: Cms,
     pub relay: Relay,
     pub json: bool,
+    /// Set once the relay has failed this command, so that it is not waited for again over housekeeping.
+    pub is_cut_off: bool,
     folder: PathBuf,
 }
 
@@ -29,7 +31,7 @@ impl Home {
         // The stored token is for the stored relay, and is shown to no other.
         let token = global.token()?.or_else(|| cms.token.clone().filter(|_| url == cms.relay));
         let relay = Relay::new(url, token, global.deadline);
-        Ok(Self { registry, cms, relay, json: global.json, folder: global.home.clone() })
+        Ok(Self { registry, cms, relay, json: global.json, is_cut_off: false, folder: global.home.clone() })
     }
 
     /// Waits until no other process is working on the spool. The lock lasts as long as the file.

@@ -5,11 +5,13 @@ pub mod arguments;
 mod actions;
 mod commands;
 mod home;
+mod import;
 mod newcomers;
 mod print;
 mod registry;
 mod relay;
 mod sending;
+mod sharing;
 
 pub use commands::run;
 

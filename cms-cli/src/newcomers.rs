@@ -6,24 +6,15 @@ use beckon_proto::api::{JoinRecord, MAX_PAGE};
 use crate::home::Home;
 use crate::print::note;
 use crate::registry::Enrolment;
-use crate::relay::RelayError;
 
 impl Home {
-    /// The fleet can be read without the relay, so failing to reach it is only noted.
     pub fn pick_up_newcomers(&mut self) -> Result<()> {
         loop {
             let cursors = self.registry.open_invites()?;
             if cursors.is_empty() {
                 return Ok(());
             }
-            let (joins, closed) = match self.relay.joins(cursors.clone()) {
-                Ok(page) => page,
-                Err(RelayError::StockXmr) => return Ok(()),
-                Err(error) => {
-                    note(format_args!("displays that joined lately may be missing: {error}"));
-                    return Ok(());
-                }
-            };
+            let (joins, closed) = self.relay.joins(cursors.clone())?;
             for (JoinRecord { join, .. }, enrolment) in
                 joins.iter().zip(self.registry.enrol(&joins, &closed)?)
             {

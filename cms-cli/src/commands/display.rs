@@ -2,12 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use beckon_host::files;
 use beckon_proto::api::Presence;
 use beckon_proto::keys::SealingKey;
-use beckon_proto::seal::SealError;
-use beckon_proto::seal::beckon::MIN_KEY_BITS;
 use beckon_proto::{Channel, Code, Name, Transport};
 use serde::Serialize;
 use serde_json::json;
@@ -16,18 +14,21 @@ use crate::arguments::{AddArguments, DisplayCommand};
 use crate::home::Home;
 use crate::print::{self, count, local_time, note};
 use crate::registry::Display;
+use crate::{Exit, import};
 
-pub fn run(home: &mut Home, command: DisplayCommand) -> Result<()> {
+pub fn run(home: &mut Home, command: &DisplayCommand) -> Result<Exit> {
     match command {
-        DisplayCommand::List { group } => list(home, &group),
-        DisplayCommand::Show { name } => show(home, &name),
-        DisplayCommand::Add(arguments) => add(home, &arguments),
+        DisplayCommand::Import(arguments) => return import::run(home, arguments),
+        DisplayCommand::Export => import::export(home),
+        DisplayCommand::List { group } => list(home, group),
+        DisplayCommand::Show { name } => show(home, name),
+        DisplayCommand::Add(arguments) => add(home, arguments),
         DisplayCommand::Rename { name, new_name } => {
-            home.registry.rename_display(&name, &new_name)?;
+            home.registry.rename_display(name, new_name)?;
             home.confirm(format_args!("{name} is now {new_name}."), &json!({"name": new_name}))
         }
         DisplayCommand::Remove { names } => {
-            let displays = home.registry.select(&names, &[])?;
+            let displays = home.registry.select(names, &[])?;
             home.registry.remove_displays(&displays)?;
             let names: Vec<_> = displays.iter().map(|display| &display.name).collect();
             home.confirm(
@@ -36,14 +37,12 @@ pub fn run(home: &mut Home, command: DisplayCommand) -> Result<()> {
             )
         }
     }
+    .map(|()| Exit::AllWell)
 }
 
 fn add(home: &mut Home, AddArguments { name, channel, key, group, .. }: &AddArguments) -> Result<()> {
     let key = key.as_deref().map(read_key).transpose()?;
-    if channel.is_agent() {
-        let bits = key.as_ref().context("that is an agent's channel, so it needs --key")?.bits();
-        ensure!(bits >= MIN_KEY_BITS, SealError::WeakKey(bits));
-    }
+    import::check_key(channel, key.as_ref())?;
     home.registry.add_display(name, channel, &key.map(|key| key.to_der()).unwrap_or_default(), group)?;
     home.confirm(format_args!("Added {name}."), &json!({"name": name}))
 }
@@ -73,6 +72,7 @@ struct View<'a> {
     address: Option<String>,
     agent_version: Option<Code>,
     clock_skew_ms: Option<i64>,
+    rotating_key: bool,
     content_version: Option<u64>,
     last_end: Option<String>,
 }
@@ -121,6 +121,7 @@ fn views<'a>(home: &mut Home, displays: &'a [Display]) -> Result<Vec<View<'a>>> 
             address: seen.map(|seen| seen.address.ip().to_string()),
             agent_version: agent.map(|agent| agent.version.clone()),
             content_version: agent.and_then(|agent| agent.content_version),
+            rotating_key: display.is_rekeying,
             clock_skew_ms: agent.map(|agent| agent.skew_ms),
             last_end: seen.and_then(|seen| seen.last_end.clone()),
         }
@@ -183,7 +184,16 @@ fn show(home: &mut Home, name: &Name) -> Result<()> {
         ("kind", view.kind.into()),
         ("groups", view.groups.join(", ")),
         ("channel", display.channel.as_str().into()),
-        ("key", text(key.map(|key| format!("RSA, {} bits", key.bits())))),
+        (
+            "key",
+            text(key.map(|key| {
+                format!(
+                    "RSA, {} bits{}",
+                    key.bits(),
+                    if display.is_rekeying { "; to be replaced" } else { "" }
+                )
+            })),
+        ),
         ("added", local_time(display.added)),
         ("state", view.state()),
         ("since", text(view.since.as_ref())),

@@ -3,6 +3,8 @@
 mod display;
 mod group;
 mod history;
+mod invite;
+mod key;
 mod publish;
 mod send;
 mod setup;
@@ -22,26 +24,31 @@ pub fn run(Arguments { global, command }: Arguments) -> Result<Exit> {
 
 fn dispatch(global: &Global, command: Command) -> Result<Exit> {
     let home = || Home::open(global);
-    let fleet = || home().and_then(|mut home| home.pick_up_newcomers().map(|()| home));
+    let fleet = || home().and_then(|mut home| home.catch_up().map(|()| home));
+    let change = |work: &mut dyn FnMut(&mut Home) -> Result<Exit>| {
+        let mut home = fleet()?;
+        work(&mut home).and_then(|exit| home.share().map(|()| exit))
+    };
+    let all_well = |()| Exit::AllWell;
     match command {
-        Command::Init { display_url } => setup::init(global, display_url)?,
-        Command::Invite(arguments) => setup::invite(&mut home()?, arguments)?,
-        Command::Publish { folder } => publish::run(&home()?, &folder)?,
-        Command::Display(command) => display::run(&mut fleet()?, command)?,
-        Command::Group(command) => group::run(&mut fleet()?, command)?,
-        Command::History(arguments) => history::run(&mut fleet()?, arguments)?,
+        Command::Init { display_url, secret_file } => {
+            setup::init(global, display_url, secret_file.as_deref()).map(all_well)
+        }
+        Command::Invite(arguments) => invite::run(global, &arguments).map(all_well),
+        Command::Key(command) => key::run(&mut home()?, &command).map(all_well),
+        Command::Publish { folder } => publish::run(&home()?, &folder).map(all_well),
+        Command::Display(command) => change(&mut |home| display::run(home, &command)),
+        Command::Group(command) => change(&mut |home| group::run(home, &command).map(all_well)),
+        Command::History(arguments) => history::run(&mut fleet()?, arguments).map(all_well),
         Command::Send(arguments) => {
             send::check_targets(&arguments);
-            return send::send(&mut fleet()?, arguments);
+            send::send(&mut fleet()?, arguments)
         }
-        Command::Status { id, wait } => return send::status(&mut home()?, id.as_deref(), &wait),
-        Command::Cancel { id } => return send::cancel(&mut home()?, &id),
-        Command::Retry { id, force, ttl, manner } => {
-            return send::retry(&mut home()?, &id, force, ttl, &manner);
-        }
-        Command::Flush => return send::flush(&mut home()?),
+        Command::Status { id, wait } => send::status(&mut home()?, id.as_deref(), &wait),
+        Command::Cancel { id } => send::cancel(&mut home()?, &id),
+        Command::Retry { id, force, ttl, manner } => send::retry(&mut fleet()?, &id, force, ttl, &manner),
+        Command::Flush => send::flush(&mut fleet()?),
     }
-    Ok(Exit::AllWell)
 }
 
 impl Home {

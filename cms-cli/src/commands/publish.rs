@@ -8,8 +8,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use beckon_host::{files, wall_clock};
-use beckon_proto::keys::VerifyingKey;
 use beckon_proto::manifest::{self, FILE_NAME, File, Manifest};
+use beckon_proto::rotation::Trust;
 use rayon::prelude::*;
 use serde_json::json;
 use sha2::Sha256;
@@ -72,9 +72,9 @@ fn write(folder: &Path, json: &str, version: u64) -> Result<()> {
     Ok(())
 }
 
-pub fn published_version(folder: &Path, cms: &VerifyingKey) -> Result<u64> {
+pub fn published_version(folder: &Path, trust: &Trust) -> Result<u64> {
     let path = folder.join(FILE_NAME);
     let json = std::fs::read(&path)
         .with_context(|| format!("cannot read {}; run `beckon publish` first", path.display()))?;
-    Ok(Manifest::verify(&json, cms).with_context(|| path.display().to_string())?.version)
+    Ok(Manifest::verify_with(&json, trust).with_context(|| path.display().to_string())?.version)
 }

@@ -1,7 +1,8 @@
 //! `send`, and the commands that act on a send afterwards.
 
 use anyhow::{Context, Result, ensure};
-use beckon_proto::{State, Ttl};
+use beckon_host::wall_clock;
+use beckon_proto::{Qos, State, Ttl};
 use clap::error::ErrorKind;
 use serde_json::json;
 
@@ -22,14 +23,17 @@ pub fn check_targets(arguments: &SendArguments) {
 }
 
 pub fn send(home: &mut Home, arguments: SendArguments) -> Result<Exit> {
-    let SendArguments { action, targets, ttl, qos, key, manner, .. } = arguments;
-    let action = action.into_action(&home.cms.key.verifying_key())?;
+    let SendArguments { action, targets, ttl, qos, key, at, manner, .. } = arguments;
+    let action = action.into_action(&home.cms.trust())?;
     let displays = home.registry.select(&targets.display, &targets.group)?;
     ensure!(!displays.is_empty(), "the fleet has no displays yet; invite one with `beckon invite`");
-    home.send(
-        &Order { qos: qos.unwrap_or(action.default_qos()), action, ttl, displays, key, retries: &[] },
-        &manner,
-    )
+    // The timeout counts from the time to act, and the pace must not hold the message past that.
+    let (now, act_at) = (wall_clock(), at.map(|at| at.resolve(wall_clock())));
+    ensure!(act_at.is_none_or(|at| at >= now), "--at is in the past");
+    let wait = act_at.map_or(0, |at| at.since(now).as_secs() + 1);
+    let ttl = Ttl::try_from(u64::from(ttl.seconds()) + wait).context("--at and --ttl together")?;
+    let qos = qos.unwrap_or(if act_at.is_some() { Qos::HIGHEST } else { action.default_qos() });
+    home.send(&Order { qos, action, ttl, act_at, displays, key, retries: &[] }, &manner)
 }
 
 pub fn status(home: &mut Home, id: Option<&str>, wait: &Wait) -> Result<Exit> {
@@ -99,7 +103,18 @@ pub fn retry(home: &mut Home, id: &str, force: bool, ttl: Option<Ttl>, manner: &
         return Ok(if unconfirmed > 0 { Exit::NotAllSucceeded } else { Exit::AllWell });
     }
     let (action, ttl) = (earlier.instruction.action, ttl.unwrap_or(earlier.instruction.ttl));
-    home.send(&Order { action, ttl, qos: earlier.qos, displays, key: None, retries: &retries }, manner)
+    home.send(
+        &Order {
+            action,
+            ttl,
+            act_at: earlier.instruction.act_at.filter(|&at| at > wall_clock()),
+            qos: earlier.qos,
+            displays,
+            key: None,
+            retries: &retries,
+        },
+        manner,
+    )
 }
 
 pub fn flush(home: &mut Home) -> Result<Exit> {

@@ -5,12 +5,16 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use beckon_host::store::Parsed;
 use beckon_host::wall_clock;
+use beckon_proto::keys::SealingKey;
+use beckon_proto::rotation::Rekeyed;
 use beckon_proto::{Channel, Name, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::{Registry, groups, unknown};
 
-const SELECT: &str = "SELECT display, name, channel, public_key, added FROM displays";
+const SELECT: &str = "SELECT display, name, channel, public_key, added, is_rekeying FROM displays";
 
 #[derive(Clone)]
 pub struct Display {
@@ -21,6 +25,8 @@ pub struct Display {
     /// Parsed only when it is used, so that one bad key stops no other display.
     pub public_key: Vec<u8>,
     pub added: Timestamp,
+    /// Whether it has yet to answer an order to replace its key.
+    pub is_rekeying: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +37,14 @@ pub enum Kind {
 }
 
 impl Kind {
+    fn of(channel: &Channel, public_key: &[u8]) -> Self {
+        match public_key {
+            _ if channel.is_agent() => Self::Agent,
+            [] => Self::XiboWebSocket,
+            _ => Self::XiboZeroMq,
+        }
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Agent => "agent",
@@ -41,17 +55,17 @@ impl Kind {
 }
 
 impl Display {
+    pub fn subject(&self) -> [u8; 16] {
+        subject(&self.channel, &self.public_key)
+    }
+
     pub fn kind(&self) -> Kind {
-        match self.public_key.as_slice() {
-            _ if self.channel.is_agent() => Kind::Agent,
-            [] => Kind::XiboWebSocket,
-            _ => Kind::XiboZeroMq,
-        }
+        Kind::of(&self.channel, &self.public_key)
     }
 
     fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
-        let (row, Parsed(name), Parsed(channel), public_key, added) = row.try_into()?;
-        Ok(Self { row, name, channel, public_key, added: Timestamp(added) })
+        let (row, Parsed(name), Parsed(channel), public_key, added, is_rekeying) = row.try_into()?;
+        Ok(Self { row, name, channel, public_key, added: Timestamp(added), is_rekeying })
     }
 }
 
@@ -68,10 +82,19 @@ pub(super) fn named(connection: &Connection, name: &Name) -> Result<Display> {
     find(connection, name)?.ok_or_else(|| unknown(connection, "display", name, "SELECT name FROM displays"))
 }
 
-/// The display that would act on a message sealed for this channel and key.
+/// Two displays with one subject would both act on a message for either.
+pub(super) fn subject(channel: &Channel, public_key: &[u8]) -> [u8; 16] {
+    let key = if channel.is_agent() { &[] } else { public_key };
+    let hash = Sha256::new_with_prefix(Sha256::digest(channel.as_str())).chain_update(key).finalize();
+    std::array::from_fn(|index| hash[index])
+}
+
+pub(super) fn with_subject(connection: &Connection, subject: &[u8]) -> Result<Option<Display>> {
+    Ok(select(connection, "WHERE subject = ?", [subject])?.pop())
+}
+
 pub(super) fn twin(connection: &Connection, channel: &Channel, public_key: &[u8]) -> Result<Option<Display>> {
-    let filter = "WHERE channel = ? AND (? OR public_key = ?) LIMIT 1";
-    Ok(select(connection, filter, params![channel.as_str(), channel.is_agent(), public_key])?.pop())
+    with_subject(connection, &subject(channel, public_key))
 }
 
 pub(super) fn insert(
@@ -81,13 +104,77 @@ pub(super) fn insert(
     public_key: &[u8],
 ) -> Result<i64> {
     Ok(connection
-        .prepare_cached("INSERT INTO displays (name, channel, public_key, added) VALUES (?, ?, ?, ?)")?
-        .insert(params![name.as_str(), channel.as_str(), public_key, wall_clock().0])?)
+        .prepare_cached(
+            "INSERT INTO displays (name, channel, public_key, added, subject) VALUES (?, ?, ?, ?, ?)",
+        )?
+        .insert(params![
+            name.as_str(),
+            channel.as_str(),
+            public_key,
+            wall_clock().0,
+            subject(channel, public_key)
+        ])?)
 }
+
+/// Gives the display in `row`, or else a new one, all that `entry` says. Returns its row.
+pub(super) fn put(connection: &Connection, row: Option<i64>, entry: &Entry) -> Result<i64> {
+    let Entry { name, channel, public_key, groups } = entry;
+    let row = match row {
+        None => insert(connection, name, channel, public_key)?,
+        Some(row) => {
+            let update =
+                "UPDATE displays SET name = ?, channel = ?, public_key = ?, subject = ? WHERE display = ?";
+            let values =
+                params![name.as_str(), channel.as_str(), public_key, subject(channel, public_key), row];
+            connection.prepare_cached(update)?.execute(values).map(|_| row)?
+        }
+    };
+    if let Some(groups) = groups {
+        connection.prepare_cached("DELETE FROM members WHERE display = ?")?.execute([row])?;
+        groups.iter().try_for_each(|group| groups::add_member(connection, group, row))?;
+    }
+    Ok(row)
+}
+
+/// Frees a display's name for the moment, so that two can swap.
+pub(super) fn set_name_aside(connection: &Connection, row: i64) -> Result<()> {
+    connection.prepare_cached("UPDATE displays SET name = hex(subject) WHERE display = ?")?.execute([row])?;
+    Ok(())
+}
+
+/// A display as an import or another home describes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub name: Name,
+    pub channel: Channel,
+    #[serde(with = "hex")]
+    pub public_key: Vec<u8>,
+    /// Absent, the display keeps those that it has.
+    pub groups: Option<Vec<Name>>,
+}
+
+impl Entry {
+    pub fn subject(&self) -> [u8; 16] {
+        subject(&self.channel, &self.public_key)
+    }
+
+    pub fn kind(&self) -> Kind {
+        Kind::of(&self.channel, &self.public_key)
+    }
+}
+
+/// An entry, and the row of the display that it replaces.
+pub type Change = (Option<i64>, Entry);
 
 impl Registry {
     pub fn display(&self, name: &Name) -> Result<Display> {
         named(&self.0, name)
+    }
+
+    pub fn name_on(&self, channel: &Channel) -> Result<Option<Name>> {
+        Ok(select(&self.0, "WHERE channel = ? LIMIT 1", [channel.as_str()])?
+            .pop()
+            .map(|display| display.name))
     }
 
     pub fn display_at(&self, row: i64) -> Result<Option<Display>> {
@@ -128,6 +215,43 @@ impl Registry {
         }
         let row = insert(&transaction, name, channel, public_key)?;
         groups.iter().try_for_each(|group| groups::add_member(&transaction, group, row))?;
+        Ok(transaction.commit()?)
+    }
+
+    /// All or none.
+    pub fn apply(&mut self, changes: &[Change]) -> Result<()> {
+        let transaction = self.0.transaction()?;
+        changes.iter().filter_map(|(row, _)| *row).try_for_each(|row| set_name_aside(&transaction, row))?;
+        changes.iter().try_for_each(|(row, entry)| put(&transaction, *row, entry).map(drop))?;
+        Ok(transaction.commit()?)
+    }
+
+    pub fn rekeying(&self) -> Result<Vec<Display>> {
+        select(&self.0, "WHERE is_rekeying", [])
+    }
+
+    pub fn mark_rekeying(&mut self, displays: &[Display]) -> Result<()> {
+        let transaction = self.0.transaction()?;
+        for display in displays {
+            transaction
+                .prepare_cached("UPDATE displays SET is_rekeying = 1 WHERE display = ?")?
+                .execute([display.row])?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    /// Takes each new key that its display has signed in place of the one that is on record.
+    pub fn take_new_keys(&mut self, answers: &[Rekeyed]) -> Result<()> {
+        let transaction = self.0.transaction()?;
+        for answer in answers.iter().filter(|answer| answer.is_genuine()) {
+            let is_retired = |display: &Display| {
+                SealingKey::from_der(&display.public_key).is_ok_and(|key| key.fingerprint() == answer.retired)
+            };
+            if let Some(display) = twin(&transaction, &answer.channel(), &[])?.filter(is_retired) {
+                let update = "UPDATE displays SET public_key = ?, is_rekeying = 0 WHERE display = ?";
+                transaction.execute(update, params![answer.sealing_key.to_der(), display.row])?;
+            }
+        }
         Ok(transaction.commit()?)
     }
 

@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use beckon_host::store::Json;
 use beckon_host::wall_clock;
-use beckon_proto::Name;
 use beckon_proto::api::{InviteTerms, JoinCursor, JoinRecord};
+use beckon_proto::invite::Join;
 use beckon_proto::keys::VerifyingKey;
-use beckon_proto::text::MAX_SHORT_CHARS;
-use rusqlite::{Connection, OptionalExtension, params};
+use beckon_proto::{Name, Timestamp};
+use rusqlite::{Connection, OptionalExtension, Params, params};
+use serde::{Deserialize, Serialize};
 
 use super::{Registry, displays, groups};
 
@@ -22,24 +23,75 @@ pub enum Enrolment {
     Refused(&'static str),
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Invite {
+    pub key: VerifyingKey,
+    pub groups: Vec<Name>,
+    pub uses_left: u32,
+    pub expires: Timestamp,
+    serial: i64,
+    pub is_revoked: bool,
+    is_closed: bool,
+}
+
+pub(super) fn select(connection: &Connection, filter: &str, values: impl Params) -> Result<Vec<Invite>> {
+    let mut select = connection.prepare_cached(&format!("SELECT * FROM invites {filter}"))?;
+    let invites = select.query_map(values, |row| {
+        let (key, Json(groups), uses_left, expires, serial, is_revoked, is_closed) = row.try_into()?;
+        Ok(Invite {
+            key: VerifyingKey(key),
+            groups,
+            uses_left,
+            expires: Timestamp(expires),
+            serial,
+            is_revoked,
+            is_closed,
+        })
+    })?;
+    Ok(invites.collect::<Result<_, _>>()?)
+}
+
+/// An invite only ever moves one way, so two homes' views of it always merge.
+pub(super) fn merge(connection: &Connection, invite: &Invite) -> Result<()> {
+    let Invite { key, groups, uses_left, expires, serial, is_revoked, is_closed } = invite;
+    connection
+        .prepare_cached(
+            "INSERT INTO invites VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET
+             uses_left = min(uses_left, ?3), serial = max(serial, ?5), is_revoked = is_revoked OR ?6, is_closed = is_closed OR ?7",
+        )?
+        .execute(params![key.0, Json(groups), uses_left, expires.0, serial, is_revoked, is_closed])?;
+    Ok(())
+}
+
 impl Registry {
+    pub fn invites(&self) -> Result<Vec<Invite>> {
+        select(&self.0, "ORDER BY expires", [])
+    }
+
+    pub fn mark_revoked(&self, key: VerifyingKey) -> Result<()> {
+        self.0.execute("UPDATE invites SET is_revoked = 1 WHERE key = ?", [key.0])?;
+        Ok(())
+    }
+
     pub fn add_invite(&self, terms: InviteTerms, groups: &[Name]) -> Result<()> {
         let expires = wall_clock() + Duration::from_secs(terms.valid_seconds.into());
         let values = params![terms.key.0, Json(groups), terms.uses, expires.0];
-        self.0.execute("INSERT INTO invites VALUES (?, ?, ?, ?, 0)", values)?;
+        self.0
+            .execute("INSERT INTO invites (key, groups, uses_left, expires) VALUES (?, ?, ?, ?)", values)?;
         Ok(())
     }
 
     pub fn open_invites(&self) -> Result<Vec<JoinCursor>> {
-        let mut select =
-            self.0.prepare_cached("SELECT key, serial FROM invites WHERE expires > ? ORDER BY key")?;
+        let mut select = self.0.prepare_cached(
+            "SELECT key, serial FROM invites WHERE expires > ? AND NOT is_closed ORDER BY key",
+        )?;
         let cursors = select.query_map([(wall_clock() - ASK_AFTER_EXPIRY).0], |row| {
             row.try_into().map(|(key, after)| JoinCursor { key: VerifyingKey(key), after })
         })?;
         Ok(cursors.collect::<Result<_, _>>()?)
     }
 
-    /// Says what became of each join, and forgets the `closed` invites.
+    /// Says what became of each join, and notes the `closed` invites.
     pub fn enrol(&mut self, joins: &[JoinRecord], closed: &[VerifyingKey]) -> Result<Vec<Enrolment>> {
         if joins.is_empty() && closed.is_empty() {
             return Ok(Vec::new());
@@ -47,7 +99,7 @@ impl Registry {
         let transaction = self.0.transaction()?;
         let enrolments = joins.iter().map(|record| enrol(&transaction, record)).collect::<Result<_>>()?;
         for key in closed {
-            transaction.execute("DELETE FROM invites WHERE key = ?", [key.0])?;
+            transaction.execute("UPDATE invites SET is_closed = 1 WHERE key = ?", [key.0])?;
         }
         transaction.commit()?;
         Ok(enrolments)
@@ -76,7 +128,7 @@ fn enrol(connection: &Connection, JoinRecord { serial, join }: &JoinRecord) -> R
     let (row, enrolment) = match displays::twin(connection, &channel, &public_key)? {
         Some(known) => (known.row, Enrolment::Known),
         None => {
-            let name = free_name(connection, &join.name, &join.identity)?;
+            let name = free_name(connection, join)?;
             (displays::insert(connection, &name, &channel, &public_key)?, Enrolment::Added(name))
         }
     };
@@ -85,15 +137,13 @@ fn enrol(connection: &Connection, JoinRecord { serial, join }: &JoinRecord) -> R
 }
 
 /// The name asked for or, if a display has it, that name with as much of the newcomer's key as it takes.
-fn free_name(connection: &Connection, wanted: &Name, identity: &VerifyingKey) -> Result<Name> {
-    let key = identity.to_string();
-    let stem: String = wanted.as_str().chars().take(MAX_SHORT_CHARS - 1 - key.len()).collect();
-    let mut name = wanted.clone();
-    for digits in 4..=key.len() {
+fn free_name(connection: &Connection, join: &Join) -> Result<Name> {
+    for name in
+        [join.name.clone()].into_iter().chain((Join::USUAL_DIGITS..64).map(|digits| join.other_name(digits)))
+    {
         if displays::find(connection, &name)?.is_none() {
-            break;
+            return Ok(name);
         }
-        name = format!("{stem}-{}", &key[..digits]).parse()?;
     }
-    Ok(name)
+    Ok(join.other_name(64))
 }

@@ -1,22 +1,24 @@
 //! The CLI's own records, in SQLite. Several processes may use them at once.
 
+mod cms;
 mod displays;
 mod groups;
 mod invites;
 mod sends;
+mod sharing;
 
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use beckon_host::store::{Format, Parsed};
+use beckon_host::store::Format;
 use beckon_proto::Name;
-use beckon_proto::keys::SigningKey;
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
-use url::Url;
+use rusqlite::{Connection, TransactionBehavior};
 
-pub use displays::{Display, Kind};
-pub use invites::Enrolment;
+pub use cms::Cms;
+pub use displays::{Change, Display, Entry, Kind};
+pub use invites::{Enrolment, Invite};
 pub use sends::{Message, Send, Stage};
+pub use sharing::{Content, Record};
 
 const FORMAT: Format = Format {
     name: "the fleet's registry",
@@ -26,13 +28,6 @@ const FORMAT: Format = Format {
     checked_bytes: 0,
 };
 const FILE: &str = "registry.db";
-
-pub struct Cms {
-    pub key: SigningKey,
-    pub relay: Url,
-    pub token: Option<String>,
-    pub display_url: Url,
-}
 
 pub struct Registry(Connection);
 
@@ -51,26 +46,6 @@ impl Registry {
     /// Names the registry in an error that came from it.
     pub fn explain(error: anyhow::Error, home: &Path) -> anyhow::Error {
         if error.is::<rusqlite::Error>() { FORMAT.explain(error, &home.join(FILE)) } else { error }
-    }
-
-    pub fn cms(&self) -> Result<Option<Cms>> {
-        let select = "SELECT signing_key, relay, token, display_url FROM cms";
-        let row = self.0.query_row(select, [], |row| row.try_into()).optional()?;
-        Ok(row.map(|(key, Parsed(relay), token, Parsed(display_url))| Cms {
-            key: SigningKey::from_secret(&key),
-            relay,
-            token,
-            display_url,
-        }))
-    }
-
-    /// A key that is already there is kept: the whole fleet trusts it.
-    pub fn save_cms(&self, cms: &Cms) -> Result<()> {
-        self.0.execute(
-            "INSERT INTO cms VALUES (1, ?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET relay = ?2, token = ?3, display_url = ?4",
-            params![cms.key.secret(), cms.relay.as_str(), cms.token, cms.display_url.as_str()],
-        )?;
-        Ok(())
     }
 }
 

@@ -56,16 +56,29 @@ fn id_range(send: SendId) -> [Vec<u8>; 2] {
 
 fn select_sends(connection: &Connection, filter: &str, values: impl Params) -> Result<Vec<Send>> {
     let read = |row: &Row<'_>| {
-        let (id, Json(action), created, Json(ttl), Json(qos), spooled) = row.try_into()?;
+        let (id, Json(action), created, Json(ttl), Json(qos), spooled, act_at): (
+            _,
+            _,
+            _,
+            _,
+            _,
+            _,
+            Option<i64>,
+        ) = row.try_into()?;
         Ok(Send {
             id: SendId(id),
-            instruction: Instruction { action, created: Timestamp(created), ttl },
+            instruction: Instruction {
+                action,
+                created: Timestamp(created),
+                ttl,
+                act_at: act_at.map(Timestamp),
+            },
             qos,
             spooled,
         })
     };
     let select = format!(
-        "SELECT id, action, created, CAST(ttl AS TEXT), CAST(qos AS TEXT), spooled FROM sends {filter}"
+        "SELECT id, action, created, CAST(ttl AS TEXT), CAST(qos AS TEXT), spooled, act_at FROM sends {filter}"
     );
     Ok(connection.prepare_cached(&select)?.query_map(values, read)?.collect::<Result<_, _>>()?)
 }
@@ -80,15 +93,15 @@ fn delete_send(connection: &Connection, send: SendId) -> Result<()> {
 impl Registry {
     /// Stores a new send, and marks the messages that it `retries`. Returns false if its id is taken.
     pub fn add_send(&mut self, send: &Send, messages: &[Message], retries: &[Message]) -> Result<bool> {
-        let Instruction { action, created, ttl } = &send.instruction;
+        let Instruction { action, created, ttl, act_at } = &send.instruction;
         let transaction = self.0.transaction()?;
         let outlived = "WHERE created < ?1 AND created + 1000 * ttl < ?1";
         for old in select_sends(&transaction, outlived, [(*created - KEEP).0])? {
             delete_send(&transaction, old.id)?;
         }
         let added = transaction.execute(
-            "INSERT OR IGNORE INTO sends (id, action, created, ttl, qos, spooled) VALUES (?, ?, ?, ?, ?, 0)",
-            params![send.id.0, Json(action), created.0, ttl.seconds(), send.qos.level()],
+            "INSERT OR IGNORE INTO sends (id, action, created, ttl, qos, spooled, act_at) VALUES (?, ?, ?, ?, ?, 0, ?)",
+            params![send.id.0, Json(action), created.0, ttl.seconds(), send.qos.level(), act_at.map(|at| at.0)],
         )?;
         if added == 0 {
             return Ok(false);
@@ -165,6 +178,11 @@ impl Registry {
             "SELECT coalesce(displays.name, messages.name) FROM messages LEFT JOIN displays USING (display) WHERE id = ?",
         )?;
         Ok(select.query_row([id.0], |row| row.get(0)).optional()?)
+    }
+
+    pub fn is_for_removed_display(&self, id: MessageId) -> Result<bool> {
+        let select = "SELECT 1 FROM messages WHERE id = ? AND display NOT IN (SELECT display FROM displays)";
+        Ok(self.0.prepare_cached(select)?.exists([id.0])?)
     }
 
     pub fn set_stages<'a>(&mut self, stages: impl IntoIterator<Item = (MessageId, &'a Stage)>) -> Result<()> {

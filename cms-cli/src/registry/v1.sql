@@ -2,9 +2,19 @@
 CREATE TABLE cms (
     only_row    INTEGER PRIMARY KEY CHECK (only_row = 1),
     signing_key BLOB NOT NULL,
+    -- Ids come from this, so that they stay the same when the key is replaced.
+    id_secret   BLOB NOT NULL,
+    -- The successions that lead to the key, as JSON.
+    chain       TEXT NOT NULL,
     relay       TEXT NOT NULL,
     token       TEXT,
-    display_url TEXT NOT NULL
+    display_url TEXT NOT NULL,
+    -- Whether another home may have changed the fleet, and the serial of the last change that was read.
+    is_shared   INTEGER NOT NULL,
+    read_through INTEGER NOT NULL DEFAULT 0,
+    -- A rotation that has begun: the next key and its succession, until the relay has them.
+    next_key    BLOB,
+    next_link   TEXT
 );
 
 -- Old Linux players share a channel, and differ only in their keys.
@@ -14,9 +24,13 @@ CREATE TABLE displays (
     channel    TEXT NOT NULL,
     -- SubjectPublicKeyInfo, or empty for a stock WebSocket player.
     public_key BLOB NOT NULL,
-    added      INTEGER NOT NULL
+    added      INTEGER NOT NULL,
+    -- The same in every home: a hash of the channel, and for a stock player of its key.
+    subject    BLOB NOT NULL UNIQUE,
+    is_rekeying INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX by_channel ON displays (channel);
+CREATE INDEX rekeying ON displays (display) WHERE is_rekeying;
 
 CREATE TABLE members (
     group_name TEXT NOT NULL COLLATE NOCASE,
@@ -25,14 +39,46 @@ CREATE TABLE members (
 ) WITHOUT ROWID;
 CREATE INDEX by_member ON members (display);
 
--- Invites that may still bring displays. `serial` is that of the last join picked up.
+-- `serial` is that of the last join picked up. A closed invite can bring no more.
 CREATE TABLE invites (
     key       BLOB PRIMARY KEY,
     groups    TEXT NOT NULL,
     uses_left INTEGER NOT NULL,
     expires   INTEGER NOT NULL,
-    serial    INTEGER NOT NULL
+    serial    INTEGER NOT NULL DEFAULT 0,
+    is_revoked INTEGER NOT NULL DEFAULT 0,
+    is_closed INTEGER NOT NULL DEFAULT 0
 ) WITHOUT ROWID;
+
+-- How each display and invite stands with the fleet's other homes. An invite's subject is its key.
+-- A removed display keeps its row here, so that an old record cannot bring it back.
+CREATE TABLE shared (
+    subject  BLOB PRIMARY KEY,
+    channel  TEXT,
+    revision INTEGER NOT NULL DEFAULT 0,
+    -- Counts the changes that the relay does not have yet.
+    changes  INTEGER NOT NULL DEFAULT 1
+) WITHOUT ROWID;
+CREATE INDEX unshared ON shared (subject) WHERE changes > 0;
+
+CREATE VIEW changed (subject, channel) AS SELECT NULL, NULL;
+CREATE TRIGGER note_change INSTEAD OF INSERT ON changed BEGIN
+    INSERT INTO shared (subject, channel) VALUES (new.subject, new.channel)
+    ON CONFLICT DO UPDATE SET changes = changes + 1;
+END;
+CREATE TRIGGER display_added AFTER INSERT ON displays BEGIN INSERT INTO changed VALUES (new.subject, new.channel); END;
+CREATE TRIGGER display_removed AFTER DELETE ON displays BEGIN INSERT INTO changed VALUES (old.subject, old.channel); END;
+CREATE TRIGGER display_changed AFTER UPDATE ON displays BEGIN
+    INSERT INTO changed VALUES (old.subject, old.channel), (new.subject, new.channel);
+END;
+CREATE TRIGGER member_added AFTER INSERT ON members BEGIN
+    INSERT INTO changed SELECT subject, channel FROM displays WHERE display = new.display;
+END;
+CREATE TRIGGER member_removed AFTER DELETE ON members BEGIN
+    INSERT INTO changed SELECT subject, channel FROM displays WHERE display = old.display;
+END;
+CREATE TRIGGER invite_added AFTER INSERT ON invites BEGIN INSERT INTO changed VALUES (new.key, NULL); END;
+CREATE TRIGGER invite_changed AFTER UPDATE ON invites BEGIN INSERT INTO changed VALUES (new.key, NULL); END;
 
 CREATE TABLE sends (
     sequence INTEGER PRIMARY KEY,
@@ -41,7 +87,8 @@ CREATE TABLE sends (
     created  INTEGER NOT NULL,
     ttl      INTEGER NOT NULL,
     qos      INTEGER NOT NULL,
-    spooled  INTEGER NOT NULL
+    spooled  INTEGER NOT NULL,
+    act_at   INTEGER
 );
 CREATE INDEX spool ON sends (sequence) WHERE spooled;
 CREATE INDEX by_age ON sends (created);

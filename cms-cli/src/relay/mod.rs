@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use beckon_host::address::without_secrets;
 use beckon_proto::api::{
-    HistoryQuery, InviteTerms, JoinCursor, JoinRecord, MessageStatus, Presence, Refusal, RefusalKind,
-    RefusedItem, Reply, Request,
+    FleetRequest, HistoryQuery, InviteTerms, JoinCursor, JoinRecord, MessageStatus, Presence, Refusal,
+    RefusalKind, RefusedItem, Reply, Request, SharedRecord, Tag,
 };
 use beckon_proto::keys::VerifyingKey;
+use beckon_proto::rotation::{RekeyOrder, Rekeyed};
 use beckon_proto::{Channel, Envelope, MessageId, to_json};
 use url::Url;
 
@@ -132,6 +133,29 @@ impl Relay {
 
     pub fn invite(&mut self, terms: InviteTerms) -> Result<()> {
         self.ask_accepted(&Request::Invite(terms)).map(drop)
+    }
+
+    pub fn tell(&mut self, request: FleetRequest) -> Result<()> {
+        self.ask_accepted(&Request::Fleet(request)).map(drop)
+    }
+
+    /// A page of records, the serial of its last, and that of the book's latest.
+    pub fn shared(&mut self, book: Tag, after: i64) -> Result<(Vec<SharedRecord>, i64, i64)> {
+        self.ask(&Request::Fleet(FleetRequest::Shared { book, after }), |reply| match reply {
+            Reply::Shared { records, through, latest } => Some((records, through, latest)),
+            _ => None,
+        })
+    }
+
+    pub fn rekey(&mut self, orders: &[RekeyOrder]) -> Result<()> {
+        orders.chunks(PAGE).try_for_each(|orders| self.tell(FleetRequest::Rekey { orders: orders.to_vec() }))
+    }
+
+    pub fn rekeyed(&mut self, channels: &[Channel]) -> Result<Vec<Rekeyed>> {
+        let answers = |reply| if let Reply::Rekeyed { answers } = reply { Some(answers) } else { None };
+        paged(channels, PAGE, |channels| {
+            self.ask(&Request::Fleet(FleetRequest::Rekeyed { channels }), answers)
+        })
     }
 
     pub fn joins(&mut self, invites: Vec<JoinCursor>) -> Result<(Vec<JoinRecord>, Vec<VerifyingKey>)> {

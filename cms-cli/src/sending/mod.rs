@@ -8,7 +8,7 @@ mod submit;
 
 use anyhow::{Context, Result, bail, ensure};
 use beckon_host::wall_clock;
-use beckon_proto::{Action, Code, Instruction, Qos, Ttl};
+use beckon_proto::{Action, Code, Instruction, Qos, Timestamp, Ttl};
 
 pub use outcomes::Standing;
 pub use report::Detail;
@@ -24,6 +24,7 @@ use crate::relay::RelayError;
 pub struct Order<'a> {
     pub action: Action,
     pub ttl: Ttl,
+    pub act_at: Option<Timestamp>,
     pub qos: Qos,
     pub displays: Vec<Display>,
     pub key: Option<Code>,
@@ -56,13 +57,18 @@ impl Home {
 
     /// Returns the send, and whether this is the first with its key.
     fn record(&mut self, order: &Order<'_>) -> Result<(Send, bool)> {
-        let instruction = Instruction { action: order.action.clone(), created: wall_clock(), ttl: order.ttl };
+        let instruction = Instruction {
+            action: order.action.clone(),
+            created: wall_clock(),
+            ttl: order.ttl,
+            act_at: order.act_at,
+        };
         let id = match &order.key {
-            Some(key) => ids::keyed(&self.cms.key, key.as_str()),
+            Some(key) => ids::keyed(&self.cms, key.as_str()),
             None => ids::fresh(instruction.created),
         };
         let message = |display: &Display| Message {
-            id: ids::message(&self.cms.key, id, display),
+            id: ids::message(&self.cms, id, display),
             display: display.row,
             name: display.name.clone(),
             stage: Stage::Unsent,
@@ -123,7 +129,7 @@ impl Home {
     /// Finds a send by its key, its id or a part of its id.
     pub fn find_send(&self, typed: &str) -> Result<Send> {
         let typed = typed.trim();
-        if let Some(send) = self.registry.send(ids::keyed(&self.cms.key, typed))? {
+        if let Some(send) = self.registry.send(ids::keyed(&self.cms, typed))? {
             return Ok(send);
         }
         match <[Send; 1]>::try_from(self.registry.sends_holding(typed)?) {

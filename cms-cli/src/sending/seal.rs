@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use beckon_proto::keys::{SealingKey, SigningKey};
 use beckon_proto::seal::beckon::Recipient;
 use beckon_proto::seal::{beckon, xibo};
@@ -17,6 +17,10 @@ pub fn envelope(send: &Send, id: MessageId, display: &Display, cms: &SigningKey)
         Action::CollectNow { .. } => Instruction { action: Action::COLLECT_NOW, ..*instruction },
         _ => instruction.clone(),
     };
+    ensure!(
+        instruction.act_at.is_none() || display.kind() == Kind::Agent,
+        "a stock player cannot act at a set time"
+    );
     let key = || SealingKey::from_der(&display.public_key);
     let (body, transport) = match display.kind() {
         Kind::Agent => (

@@ -1,15 +1,21 @@
 //! The command line.
 
+mod fleet;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 use beckon_host::{address, files, wall_clock};
 use beckon_proto::text::parse_duration;
-use beckon_proto::{Channel, Code, Name, Qos, State, Timestamp, Ttl};
+use beckon_proto::{Code, Name, Qos, State, Timestamp, Ttl};
 use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand, value_parser};
 use url::Url;
+
+pub(crate) use fleet::{
+    AddArguments, DisplayCommand, GroupCommand, ImportArguments, InviteArguments, InviteCommand, KeyCommand,
+};
 
 use crate::actions::ActionArguments;
 
@@ -60,7 +66,13 @@ pub(crate) enum Command {
         /// Where displays reach the relay, as tcp://HOST:9505 or ws(s)://HOST/PATH
         #[arg(long, value_name = "URL", value_parser = address::display_url)]
         display_url: Option<Url>,
+        /// Be another home of the fleet whose `beckon key export` is in this file. BECKON_SECRET may hold the secret itself
+        #[arg(long, value_name = "FILE")]
+        secret_file: Option<PathBuf>,
     },
+    /// Export and replace keys
+    #[command(subcommand)]
+    Key(KeyCommand),
     /// Print a token with which an agent can join the fleet
     Invite(InviteArguments),
     /// List, add and remove displays
@@ -114,82 +126,6 @@ pub(crate) enum Command {
 }
 
 #[derive(Args)]
-pub(crate) struct InviteArguments {
-    /// Put whoever joins into these groups
-    #[arg(long, value_name = "GROUP", num_args = 1..)]
-    pub group: Vec<Name>,
-    /// How many displays may join with it
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1_000_000))]
-    pub uses: u32,
-    /// How long it can be used
-    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = parse_duration)]
-    pub expires: Duration,
-    /// Where these displays reach the relay [default: the one given to init]
-    #[arg(long, value_name = "URL", value_parser = address::display_url)]
-    pub display_url: Option<Url>,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum DisplayCommand {
-    /// List displays, and whether each is online
-    List {
-        /// Only those in these groups
-        #[arg(long, value_name = "GROUP", num_args = 1..)]
-        group: Vec<Name>,
-    },
-    /// Show all that is known of one display
-    Show { name: Name },
-    /// Add a stock Xibo player. Agents join by invite instead
-    #[command(after_help = "Example:\n  beckon display add foyer --channel 5f0c… --key foyer.pem")]
-    Add(AddArguments),
-    /// Give a display another name
-    Rename { name: Name, new_name: Name },
-    /// Forget displays
-    Remove {
-        #[arg(required = true)]
-        names: Vec<Name>,
-    },
-}
-
-#[derive(Args)]
-pub(crate) struct AddArguments {
-    pub name: Name,
-    /// The player's XMR channel
-    #[arg(long, value_parser = |text: &str| text.trim().parse::<Channel>())]
-    pub channel: Channel,
-    /// Its public key, as PEM of either kind or bare base64: the text itself, or a file that holds it
-    #[arg(
-        long,
-        visible_alias = "public-key",
-        allow_hyphen_values = true,
-        required_unless_present = "websocket"
-    )]
-    pub key: Option<String>,
-    /// The player listens on a WebSocket, and so takes unsealed messages and needs no key
-    #[arg(long, conflicts_with = "key")]
-    pub websocket: bool,
-    /// Put it into these groups
-    #[arg(long, value_name = "GROUP", num_args = 1..)]
-    pub group: Vec<Name>,
-}
-
-#[derive(Subcommand)]
-pub(crate) enum GroupCommand {
-    /// List the groups and their sizes
-    List,
-    /// List a group's displays
-    Show { group: Name },
-    /// Put displays into a group, which exists for as long as it has any
-    Add {
-        group: Name,
-        #[arg(required = true)]
-        displays: Vec<Name>,
-    },
-    /// Take displays out of a group, or with none named, all of them
-    Remove { group: Name, displays: Vec<Name> },
-}
-
-#[derive(Args)]
 pub(crate) struct SendArguments {
     #[command(subcommand)]
     pub action: ActionArguments,
@@ -204,6 +140,9 @@ pub(crate) struct SendArguments {
     /// 1 to 10. The relay sends 3 and 8 to 10 at once, and paces the rest [default: as Xibo's]
     #[arg(long, global = true, value_name = "N")]
     pub qos: Option<Qos>,
+    /// Have agents act at the same instant: +2s, or a time such as "2027-01-31 09:00"
+    #[arg(long, global = true, value_name = "TIME", value_parser = When::parse)]
+    pub at: Option<When>,
     /// Sends with the same key are delivered once, so a script can safely run again
     #[arg(long = "id", global = true, value_name = "KEY")]
     pub key: Option<Code>,
@@ -274,15 +213,41 @@ pub(crate) struct HistoryArguments {
 }
 
 /// A time with no offset is in this machine's zone.
-fn parse_moment(text: &str) -> Result<Timestamp> {
-    let text = text.trim();
+fn parse_date(text: &str) -> Option<Timestamp> {
     let local = || {
         text.parse::<jiff::civil::DateTime>()?.to_zoned_datetime(jiff::tz::TimeZone::system()).map(Into::into)
     };
-    match text.parse::<jiff::Timestamp>().or_else(|_| local()) {
-        Ok(moment) => Ok(Timestamp(moment.as_millisecond())),
-        Err(_) => parse_duration(text.trim_end_matches("ago"))
-            .map(|ago| wall_clock() - ago)
-            .map_err(|_| anyhow!("expected a time such as 2h (ago), 2027-01-31 or \"2027-01-31 09:00\"")),
+    text.parse::<jiff::Timestamp>().or_else(|_| local()).ok().map(|moment| Timestamp(moment.as_millisecond()))
+}
+
+fn parse_moment(text: &str) -> Result<Timestamp> {
+    let ago = || parse_duration(text.trim().trim_end_matches("ago")).ok().map(|ago| wall_clock() - ago);
+    parse_date(text.trim())
+        .or_else(ago)
+        .context("expected a time such as 2h (ago), 2027-01-31 or \"2027-01-31 09:00\"")
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum When {
+    /// Counted from when the send is ready, however long that takes.
+    After(Duration),
+    At(Timestamp),
+}
+
+impl When {
+    fn parse(text: &str) -> Result<Self> {
+        match text.trim().strip_prefix('+') {
+            Some(wait) => Ok(Self::After(parse_duration(wait)?)),
+            None => parse_date(text.trim())
+                .map(Self::At)
+                .context("expected a time such as +2s or \"2027-01-31 09:00\""),
+        }
+    }
+
+    pub fn resolve(self, now: Timestamp) -> Timestamp {
+        match self {
+            Self::After(wait) => now + wait,
+            Self::At(time) => time,
+        }
     }
 }

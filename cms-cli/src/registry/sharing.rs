@@ -1,0 +1,159 @@
+//! The registry's side of keeping several homes alike. The later change to a display wins.
+
+use anyhow::Result;
+use beckon_host::store::Parsed;
+use beckon_proto::Channel;
+use beckon_proto::text::{MAX_SHORT_CHARS, clip};
+use rusqlite::{Connection, OptionalExtension, params};
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Invite, Registry, displays, invites};
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    #[serde(with = "hex")]
+    pub subject: Vec<u8>,
+    /// A relay that served an old record would otherwise undo a change.
+    pub revision: i64,
+    pub content: Content,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    Display {
+        entry: Entry,
+        is_rekeying: bool,
+    },
+    Removed(Channel),
+    Invite(Invite),
+    /// The key that this book belongs to has been replaced.
+    Superseded,
+}
+
+/// A record that the relay does not have yet.
+pub struct Unshared {
+    pub record: Record,
+    changes: i64,
+}
+
+impl Registry {
+    pub fn read_through(&self) -> Result<i64> {
+        Ok(self.0.query_row("SELECT read_through FROM cms", [], |row| row.get(0))?)
+    }
+
+    /// For a relay that has lost its records.
+    pub fn share_everything_again(&self) -> Result<()> {
+        Ok(self.0.execute_batch("UPDATE shared SET changes = 1 WHERE changes = 0; UPDATE cms SET read_through = 0 WHERE read_through != 0")?)
+    }
+
+    /// Displays before invites, so that no home passes over a join whose display it has yet to get.
+    pub fn unshared(&mut self, limit: u32) -> Result<Vec<Unshared>> {
+        let snapshot = self.0.transaction_with_behavior(rusqlite::TransactionBehavior::Deferred)?;
+        let mut rows = Vec::new();
+        for kind in ["NOT NULL", "IS NULL"] {
+            let select = format!("SELECT * FROM shared WHERE changes > 0 AND channel {kind} LIMIT ?");
+            let room = limit - rows.len() as u32;
+            rows.extend(
+                snapshot.prepare_cached(&select)?.query_map([room], |row| row.try_into())?.collect::<Result<
+                    Vec<_>,
+                    _,
+                >>(
+                )?,
+            );
+        }
+        let unshared =
+            |(subject, channel, revision, changes): (Vec<u8>, Option<Parsed<Channel>>, i64, i64)| {
+                let content = content_of(&snapshot, &subject, channel.map(|channel| channel.0))?;
+                Ok(Unshared { record: Record { subject, revision: revision + 1, content }, changes })
+            };
+        rows.into_iter().map(unshared).collect()
+    }
+
+    /// What has changed again meanwhile stays to be shared.
+    pub fn mark_shared(&mut self, shared: &[Unshared]) -> Result<()> {
+        let transaction = self.0.transaction()?;
+        for Unshared { record, changes } in shared {
+            transaction
+                .prepare_cached("UPDATE shared SET revision = max(revision, ?), changes = max(changes - ?, 0) WHERE subject = ?")?
+                .execute(params![record.revision, changes, record.subject])?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    /// Takes in other homes' changes, except to displays that this home has changed since.
+    pub fn take_shared(&mut self, records: Vec<Record>, through: i64) -> Result<()> {
+        let transaction = self.0.transaction()?;
+        let mut taken = Vec::new();
+        for record in records {
+            let select =
+                "UPDATE shared SET revision = max(revision, ?) WHERE subject = ? RETURNING revision, changes";
+            let known = transaction
+                .prepare_cached(select)?
+                .query_row(params![record.revision, record.subject], |row| row.try_into())
+                .optional()?;
+            let (revision, changes): (i64, i64) = known.unwrap_or((record.revision, 0));
+            if matches!(record.content, Content::Invite(_)) || (changes == 0 && revision == record.revision) {
+                let row = displays::with_subject(&transaction, &record.subject)?.map(|display| display.row);
+                row.map_or(Ok(()), |row| displays::set_name_aside(&transaction, row))?;
+                taken.push((row, record, changes));
+            }
+        }
+        for (row, Record { subject, revision, content }, changes) in taken {
+            let (channel, is_altered) = take(&transaction, row, &subject, content)?;
+            transaction
+                .prepare_cached("INSERT INTO shared VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET revision = max(revision, ?3), changes = ?4")?
+                .execute(params![subject, channel.as_ref().map(Channel::as_str), revision, changes + i64::from(is_altered)])?;
+        }
+        transaction.execute("UPDATE cms SET read_through = ?", [through])?;
+        Ok(transaction.commit()?)
+    }
+}
+
+fn content_of(connection: &Connection, subject: &[u8], channel: Option<Channel>) -> Result<Content> {
+    let Some(channel) = channel else {
+        return Ok(Content::Invite(invites::select(connection, "WHERE key = ?", [subject])?.remove(0)));
+    };
+    let Some(display) = displays::with_subject(connection, subject)? else {
+        return Ok(Content::Removed(channel));
+    };
+    let mut select = connection.prepare_cached("SELECT group_name FROM members WHERE display = ?")?;
+    let groups = select
+        .query_map([display.row], |row| Ok(row.get::<_, Parsed<_>>(0)?.0))?
+        .collect::<Result<_, _>>()?;
+    let entry = Entry { name: display.name, channel, public_key: display.public_key, groups: Some(groups) };
+    Ok(Content::Display { entry, is_rekeying: display.is_rekeying })
+}
+
+/// Returns the record's channel, and whether it had to be altered to fit.
+fn take(
+    connection: &Connection,
+    row: Option<i64>,
+    subject: &[u8],
+    content: Content,
+) -> Result<(Option<Channel>, bool)> {
+    Ok(match content {
+        Content::Display { mut entry, is_rekeying } => {
+            // Two homes gave one name to two displays.
+            let clashes = displays::find(connection, &entry.name)?.is_some();
+            if clashes {
+                entry.name = format!(
+                    "{}-{}",
+                    clip(entry.name.to_string(), MAX_SHORT_CHARS - 9),
+                    hex::encode(&subject[..4])
+                )
+                .parse()?;
+            }
+            let row = displays::put(connection, row, &entry)?;
+            connection
+                .prepare_cached("UPDATE displays SET is_rekeying = ? WHERE display = ?")?
+                .execute(params![is_rekeying, row])?;
+            (Some(entry.channel), clashes)
+        }
+        Content::Removed(channel) => connection
+            .execute("DELETE FROM displays WHERE display = ?", [row])
+            .map(|_| (Some(channel), false))?,
+        Content::Invite(invite) => invites::merge(connection, &invite).map(|()| (None, false))?,
+        Content::Superseded => (None, false),
+    })
+}

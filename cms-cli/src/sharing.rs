@@ -1,0 +1,193 @@
+//! Keeps the fleet's homes alike, through records that the relay holds and can neither read nor forge.
+
+use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use beckon_proto::api::{FleetRequest, HistoryQuery, Label, MAX_PAGE, SharedRecord, Tag};
+use beckon_proto::{Channel, State, to_json};
+use chacha20poly1305::aead::Aead;
+use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+
+use crate::home::Home;
+use crate::print::note;
+use crate::registry::{Cms, Content, Record};
+use crate::relay::RelayError;
+
+/// Records in one request, well inside its limit.
+const BATCH: u32 = 250;
+
+impl Cms {
+    fn book(&self) -> Tag {
+        Tag(self.current(&[b"book"]))
+    }
+
+    fn cipher(&self) -> XChaCha20Poly1305 {
+        XChaCha20Poly1305::new(&self.current::<32>(&[b"records"]).into())
+    }
+
+    fn seal_record(&self, record: &Record) -> Result<SharedRecord> {
+        let nonce: [u8; 24] = rand::random();
+        let sealed = self
+            .cipher()
+            .encrypt(&nonce.into(), to_json(record).as_bytes())
+            .ok()
+            .context("a record is too large")?;
+        Ok(SharedRecord {
+            key: Tag(self.current(&[b"record", &record.subject])),
+            sealed: BASE64_STANDARD.encode([&nonce[..], &sealed].concat()),
+        })
+    }
+
+    fn open_record(&self, shared: &SharedRecord) -> Option<Record> {
+        let bytes = BASE64_STANDARD.decode(&shared.sealed).ok()?;
+        let (nonce, sealed) = bytes.split_first_chunk::<24>()?;
+        serde_json::from_slice(&self.cipher().decrypt(&(*nonce).into(), sealed).ok()?).ok()
+    }
+}
+
+impl Home {
+    /// Learns what other homes and displays have done. The fleet can be read without the relay, so failing to reach it is only noted.
+    pub fn catch_up(&mut self) -> Result<()> {
+        let caught_up =
+            self.pull().and_then(|()| self.pick_up_newcomers()).and_then(|()| self.pick_up_new_keys());
+        if self.tolerate(caught_up, "the fleet may have changed lately")? { self.share() } else { Ok(()) }
+    }
+
+    /// Tells the relay what has changed here or, if it is out of reach, leaves that for the next command.
+    pub fn share(&mut self) -> Result<()> {
+        if self.is_cut_off {
+            return Ok(());
+        }
+        match self.push() {
+            // With one home, nobody is waiting for it.
+            Err(error) if error.is::<RelayError>() && !self.cms.is_shared => Ok(()),
+            pushed => self.tolerate(pushed, "the fleet's other homes have not been told").map(drop),
+        }
+    }
+
+    /// Returns whether the relay could be used.
+    fn tolerate(&mut self, result: Result<()>, consequence: &str) -> Result<bool> {
+        match result.as_ref().err().and_then(|error| error.downcast_ref()) {
+            Some(RelayError::StockXmr) => {}
+            Some(error) => note(format_args!("{consequence}: {error}")),
+            None => return result.map(|()| true),
+        }
+        self.is_cut_off = true;
+        Ok(false)
+    }
+
+    pub fn pull(&mut self) -> Result<()> {
+        // A lone home asks only so as to notice that the relay has lost the chain of keys.
+        if !self.cms.is_shared && self.cms.chain.is_empty() {
+            return Ok(());
+        }
+        loop {
+            let after = self.registry.read_through()?;
+            let (shared, through, latest) = self.relay.shared(self.cms.book(), after)?;
+            if latest == 0 || latest < after {
+                self.registry.share_everything_again()?;
+                if !self.cms.chain.is_empty() {
+                    self.relay.tell(FleetRequest::Succeed { chain: self.cms.chain.clone() })?;
+                }
+                return Ok(());
+            }
+            if through <= after {
+                return Ok(());
+            }
+            let records: Vec<_> = shared.iter().filter_map(|record| self.cms.open_record(record)).collect();
+            ensure!(
+                !records.iter().any(|record| matches!(record.content, Content::Superseded)),
+                "another home has replaced the fleet's key; run `beckon key export` there, and `beckon init --secret-file FILE` here"
+            );
+            self.registry.take_shared(records, through)?;
+            if through >= latest {
+                return Ok(());
+            }
+        }
+    }
+
+    pub fn push(&mut self) -> Result<()> {
+        loop {
+            let unshared = self.registry.unshared(BATCH)?;
+            if unshared.is_empty() {
+                return Ok(());
+            }
+            let mut labels: Vec<_> =
+                unshared.iter().filter_map(|unshared| label(&unshared.record.content)).collect();
+            // A channel that one display has left may still be another's.
+            let mut gone = Vec::new();
+            for label in labels.iter_mut().filter(|label| label.name.is_none()) {
+                label.name = self.registry.name_on(&label.channel)?;
+                gone.push(label.channel.clone());
+            }
+            self.withdraw_messages_to(gone)?;
+            let records = unshared
+                .iter()
+                .map(|unshared| self.cms.seal_record(&unshared.record))
+                .collect::<Result<_>>()?;
+            self.relay.tell(FleetRequest::Share {
+                fleet: self.cms.fleet(),
+                book: self.cms.book(),
+                records,
+                labels,
+            })?;
+            self.registry.mark_shared(&unshared)?;
+        }
+    }
+
+    /// A stock player's channel may also have messages from its Xibo CMS, and those stay.
+    fn withdraw_messages_to(&mut self, channels: Vec<Channel>) -> Result<()> {
+        let mut query = HistoryQuery {
+            channels,
+            states: vec![State::Queued],
+            since: None,
+            until: None,
+            before: None,
+            limit: MAX_PAGE,
+        };
+        while let waiting @ [.., last] = &self.relay.history(query.clone())?[..] {
+            let mut ids = Vec::new();
+            for message in waiting {
+                if message.channel.as_ref().is_some_and(Channel::is_agent)
+                    || self.registry.is_for_removed_display(message.id)?
+                {
+                    ids.push(message.id);
+                }
+            }
+            self.relay.cancel(&ids)?;
+            query.before = Some(last.position);
+        }
+        Ok(())
+    }
+
+    /// Tells any home that still has the `old` key why it hears no more.
+    pub fn close_book(&mut self, old: &Cms) -> Result<()> {
+        let records = vec![old.seal_record(&Record {
+            subject: Vec::new(),
+            revision: 0,
+            content: Content::Superseded,
+        })?];
+        Ok(self.relay.tell(FleetRequest::Share {
+            fleet: old.fleet(),
+            book: old.book(),
+            records,
+            labels: Vec::new(),
+        })?)
+    }
+
+    fn pick_up_new_keys(&mut self) -> Result<()> {
+        let channels: Vec<_> = self.registry.rekeying()?.into_iter().map(|display| display.channel).collect();
+        let answers = self.relay.rekeyed(&channels)?;
+        if answers.is_empty() { Ok(()) } else { self.registry.take_new_keys(&answers) }
+    }
+}
+
+fn label(content: &Content) -> Option<Label> {
+    match content {
+        Content::Display { entry, .. } => {
+            Some(Label { channel: entry.channel.clone(), name: Some(entry.name.clone()) })
+        }
+        Content::Removed(channel) => Some(Label { channel: channel.clone(), name: None }),
+        Content::Invite(_) | Content::Superseded => None,
+    }
+}
