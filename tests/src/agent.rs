@@ -63,6 +63,13 @@ impl<'a> Agent<'a> {
         self.command(&["run", "--config", "agent.toml"])
     }
 
+    /// The same with another clock, as libfaketime writes it: `+30`, or `@1970-01-01 00:00:10`.
+    pub fn run_command_at(&self, time: &str) -> Command {
+        let mut command = self.run_command();
+        command.envs(fake_clock(time));
+        command
+    }
+
     /// Returns once it is online.
     pub fn start(&self) -> Process {
         let process = Process::start(&mut self.run_command());
@@ -81,4 +88,14 @@ impl<'a> Agent<'a> {
     pub fn sealing_key(&self) -> SealingKey {
         SealingKey::parse(self.status()["public_key"].as_str().unwrap()).unwrap()
     }
+}
+
+/// The variables that give a program another wall clock.
+pub fn fake_clock(time: &str) -> [(&str, &str); 4] {
+    [
+        ("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1"),
+        ("FAKETIME", time),
+        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+        ("NO_FAKE_STAT", "1"),
+    ]
 }

@@ -12,9 +12,10 @@ mod relay;
 mod sender;
 mod site;
 mod wait;
+mod wall;
 mod web;
 
-pub use agent::Agent;
+pub use agent::{Agent, fake_clock};
 pub use cli::Cli;
 pub use namespace::{Cable, Namespace};
 pub use players::{Player, Subscriber, WebPlayer};
@@ -24,4 +25,5 @@ pub use relay::Relay;
 pub use sender::{Sender, envelope};
 pub use site::Site;
 pub use wait::{PATIENCE, until};
+pub use wall::act_together;
 pub use web::{Answer, Asked, WebServer};

@@ -1,11 +1,12 @@
 //! A child process whose output can be waited for.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Condvar, Mutex};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 use serde_json::Value;
 
 use crate::{PATIENCE, until};
@@ -24,7 +25,11 @@ pub struct Process {
 }
 
 impl Process {
+    #[expect(unsafe_code, reason = "only the child itself can ask to die with its parent")]
     pub fn start(command: &mut Command) -> Self {
+        // A benchmark aborts when it fails, and then nothing is dropped.
+        // SAFETY: the closure makes one system call, and allocates nothing.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
         let name = command.get_program().to_string_lossy().into_owned();
         let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let child = spawned.unwrap_or_else(|error| panic!("cannot start {name}: {error}"));

@@ -26,7 +26,10 @@ impl Site {
     pub fn at(ip: Ipv4Addr) -> Self {
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-        Self { folder: tempfile::Builder::new().prefix("beckon-").tempdir().unwrap(), ip }
+        // The system's own may be in memory, where an agent refuses commands and an fsync costs nothing.
+        let on_disk = crate::repository().join("target/sites");
+        std::fs::create_dir_all(&on_disk).unwrap();
+        Self { folder: tempfile::Builder::new().prefix("").tempdir_in(on_disk).unwrap(), ip }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -14,6 +14,7 @@ use crate::Site;
 pub struct Asked {
     /// Decoded, with no leading slash and no query.
     pub path: String,
+    pub query: String,
     /// By their names in lower case.
     pub headers: HashMap<String, String>,
     pub body: String,
@@ -24,6 +25,7 @@ pub enum Answer {
     Usual,
     /// A status, and perhaps header lines after it.
     Status(&'static str),
+    Json(serde_json::Value),
     /// The usual, but hang up after this many bytes of the body.
     BreakAfter(u64),
 }
@@ -74,7 +76,8 @@ impl WebServer {
 fn read_request(stream: &TcpStream) -> Option<Asked> {
     let mut reader = BufReader::new(stream);
     let mut lines = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let target = lines.next()?.split([' ', '?']).nth(1)?.to_owned();
+    let target = lines.next()?.split(' ').nth(1)?.to_owned();
+    let (target, query) = target.split_once('?').unwrap_or((&target, ""));
     let headers: HashMap<_, _> = lines
         .filter_map(|line| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned())))
         .collect();
@@ -84,7 +87,7 @@ fn read_request(stream: &TcpStream) -> Option<Asked> {
         .read_to_string(&mut body)
         .ok()?;
     let path = percent_encoding::percent_decode_str(&target[1..]).decode_utf8().ok()?.into();
-    Some(Asked { path, headers, body, at: Instant::now() })
+    Some(Asked { path, query: query.into(), headers, body, at: Instant::now() })
 }
 
 fn respond(mut stream: &TcpStream, folder: &Path, asked: &Asked, answer: &Answer) -> io::Result<()> {
@@ -95,6 +98,10 @@ fn respond(mut stream: &TcpStream, folder: &Path, asked: &Asked, answer: &Answer
     };
     let (mut file, most) = match (answer, File::open(folder.join(&asked.path))) {
         (Answer::Status(status), _) => return head(status, 0),
+        (Answer::Json(value), _) => {
+            head("200 OK", value.to_string().len() as u64)?;
+            return stream.write_all(value.to_string().as_bytes());
+        }
         (_, Err(_)) => return head("404 Not Found", 0),
         (Answer::BreakAfter(most), Ok(file)) => (file, *most),
         (Answer::Usual, Ok(file)) => (file, u64::MAX),

@@ -180,7 +180,6 @@ fn a_bad_configuration_or_token_names_the_cause() {
         ("[colect]\ncommand = ['x']", "line 1: unknown field `colect`"),
         ("commands.x = []", "must begin with a program"),
         ("collect.interval = 'soon'", "not a length of time"),
-        ("relay = 'relay.example'", "expected tcp://HOST:9505"),
         ("", "has not joined"),
     ] {
         run(&mut Agent::new(&site, "lobby", config).run_command()).fails_with(cause);

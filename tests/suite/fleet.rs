@@ -27,11 +27,14 @@ fn an_invite_is_good_for_its_uses_and_its_time_only() {
     assert_eq!(token.lines().count(), 1);
     join("first", &token).ok();
     join("first", &token).ok();
-    join("second", &token).ok();
+    let told = join("second", &token).ok();
     join("third", &token).fails_with("used up");
 
-    let names = column(&cli.json("group show shops", 0), "name");
+    let listed = cli.run("group show shops --json").exits(0);
+    assert!(listed.stderr.contains("asked for the name kiosk, which is taken"), "{listed:?}");
+    let names = column(&listed.json(), "name");
     assert!(names.len() == 2 && names[0] == "kiosk" && names[1].starts_with("kiosk-"), "{names:?}");
+    assert!(told.contains(&format!("as {}, since another display is called kiosk", names[1])), "{told}");
     assert_eq!(cli.json("display show kiosk", 0)["channel"], Agent::new(&site, "first", "").channel());
 
     let brief = cli.run("invite --expires 1s").ok();

@@ -26,7 +26,7 @@ struct Parts {
 
 fn note() -> Instruction {
     let action = Action::CommandAction { command_code: "note".parse().unwrap() };
-    Instruction { action, created: wall_clock(), ttl: Ttl::DEFAULT }
+    Instruction::new(action, wall_clock(), Ttl::DEFAULT)
 }
 
 impl Parts {

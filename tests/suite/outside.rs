@@ -39,7 +39,7 @@ fn old_players_key(site: &Site) -> OpeningKey {
 }
 
 fn fresh(action: Action) -> String {
-    to_json(&Instruction { action, created: wall_clock(), ttl: Ttl::DEFAULT })
+    to_json(&Instruction::new(action, wall_clock(), Ttl::DEFAULT))
 }
 
 #[test]

@@ -73,10 +73,8 @@ fn action() -> impl Strategy<Value = Action> {
 }
 
 fn instruction() -> impl Strategy<Value = Instruction> {
-    (action(), any::<u32>(), ttl()).prop_map(|(action, seconds, ttl)| Instruction {
-        action,
-        created: Timestamp(1000 * i64::from(seconds)),
-        ttl,
+    (action(), any::<u32>(), ttl()).prop_map(|(action, seconds, ttl)| {
+        Instruction::new(action, Timestamp(1000 * i64::from(seconds)), ttl)
     })
 }
 

@@ -104,7 +104,7 @@ impl<'a> Cms<'a> {
 }
 
 fn instruction(action: Action) -> Instruction {
-    Instruction { action, created: wall_clock(), ttl: Ttl::DEFAULT }
+    Instruction::new(action, wall_clock(), Ttl::DEFAULT)
 }
 
 fn command(code: &str) -> Action {
@@ -200,6 +200,10 @@ fn the_last_good_content_stays_through_whatever_the_cms_does() {
         "Lobby is waiting to be authorised",
     );
     let first_key = cms.display("xmrPubKey");
+    let diagnosis = || {
+        beckon_tests::run(&mut agent.command(&["doctor", "--config", "agent.toml", "--json"])).json()["content"]["kind"].take()
+    };
+    assert_eq!(diagnosis(), "not_authorised");
     cms.change(|state| {
         (state["authorised"], state["data"], state["settings"]["screenShotRequested"]) =
             (true.into(), Value::Null, 1.into())
@@ -248,6 +252,9 @@ fn the_last_good_content_stays_through_whatever_the_cms_does() {
         send_sealed(&cms, &relay, &seal(&cms, &brief));
         assert_finished(&running, count + 1, "failed", reason);
         assert!(tree(&agent.folder.join("library")) == good);
+        if pointer == "/key" {
+            assert_eq!([diagnosis(), agent.status()["collection"]["kind"].take()], ["bad_key"; 2]);
+        }
     }
     assert!(
         cms.last("MediaInventory", "mediaInventory")
@@ -270,7 +277,7 @@ fn send_sealed(cms: &Cms<'_>, relay: &Relay, body: &Body) {
 fn replays_and_unsealed_messages_over_zeromq_are_rejected() {
     let site = Site::default();
     let relay = Relay::start(&site, &[]);
-    let cms = Cms::start(&site, 7, &relay);
+    let mut cms = Cms::start(&site, 7, &relay);
     let agent = cms.agent(&cms.url(), "");
     let mut running = Process::start(&mut agent.run_command());
     assert_finished(&running, 1, "done", "");
@@ -294,6 +301,14 @@ fn replays_and_unsealed_messages_over_zeromq_are_rejected() {
         assert!(running.wait_for_nth(count, r#""event":"rejected""#).contains(reason));
     }
     assert_eq!(agent.ran().len(), 1);
+    drop(running);
+
+    for address in ["", "DISABLED", "tcp://*:nine"] {
+        cms.change(|state| state["settings"]["xmrNetworkAddress"] = address.into());
+        let running = Process::start(&mut agent.run_command());
+        assert_finished(&running, 1, "done", "");
+        running.wait_for(r#""kind":"address""#);
+    }
 }
 
 #[test]

@@ -32,18 +32,28 @@ impl Reader {
 }
 
 #[derive(Default)]
-pub struct Subscriber(Reader);
+pub struct Subscriber {
+    reader: Reader,
+    subscriptions: Vec<u8>,
+}
+
+/// The greeting and the READY command.
+const HANDSHAKE_BYTES: usize = 64 + 27;
 
 impl Client for Subscriber {
     fn open(&mut self, channel: &str, out: &mut Vec<u8>) {
         out.extend(Player::opening(channel));
-        out.extend(b"\0\x02\x01H");
+        // libzmq hangs up on a subscription that comes before its own READY has gone.
+        self.subscriptions = [&out.split_off(HANDSHAKE_BYTES)[..], b"\0\x02\x01H"].concat();
     }
 
-    fn read(&mut self, input: &mut &[u8], _out: &mut Vec<u8>) -> Option<Heard> {
-        Some(match self.0.next(input)? {
+    fn read(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Option<Heard> {
+        Some(match self.reader.next(input)? {
             (b"H", _) => Heard::Nothing,
-            ([5, b'R', ..], _) => Heard::Ready,
+            ([5, b'R', ..], _) => {
+                out.append(&mut self.subscriptions);
+                Heard::Ready
+            }
             (_, payload) => message(payload),
         })
     }

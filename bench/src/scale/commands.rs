@@ -19,7 +19,7 @@ fn enrol(cli: &Cli<'_>, group: &str, channels: &[Channel]) -> String {
     let (der, registry) = (key.to_der(), rusqlite::Connection::open(cli.home.join("registry.db")).unwrap());
     let transaction = registry.unchecked_transaction().unwrap();
     let mut add = registry
-        .prepare("INSERT INTO displays (name, channel, public_key, added) VALUES (?, ?, ?, 0)")
+        .prepare("INSERT INTO displays (name, channel, public_key, added, subject) VALUES (?, ?, ?, 0, randomblob(16))")
         .unwrap();
     let mut put = registry.prepare("INSERT INTO members VALUES (?, ?)").unwrap();
     for (number, channel) in channels.iter().enumerate() {
@@ -27,6 +27,8 @@ fn enrol(cli: &Cli<'_>, group: &str, channels: &[Channel]) -> String {
         put.execute(params![group, row]).unwrap();
     }
     transaction.commit().unwrap();
+    // This gives the relay their names.
+    cli.run("group list").ok();
     key.to_base64()
 }
 
@@ -50,7 +52,7 @@ pub fn fleet(size: usize) {
         let [send, status, list] = ["send collect-now --all --ttl 1h", "status", "display list"]
             .map(|words| median_time(&cli, words));
         println!(
-            "{size} {kind} displays: send --all {send:.0?}, status {status:.0?}, display list {list:.0?}"
+            "{size} {kind} displays: send --all {send:.2?}, status {status:.2?}, display list {list:.2?}"
         );
         if kind == "stock" && size <= 10_000 {
             let outside = repository().join("tests/outside");
@@ -61,7 +63,7 @@ pub fn fleet(size: usize) {
                 .args([&size.to_string(), "key.pem"]);
             let php = time(|| drop(run(&mut php).ok()));
             println!(
-                "  PHP parses and seals as many in {php:.0?}, which is {:.1}× as long",
+                "  PHP parses and seals as many in {php:.2?}, which is {:.1}× as long",
                 php.div_duration_f64(send)
             );
         }
@@ -114,6 +116,6 @@ pub fn history(rows: i64) {
         "history --state failed",
         "status",
     ] {
-        println!("  {words}: {:.0?}", median_time(&cli, words));
+        println!("  {words}: {:.2?}", median_time(&cli, words));
     }
 }

@@ -19,7 +19,7 @@ pub fn measure() {
             [(); 2].map(|()| time(|| drop(cli.run("send collect-now --published site --all --wait").ok())));
         let peak = running.status_figure("VmHWM") as f64 / 1024.0;
         println!(
-            "{files} × {size} bytes: publish {publish:.0?}, collect {first:.0?}, unchanged {again:.0?}; the agent peaked at {peak:.0} MB"
+            "{files} × {size} bytes: publish {publish:.2?}, collect {first:.2?}, unchanged {again:.2?}; the agent peaked at {peak:.0} MB"
         );
     }
 }

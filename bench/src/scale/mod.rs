@@ -28,6 +28,7 @@ enum Case {
     Core,
     IdleAgent,
     Content,
+    Together,
     Churn,
 }
 
@@ -45,6 +46,7 @@ pub fn run(options: &Options) {
             Case::Core => [100_000, 1_000_000].into_iter().for_each(core::alone),
             Case::IdleAgent => running::idle_agent(),
             Case::Content => content::measure(),
+            Case::Together => running::together(),
             Case::Churn => running::churn(options.churn_for),
         }
     }

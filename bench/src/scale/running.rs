@@ -30,7 +30,7 @@ pub fn restart(queued: usize) {
         assert!(relay.sender().exchange("stats").contains(&format!(r#""currentQueueSize":{queued}"#)));
     });
     println!(
-        "restart with {queued} queued: serving in {restart:.0?}, with {:.0} MB",
+        "restart with {queued} queued: serving in {restart:.2?}, with {:.0} MB",
         megabytes(&relay.process, "VmRSS")
     );
 }
@@ -38,7 +38,7 @@ pub fn restart(queued: usize) {
 pub fn reconnect(agents: usize) {
     let site = Site::default();
     let server = Server::start(Kind::BeckonAgents, &site);
-    println!("{agents} agents connect at once: {:.0?}", Fleet::connect(&server, agents, agents).1);
+    println!("{agents} agents connect at once: {:.2?}", Fleet::connect(&server, agents, agents).1);
 }
 
 pub fn slow_disk() {
@@ -100,4 +100,14 @@ pub fn churn(length: Duration) {
             println!("churn, after {second} s: {:.1} MB", megabytes(&server.process, "VmRSS"));
         }
     }
+}
+
+pub fn together() {
+    let spreads: Vec<_> =
+        beckon_tests::act_together(20, 9).iter().map(|late| late[late.len() - 1] - late[0]).collect();
+    let worst = spreads.iter().copied().fold(0.0, f64::max);
+    println!(
+        "20 agents, clocks a minute apart, first to last: median {:.1} ms, worst {worst:.1} ms",
+        crate::compare::median(spreads)
+    );
 }

@@ -64,7 +64,7 @@ fn show_event(agent: &Agent<'_>, process: &Process, event: &str) {
 /// Sends one sealed command twice, the second time as a stranger would: under an id of their own.
 fn replay(relay: &Relay, cli: &Cli<'_>, agent: &Agent<'_>) {
     let action = Action::CommandAction { command_code: "note".parse().unwrap() };
-    let instruction = Instruction { action, created: wall_clock(), ttl: Ttl::DEFAULT };
+    let instruction = Instruction::new(action, wall_clock(), Ttl::DEFAULT);
     let (id, channel) = (MessageId(rand::random()), agent.channel().parse().unwrap());
     let to = Recipient { channel: &channel, key: &agent.sealing_key() };
     let body = beckon::seal(&instruction, id, &to, &cli.signing_key(), &mut rand::rng()).unwrap();

@@ -7,6 +7,7 @@ use beckon_agent::config::Config;
 use beckon_agent::device::{Authority, Boot, Device, Event, Input, Output, Traffic};
 use beckon_agent::state::{FORMAT, Identity, Lane, Store};
 use beckon_proto::keys::SealingKey;
+use beckon_proto::rotation::Trust;
 use beckon_proto::{Channel, Now, Outcome, Timestamp};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -77,13 +78,17 @@ impl World {
             drop(self.agent(display).disk().execute_batch("UPDATE ledger SET boot_id = NULL"));
         }
         self.agent(display).started = self.now;
-        let boot = Boot { id: format!("{:?}", self.now), rng: StdRng::from_rng(&mut self.rng) };
+        let boot = Boot {
+            id: format!("{:?}", self.now),
+            rng: StdRng::from_rng(&mut self.rng),
+            ledger_is_durable: true,
+        };
         let (now, agent) = (self.agent_now(display), self.agent(display));
         let (store, identity) = (agent.disk.take().unwrap(), agent.identity.clone());
         let authority = Authority::Beckon {
-            cms: CMS_KEY.verifying_key(),
+            trust: Trust::new(CMS_KEY.verifying_key()),
             channel: identity.channel(),
-            key: identity.opening,
+            keys: vec![identity.opening],
         };
         agent.device = Some(Device::new(store, identity.signing, authority, CONFIG.clone(), boot, now));
         self.run_agent(display);
@@ -130,6 +135,7 @@ impl World {
             match output {
                 Output::Event(Event::Started { ids, .. }) => starting = ids,
                 Output::Event(_) => {}
+                Output::Twin => panic!("an agent took itself for a copy"),
                 Output::Start(job) => {
                     for index in starting.iter().filter_map(|&id| self.index_of(id)).collect::<Vec<_>>() {
                         self.messages[index].runs.push(self.now);

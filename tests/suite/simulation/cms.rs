@@ -62,8 +62,7 @@ impl World {
         let (action, qos) = choices.choose(&mut self.rng).unwrap().clone();
         let seconds =
             if self.now < CALM { [20, 120, 172_800, 172_800].choose(&mut self.rng).unwrap() } else { &600 };
-        let instruction =
-            Instruction { action, created: self.true_time(), ttl: Ttl::try_from(*seconds).unwrap() };
+        let instruction = Instruction::new(action, self.true_time(), Ttl::try_from(*seconds).unwrap());
         let (index, to) = (self.messages.len(), &self.displays[display]);
         let body = match &to.agent {
             Some(agent) => {

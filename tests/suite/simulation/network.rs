@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use beckon_agent::device::{Heard, Input};
+use beckon_agent::trouble::Kind;
 use beckon_proto::link::{Downstream, Upstream};
 use beckon_relay::AgentLink;
 
@@ -130,7 +131,7 @@ impl World {
                 self.displays[display].connection = None;
                 match self.displays[display].agent {
                     Some(_) => {
-                        self.tell_agent(display, Input::Heard(Heard::Closed { reason: String::new() }))
+                        self.tell_agent(display, Input::Heard(Heard::Closed(Kind::Closed.because(""))))
                     }
                     None => self.after(100..5000, move |world| world.dial(display)),
                 }
