@@ -10,6 +10,8 @@ services:
       BECKON_CMS_ZMQ: "*:50001"
       BECKON_CMS_HTTP: "*:8081"
       BECKON_CMS_ALLOW: "cms-web"
+      # As many as fit in the 256 MB that Xibo allows the service.
+      BECKON_OUTBOX_MAX_MESSAGES: "500000"
     volumes:
       - beckon:/var/lib/beckon
 

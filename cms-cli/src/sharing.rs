@@ -15,6 +15,8 @@ use crate::relay::RelayError;
 
 /// Records in one request, well inside its limit.
 const BATCH: u32 = 250;
+const SUPERSEDED: &str = "another home has replaced the fleet's key; run `beckon key export` there, and \
+    `beckon init --secret-file FILE` here. Or, if `beckon key rotate` was interrupted here, run it again";
 
 impl Cms {
     fn book(&self) -> Tag {
@@ -81,29 +83,30 @@ impl Home {
         if !self.cms.is_shared && self.cms.chain.is_empty() {
             return Ok(());
         }
-        loop {
-            let after = self.registry.read_through()?;
-            let (shared, through, latest) = self.relay.shared(self.cms.book(), after)?;
-            if latest == 0 || latest < after {
-                self.registry.share_everything_again()?;
-                if !self.cms.chain.is_empty() {
-                    self.relay.tell(FleetRequest::Succeed { chain: self.cms.chain.clone() })?;
-                }
-                return Ok(());
-            }
-            if through <= after {
-                return Ok(());
-            }
-            let records: Vec<_> = shared.iter().filter_map(|record| self.cms.open_record(record)).collect();
-            ensure!(
-                !records.iter().any(|record| matches!(record.content, Content::Superseded)),
-                "another home has replaced the fleet's key; run `beckon key export` there, and `beckon init --secret-file FILE` here"
-            );
-            self.registry.take_shared(records, through)?;
-            if through >= latest {
-                return Ok(());
+        let (mut after, known_born) = self.registry.bookmark()?;
+        let mut page = self.relay.shared(self.cms.book(), after)?;
+        let (born, was_lost) =
+            (page.born, page.born == 0 || page.latest < after || ![0, page.born].contains(&known_born));
+        if was_lost && after > 0 {
+            (after, page) = (0, self.relay.shared(self.cms.book(), 0)?);
+        }
+        while page.through > after {
+            let records: Vec<_> =
+                page.records.iter().filter_map(|record| self.cms.open_record(record)).collect();
+            ensure!(!records.iter().any(|record| matches!(record.content, Content::Superseded)), SUPERSEDED);
+            after = page.through;
+            self.registry.take_shared(records, after, if was_lost { known_born } else { born })?;
+            if after < page.latest {
+                page = self.relay.shared(self.cms.book(), after)?;
             }
         }
+        if was_lost {
+            self.registry.share_everything_again(born)?;
+            if !self.cms.chain.is_empty() {
+                self.relay.tell(FleetRequest::Succeed { chain: self.cms.chain.clone() })?;
+            }
+        }
+        Ok(())
     }
 
     pub fn push(&mut self) -> Result<()> {

@@ -13,7 +13,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::join::Applicant;
 use crate::setup::Setup;
-use crate::state::{Identity, Store};
+use crate::state::Identity;
 use crate::{config, doctor, run};
 
 const EXAMPLES: &str = "\
@@ -113,7 +113,7 @@ fn read_token(argument: &str) -> Result<String> {
 }
 
 async fn join(setup: &Setup<'_>, invite: &Invite, arguments: &JoinArguments) -> Result<()> {
-    let (store, hardware) = (&Store::open(setup.state_dir)?, &setup.hardware);
+    let (store, hardware) = (&setup.open_store()?, &setup.hardware);
     let needs_new_keys = arguments.new_keys || store.is_from_other_hardware(hardware)?;
     let identity = if needs_new_keys { Identity::generate(&mut rand::rng()) } else { store.identity()? };
     let applicant = Applicant { store, hardware, identity, name: hardware.name_from(&arguments.name)? };

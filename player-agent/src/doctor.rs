@@ -89,7 +89,7 @@ pub fn status(folder: &Path, as_json: bool) -> Result<()> {
 
 /// Returns whether all is well.
 pub async fn doctor(setup: &Setup<'_>, as_json: bool) -> Result<bool> {
-    let (store, config) = (Store::open(setup.state_dir)?, &setup.config);
+    let (store, config) = (setup.open_store()?, &setup.config);
     let membership = store.membership()?;
     let is_copied = store.is_from_other_hardware(&setup.hardware)?;
     let state = [(is_copied, OTHER_HARDWARE), (!setup.ledger_is_durable()?, IN_MEMORY)]

@@ -66,6 +66,10 @@ impl Applicant<'_> {
         let (mut link, clock) = (Link::new(signing.clone(), rand::make_rng()), Clock::start());
         let mut trouble =
             Kind::Silence.because("no answer came; is it a Beckon relay, and is its port open?");
+        // An old invite must not make it believe a key that has since been retired.
+        let known = self.store.trust()?.filter(|trust| trust.has_known(invite.cms));
+        let mut trust = known.unwrap_or_else(|| Trust::new(invite.cms));
+        link.cms_key = Some(trust.current());
         let exchange = async {
             loop {
                 match next_news(&mut link, &mut transport, clock).await {
@@ -79,6 +83,7 @@ impl Applicant<'_> {
                             Kind::NotAuthorised.because(format_args!("the relay refused the join: {reason}"))
                         );
                     }
+                    News::Succession(next) => _ = trust.follow(next),
                     News::Joined { name_is_taken } => return Ok(name_is_taken),
                     _ => {}
                 }
@@ -87,13 +92,7 @@ impl Applicant<'_> {
         let answered = timeout(limit, exchange).await;
         let name_is_taken = answered.unwrap_or(Err(trouble))?;
         let name = if name_is_taken { request.other_name(Join::USUAL_DIGITS) } else { self.name.clone() };
-        // An old invite must not make it believe a key that has since been retired.
-        let known = self.store.trust()?.filter(|trust| trust.has_known(invite.cms));
-        let membership = Membership {
-            name: name.clone(),
-            trust: known.unwrap_or_else(|| Trust::new(invite.cms)),
-            display_url,
-        };
+        let membership = Membership { name: name.clone(), trust, display_url };
         self.store.become_display(&self.identity, Some(&membership), self.hardware)?;
         Ok((name, name_is_taken))
     }

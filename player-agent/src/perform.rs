@@ -1,7 +1,7 @@
 //! Carries out a job.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use beckon_proto::{MessageId, Outcome, Ttl, Verdict, to_json};
@@ -37,12 +37,22 @@ impl Performer {
         let ending = match task {
             Task::Handle(handler) => Ok(handle(&handler, &json, id, time_left).await),
             Task::Collect(request) => self.collect(request, time_left).await,
-            Task::CollectThenHandle(request, handler) => match self.collect(request, time_left).await {
-                Ok(collected) if collected.outcome.state == Verdict::Done => {
-                    Ok(handle(&handler, &json, id, time_left).await)
+            Task::CollectThenHandle(request, handler) => {
+                let started = Instant::now();
+                match (self.collect(request, time_left).await, time_left.checked_sub(started.elapsed())) {
+                    (Ok(collected), Some(left)) if collected.outcome.state == Verdict::Done => {
+                        Ok(handle(&handler, &json, id, left).await)
+                    }
+                    (Ok(collected), None) if collected.outcome.state == Verdict::Done => {
+                        Ok(Outcome::because(
+                            Verdict::Rejected,
+                            "expired: it timed out while its layout was collected",
+                        )
+                        .into())
+                    }
+                    (failed, _) => failed,
                 }
-                failed => failed,
-            },
+            }
             Task::Screenshot(line) => self.screenshot(&line).await.map(|()| Outcome::DONE.into()),
         };
         ending.unwrap_or_else(|error| outcome_of(Err(error)).into())

@@ -17,7 +17,8 @@ use crate::join::Applicant;
 use crate::perform::Performer;
 use crate::printer::Printer;
 use crate::setup::{OTHER_HARDWARE, Setup};
-use crate::state::{Identity, Store};
+use crate::state::{Identity, Part, Store};
+use crate::trouble::Kind;
 
 const BOOT_ID_FILE: &str = "/proc/sys/kernel/random/boot_id";
 /// How long running programs get to finish when the agent is told to stop.
@@ -31,13 +32,12 @@ enum End {
 
 pub async fn run(setup: &Setup<'_>) -> Result<()> {
     let (printer, mut stop) = (Printer::start(), pin!(stop_signal()?));
-    let mut copied =
-        Store::open(setup.state_dir)?.is_from_other_hardware(&setup.hardware)?.then_some(OTHER_HARDWARE);
+    let mut copied = setup.open_store()?.is_from_other_hardware(&setup.hardware)?.then_some(OTHER_HARDWARE);
     if !setup.ledger_is_durable()? {
         printer.print(&Event::Fault { reason: format!("commands are refused: {IN_MEMORY}") }, wall_clock());
     }
     loop {
-        let store = Store::open(setup.state_dir)?;
+        let store = setup.open_store()?;
         tokio::select! {
             settled = settle_identity(setup, &store, copied, &printer) => settled?,
             () = &mut stop => break,
@@ -70,7 +70,9 @@ async fn settle_identity(
             Identity::generate(&mut rand::rng())
         }
         None if membership.is_some() => return Ok(()),
-        None => store.identity()?,
+        // Keys that were made before the image was taken would be on every copy.
+        None if config.join.is_some() => Identity::generate(&mut rand::rng()),
+        None => return Ok(()),
     };
     let Some(settings) = &config.join else { return store.become_display(&identity, None, hardware) };
     let name = hardware.name_from(&settings.name)?;
@@ -85,6 +87,7 @@ async fn serve(
     mut stop: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<End> {
     let (config, (authority, mut transport)) = (&setup.config, setup.authority(&store)?);
+    store.set_trouble(Part::Link, Some(&Kind::Other.because("it has not connected yet")))?;
     let follows_xibo = matches!(authority, Authority::Xibo { .. });
     let (director, mut directions) = mpsc::unbounded_channel();
     let performer = Arc::new(Performer {

@@ -28,6 +28,13 @@ impl<'a> Setup<'a> {
         Ok(Self { state_dir, hardware: Hardware::read(config.serial_file.as_deref())?, config })
     }
 
+    /// Keys belong to the device on which they were made.
+    pub fn open_store(&self) -> Result<Store> {
+        let store = Store::open(self.state_dir)?;
+        store.note_first_hardware(&self.hardware)?;
+        Ok(store)
+    }
+
     pub fn ledger_is_durable(&self) -> Result<bool> {
         Ok(self.config.state_is_durable || !hardware::is_in_memory(self.state_dir)?)
     }

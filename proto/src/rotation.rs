@@ -50,6 +50,16 @@ impl Trust {
         self.chain.last().map_or(self.first, |last| last.new)
     }
 
+    /// A newcomer that starts here believes all that the rest of the fleet does.
+    pub fn oldest_honoured(&self) -> VerifyingKey {
+        self.chain
+            .iter()
+            .rev()
+            .take_while(|link| link.honour_until.is_some())
+            .last()
+            .map_or(self.current(), |link| link.old)
+    }
+
     pub fn has_known(&self, key: VerifyingKey) -> bool {
         self.first == key || self.chain.iter().any(|link| link.new == key)
     }

@@ -120,6 +120,13 @@ fn a_failure_comes_back_with_its_cause() {
     assert_outcome(&cli.outcome("command missing", "lobby"), "failed", "cannot run /no/such/program");
     assert_outcome(&cli.outcome("command other", "lobby"), "failed", "commands.other");
     assert_outcome(&cli.outcome("collect-now", "lobby"), "failed", "collect.command");
+    site.write("site/file", "content");
+    cli.run("publish site").ok();
+    assert_outcome(
+        &cli.outcome("collect-now --published site", "lobby"),
+        "failed",
+        "names a published version",
+    );
     assert_outcome(&cli.outcome("revert-to-schedule", "lobby"), "failed", "hook.command");
 }
 

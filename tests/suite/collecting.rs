@@ -272,3 +272,17 @@ fn each_file_is_synced_before_it_appears_and_before_the_manifest_does() {
         );
     }
 }
+
+#[test]
+fn a_strangers_file_in_a_folder_that_must_go_leaves_the_last_good_content() {
+    let site = Site::default();
+    let scene = Scene::new(&site);
+    scene.publish(&[("menus/soup", b"soup")]);
+    scene.assert_collects();
+    scene.agent.write("library/menus/thumbnail", "theirs");
+    let before = scene.library();
+    std::fs::remove_dir_all(site.path("site/menus")).unwrap();
+    scene.publish(&[("menus", b"now a file")]);
+    assert_outcome(&scene.collect("--published site"), "failed", "menus/thumbnail is in the library");
+    assert_eq!(scene.library(), before);
+}

@@ -1,6 +1,6 @@
 //! The commands and files that the documentation shows.
 
-use beckon_tests::{Agent, Namespace, Process, Program, Site, repository, run};
+use beckon_tests::{Namespace, Process, Program, Site, repository, run};
 
 fn page(name: &str) -> String {
     std::fs::read_to_string(repository().join(name)).unwrap()
@@ -33,10 +33,10 @@ fn the_readmes_first_display_works_as_written() {
 #[test]
 fn the_example_configurations_are_valid() {
     let site = Site::default();
-    let agents = blocks("docs/agent.md", "toml");
-    assert!(!agents.is_empty());
-    for config in agents {
-        run(&mut Agent::new(&site, "lobby", &config).run_command()).fails_with("has not joined");
+    let agents = ["agent", "content", "images"].map(|name| blocks(&format!("docs/{name}.md"), "toml"));
+    assert!(agents.iter().all(|configs| !configs.is_empty()));
+    for config in agents.concat() {
+        beckon_agent::config::Config::load(&site.write("agent.toml", config)).unwrap();
     }
     site.write("relay.toml", &blocks("docs/relay.md", "toml")[0]);
     let report =

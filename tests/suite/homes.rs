@@ -94,3 +94,22 @@ fn a_home_with_a_replaced_key_is_told_and_takes_the_new_secret() {
     site.write("cut", &laptop.run("key export").ok()[..200]);
     runner.run("init --secret-file cut").fails_with("cut short or mistyped");
 }
+
+#[test]
+fn a_home_that_is_behind_undoes_nothing_when_the_relay_loses_its_records() {
+    let site = Site::default();
+    let mut relay = Relay::start(&site, &[]);
+    let laptop = Cli::init(&site, &relay);
+    laptop.run("display add removed --channel a --websocket").ok();
+    let behind = another(&laptop, "behind");
+    laptop.run("display remove removed").ok();
+    laptop.run("display add added --channel b --websocket").ok();
+    relay.process.stop();
+    std::fs::remove_dir_all(&relay.data_dir).unwrap();
+    relay.revive();
+
+    assert_eq!(column(&behind.json("display list", 0), "name"), ["removed"]);
+    for home in [&laptop, &behind] {
+        assert_eq!(column(&home.json("display list", 0), "name"), ["added"]);
+    }
+}

@@ -71,6 +71,18 @@ fn copies_on_hardware_that_looks_alike_are_told_apart_by_the_relay() {
 }
 
 #[test]
+fn copies_of_an_image_that_made_keys_but_never_joined_are_separate_displays() {
+    let site = Site::default();
+    let relay = Relay::start(&site, &[]);
+    let (cli, image) = (Cli::init(&site, &relay), Agent::new(&site, "image", &config()));
+    image.write("serial", "aaaa");
+    image.write("invite.txt", &cli.run("invite --uses 2").ok());
+    run(&mut image.command(&["doctor", "--config", "agent.toml"])).exits(1);
+    ["one", "two"].into_iter().for_each(|name| flash(&site, name).start().stop());
+    assert_eq!(column(&cli.json("display list", 0), "name").len(), 2);
+}
+
+#[test]
 fn a_copy_with_no_invite_says_so_and_keeps_its_state() {
     let site = Site::default();
     let relay = Relay::start(&site, &[]);

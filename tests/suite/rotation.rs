@@ -28,6 +28,8 @@ fn an_agent_that_was_away_follows_the_chain_of_cms_keys() {
     assert_outcome(&cli.outcome("collect-now --published site", "away"), "done", "");
     assert_eq!((away.ran().len(), here.ran().len()), (1, 2));
 
+    let _newcomer = Agent::join(&cli, "newcomer", &config).start();
+    assert_outcome(&cli.outcome("collect-now --published site", "newcomer"), "done", "");
     let late = Agent::new(&site, "late", Agent::RECORDER);
     run(&mut late.command(&["join", &old_invite, "--name", "late"])).ok();
     let _late = late.start();
@@ -103,4 +105,22 @@ fn a_removed_display_gets_nothing_more_even_if_the_relay_was_down() {
     );
     assert_eq!(column(&cli.json("status spooled --wait", 3)["displays"], "state"), ["cancelled", "done"]);
     assert_eq!(agents.map(|agent| agent.ran().len()), [0, 0, 2]);
+}
+
+#[test]
+fn a_rotation_that_was_interrupted_is_finished_and_a_revocation_still_follows() {
+    let site = Site::default();
+    let mut relay = Relay::start(&site, &[]);
+    let cli = Cli::init(&site, &relay);
+    let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
+    cli.run("send command note --all --ttl 1h").ok();
+    relay.process.stop();
+    (0..2).for_each(|_| cli.run("key rotate").fails_with("not finished; run it again"));
+    relay.revive();
+    assert_eq!(cli.json("key rotate --revoke", 0)["revoked"], true);
+
+    let running = agent.start();
+    running.wait_for_nth(2, "cms_key_changed");
+    assert_outcome(&cli.json("status --wait", 3)["displays"][0], "rejected", "forged");
+    assert_outcome(&cli.outcome("command note", "lobby"), "done", "");
 }

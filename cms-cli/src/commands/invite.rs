@@ -35,7 +35,7 @@ fn make(
 ) -> Result<()> {
     ensure!(expires.as_secs() > 0, "--expires must be one second or more");
     let url = display_url.as_ref().unwrap_or(&home.cms.display_url).clone();
-    let token = Token::generate(url.to_string(), home.cms.key.verifying_key(), &mut rand::rng());
+    let token = Token::generate(url.to_string(), home.cms.trust().oldest_honoured(), &mut rand::rng());
     let terms = InviteTerms {
         key: token.verifying_key(),
         fleet: home.cms.fleet(),

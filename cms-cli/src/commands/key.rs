@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result};
 use beckon_host::wall_clock;
-use beckon_proto::api::FleetRequest;
-use beckon_proto::keys::SealingKey;
-use beckon_proto::rotation::RekeyOrder;
+use beckon_proto::api::{FleetRequest, Refusal, RefusalKind};
+use beckon_proto::keys::{SealingKey, SigningKey};
+use beckon_proto::rotation::{RekeyOrder, Succession};
 use serde_json::json;
 
 use crate::arguments::{KeyCommand, Targets};
@@ -14,6 +14,15 @@ use crate::registry::{Cms, Display, Kind};
 use crate::relay::RelayError;
 
 pub fn run(home: &mut Home, command: &KeyCommand) -> Result<()> {
+    if let KeyCommand::Rotate { revoke } = *command
+        && let Some((key, link)) = home.registry.pending_rotation()?
+    {
+        let is_enough = !revoke || link.honour_until.is_none();
+        finish_rotation(home, key, link)?;
+        if is_enough {
+            return announce_rotation(home);
+        }
+    }
     // None of these may go ahead on an old view of the fleet.
     home.pull()?;
     home.catch_up()?;
@@ -34,26 +43,38 @@ fn export(home: &mut Home) -> Result<()> {
 }
 
 fn rotate(home: &mut Home, revoke: bool) -> Result<()> {
+    let key = SigningKey::generate(&mut rand::rng());
+    let link = Succession::sign(&home.cms.key, key.verifying_key(), (!revoke).then(wall_clock));
+    home.registry.begin_rotation(&key, &link)?;
+    finish_rotation(home, key, link)?;
+    announce_rotation(home)
+}
+
+/// Each step can be done again, and the new key is on disk throughout.
+fn finish_rotation(home: &mut Home, key: SigningKey, link: Succession) -> Result<()> {
     let old = home.cms.clone();
-    let (key, link) = home.registry.begin_rotation(&old, (!revoke).then(wall_clock))?;
-    let is_revoked = link.honour_until.is_none();
     let chain = [&old.chain[..], &[link]].concat();
-    match home.relay.tell(FleetRequest::Succeed { chain: chain.clone() }) {
-        Err(error @ RelayError::NoAnswer { .. }) => {
-            return Err(error).context("the rotation may have begun; run it again to finish");
-        }
-        Err(error) => {
-            return home.registry.abandon_rotation().and(Err(error).context("the key was not replaced"));
-        }
-        Ok(()) => {}
+    let told = home.relay.tell(FleetRequest::Succeed { chain: chain.clone() });
+    // Only this shows that the relay does not have it, and never will.
+    if matches!(
+        &told,
+        Err(RelayError::Refused(Refusal { kind: RefusalKind::Invalid, .. }) | RelayError::StockXmr)
+    ) {
+        home.registry.abandon_rotation()?;
+        return told.context("the key was not replaced");
     }
     home.cms = Cms { key, chain, ..old.clone() };
-    home.registry.save_cms(&home.cms)?;
-    home.push()?;
-    home.close_book(&old)?;
-    // These were signed with the old key.
+    let told = told.map_err(Into::into).and_then(|()| home.close_book(&old));
+    // Orders that still wait were signed with the old key.
     let waiting = home.registry.rekeying()?;
-    order_new_keys(home, &waiting)?;
+    told.and_then(|()| order_new_keys(home, &waiting))
+        .context("the rotation is not finished; run it again")?;
+    home.registry.save_cms(&home.cms)?;
+    home.share()
+}
+
+fn announce_rotation(home: &Home) -> Result<()> {
+    let is_revoked = home.cms.chain.last().is_some_and(|link| link.honour_until.is_none());
     if is_revoked {
         note(
             "agents will reject waiting messages and manifests that the old key signed; send and publish them again",

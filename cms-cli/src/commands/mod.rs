@@ -36,7 +36,7 @@ fn dispatch(global: &Global, command: Command) -> Result<Exit> {
         }
         Command::Invite(arguments) => invite::run(global, &arguments).map(all_well),
         Command::Key(command) => key::run(&mut home()?, &command).map(all_well),
-        Command::Publish { folder } => publish::run(&home()?, &folder).map(all_well),
+        Command::Publish { folder } => publish::run(&fleet()?, &folder).map(all_well),
         Command::Display(command) => change(&mut |home| display::run(home, &command)),
         Command::Group(command) => change(&mut |home| group::run(home, &command).map(all_well)),
         Command::History(arguments) => history::run(&mut fleet()?, arguments).map(all_well),

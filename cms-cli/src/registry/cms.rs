@@ -1,13 +1,13 @@
 //! The CMS's keys and addresses.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use beckon_host::store::{Json, Parsed};
 use beckon_proto::api::Tag;
 use beckon_proto::keys::SigningKey;
 use beckon_proto::rotation::{Succession, Trust};
-use beckon_proto::{Timestamp, to_json};
+use beckon_proto::to_json;
 use rusqlite::{OptionalExtension, params};
 use sha2::{Digest, Sha256};
 use url::Url;
@@ -130,7 +130,7 @@ impl Registry {
             ],
         )?;
         let has_new_key = transaction.execute(
-            "UPDATE cms SET signing_key = ?1, chain = ?2, read_through = 0, next_key = NULL, next_link = NULL
+            "UPDATE cms SET signing_key = ?1, chain = ?2, read_through = 0, book_born = 0, next_key = NULL, next_link = NULL
              WHERE id_secret = ?3 AND json_array_length(chain) < json_array_length(?2)",
             params![cms.key.secret(), Json(&cms.chain), cms.id_secret],
         )? > 0;
@@ -141,20 +141,22 @@ impl Registry {
         Ok(transaction.commit()?)
     }
 
-    /// The key that is to follow. It is on disk before the relay hears of it, and a second try finds the same.
-    pub fn begin_rotation(
-        &self,
-        cms: &Cms,
-        honour_until: Option<Timestamp>,
-    ) -> Result<(SigningKey, Succession)> {
-        let key = SigningKey::generate(&mut rand::rng());
-        let link = Succession::sign(&cms.key, key.verifying_key(), honour_until);
-        let (key, Json(link)) = self.0.query_row(
-            "UPDATE cms SET next_key = coalesce(next_key, ?), next_link = coalesce(next_link, ?) RETURNING next_key, next_link",
-            params![key.secret(), Json(link)],
-            |row| row.try_into(),
-        )?;
-        Ok((SigningKey::from_secret(&key), link))
+    /// The key that is to follow is on disk before the relay hears of it.
+    pub fn begin_rotation(&self, key: &SigningKey, link: &Succession) -> Result<()> {
+        let update = "UPDATE cms SET next_key = ?, next_link = ? WHERE next_key IS NULL";
+        ensure!(
+            self.0.execute(update, params![key.secret(), Json(link)])? > 0,
+            "another process is replacing the key"
+        );
+        Ok(())
+    }
+
+    pub fn pending_rotation(&self) -> Result<Option<(SigningKey, Succession)>> {
+        let row =
+            self.0.query_row("SELECT next_key, next_link FROM cms WHERE next_key NOT NULL", [], |row| {
+                row.try_into()
+            });
+        Ok(row.optional()?.map(|(key, Json(link))| (SigningKey::from_secret(&key), link)))
     }
 
     pub fn abandon_rotation(&self) -> Result<()> {

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Entry, Invite, Registry, displays, invites};
 
+/// At the revision that it has now, so that it outranks nothing newer.
+const SHARE_AGAIN: &str = "UPDATE shared SET revision = revision - 1, changes = 1 WHERE changes = 0";
+
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     #[serde(with = "hex")]
@@ -38,13 +41,19 @@ pub struct Unshared {
 }
 
 impl Registry {
-    pub fn read_through(&self) -> Result<i64> {
-        Ok(self.0.query_row("SELECT read_through FROM cms", [], |row| row.get(0))?)
+    /// The serial of the last record read, and when the book that it was in was begun.
+    pub fn bookmark(&self) -> Result<(i64, i64)> {
+        Ok(self.0.query_row("SELECT read_through, book_born FROM cms", [], |row| row.try_into())?)
     }
 
     /// For a relay that has lost its records.
-    pub fn share_everything_again(&self) -> Result<()> {
-        Ok(self.0.execute_batch("UPDATE shared SET changes = 1 WHERE changes = 0; UPDATE cms SET read_through = 0 WHERE read_through != 0")?)
+    pub fn share_everything_again(&self, born: i64) -> Result<()> {
+        self.0.execute(SHARE_AGAIN, [])?;
+        self.0.execute(
+            "UPDATE cms SET read_through = 0, book_born = ?1 WHERE read_through != 0 OR book_born != ?1",
+            [born],
+        )?;
+        Ok(())
     }
 
     /// Displays before invites, so that no home passes over a join whose display it has yet to get.
@@ -82,7 +91,7 @@ impl Registry {
     }
 
     /// Takes in other homes' changes, except to displays that this home has changed since.
-    pub fn take_shared(&mut self, records: Vec<Record>, through: i64) -> Result<()> {
+    pub fn take_shared(&mut self, records: Vec<Record>, through: i64, born: i64) -> Result<()> {
         let transaction = self.0.transaction()?;
         let mut taken = Vec::new();
         for record in records {
@@ -97,6 +106,11 @@ impl Registry {
                 let row = displays::with_subject(&transaction, &record.subject)?.map(|display| display.row);
                 row.map_or(Ok(()), |row| displays::set_name_aside(&transaction, row))?;
                 taken.push((row, record, changes));
+            } else {
+                // The relay's is older than ours.
+                transaction
+                    .prepare_cached(&format!("{SHARE_AGAIN} AND subject = ?"))?
+                    .execute([&record.subject])?;
             }
         }
         for (row, Record { subject, revision, content }, changes) in taken {
@@ -105,7 +119,7 @@ impl Registry {
                 .prepare_cached("INSERT INTO shared VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET revision = max(revision, ?3), changes = ?4")?
                 .execute(params![subject, channel.as_ref().map(Channel::as_str), revision, changes + i64::from(is_altered)])?;
         }
-        transaction.execute("UPDATE cms SET read_through = ?", [through])?;
+        transaction.execute("UPDATE cms SET read_through = ?, book_born = ?", [through, born])?;
         Ok(transaction.commit()?)
     }
 }

@@ -12,6 +12,7 @@ CREATE TABLE cms (
     -- Whether another home may have changed the fleet, and the serial of the last change that was read.
     is_shared   INTEGER NOT NULL,
     read_through INTEGER NOT NULL DEFAULT 0,
+    book_born   INTEGER NOT NULL DEFAULT 0,
     -- A rotation that has begun: the next key and its succession, until the relay has them.
     next_key    BLOB,
     next_link   TEXT

@@ -8,7 +8,7 @@ use std::time::Duration;
 use beckon_host::address::without_secrets;
 use beckon_proto::api::{
     FleetRequest, HistoryQuery, InviteTerms, JoinCursor, JoinRecord, MessageStatus, Presence, Refusal,
-    RefusalKind, RefusedItem, Reply, Request, SharedRecord, Tag,
+    RefusalKind, RefusedItem, Reply, Request, SharedPage, Tag,
 };
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::rotation::{RekeyOrder, Rekeyed};
@@ -139,12 +139,9 @@ impl Relay {
         self.ask_accepted(&Request::Fleet(request)).map(drop)
     }
 
-    /// A page of records, the serial of its last, and that of the book's latest.
-    pub fn shared(&mut self, book: Tag, after: i64) -> Result<(Vec<SharedRecord>, i64, i64)> {
-        self.ask(&Request::Fleet(FleetRequest::Shared { book, after }), |reply| match reply {
-            Reply::Shared { records, through, latest } => Some((records, through, latest)),
-            _ => None,
-        })
+    pub fn shared(&mut self, book: Tag, after: i64) -> Result<SharedPage> {
+        let page = |reply| if let Reply::Shared(page) = reply { Some(page) } else { None };
+        self.ask(&Request::Fleet(FleetRequest::Shared { book, after }), page)
     }
 
     pub fn rekey(&mut self, orders: &[RekeyOrder]) -> Result<()> {

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use beckon_host::wall_clock;
-use beckon_proto::manifest::FileName;
+use beckon_proto::manifest::{FileName, Manifest};
+use walkdir::WalkDir;
 
 use super::download::{Stream, Wanted};
 use super::library::{Library, Record, Stamp};
@@ -58,6 +59,12 @@ impl<'a> Update<'a> {
     /// Takes a small file that is already in memory.
     pub fn put(&mut self, name: &FileName, token: String, bytes: &[u8]) -> Result<()> {
         self.keep(name);
+        let held = self.library.path_of(name);
+        if !self.records.contains_key(name) && held.symlink_metadata().is_ok() {
+            // A library that was filled by hand may have an older manifest.
+            let found = fs::read(&held).unwrap_or_default();
+            ensure!(found == bytes || Manifest::version_of(&found).is_ok(), in_the_way(name));
+        }
         if self.token_of(name).is_some() && fs::read(self.library.path_of(name))? == bytes {
             if let Some(record) = self.records.get_mut(name).filter(|record| record.token != token) {
                 record.token = token;
@@ -127,10 +134,7 @@ impl<'a> Update<'a> {
                 self.noted.push(file.name.clone());
                 Ok(true)
             }
-            Some(_) if known.is_none() => anyhow::bail!(
-                "{} is in the library, and the agent did not put it there; move it away",
-                file.name
-            ),
+            Some(_) if known.is_none() => Err(in_the_way(&file.name)),
             _ => Ok(false),
         }
     }
@@ -210,10 +214,28 @@ impl<'a> Update<'a> {
         let obstructs = |name: &FileName| {
             folders.contains(name.as_str()) || name.folders().any(|folder| names.contains(folder))
         };
+        for name in names.iter().chain(&folders) {
+            self.check_is_removable(name, folders.contains(name))?;
+        }
         if self.records.keys().any(obstructs) {
             self.records.remove(index).map_or(Ok(()), |record| self.library.remove(index, &record))?;
             File::open(self.library.root())?.sync_all()?;
             self.remove_unwanted(|name, _| obstructs(name))?;
+        }
+        Ok(())
+    }
+
+    /// Whatever is at `name` and is of the wrong kind must be all ours, or nothing may be deleted to make way.
+    fn check_is_removable(&self, name: &str, is_to_be_folder: bool) -> Result<()> {
+        let path = self.library.root().join(name);
+        if !path.symlink_metadata().is_ok_and(|found| found.is_dir() != is_to_be_folder) {
+            return Ok(());
+        }
+        for entry in WalkDir::new(&path).follow_root_links(false) {
+            let entry = entry?;
+            let inner = entry.path().strip_prefix(self.library.root())?.to_string_lossy();
+            let is_ours = |name: FileName| self.token_of(&name).is_some() && self.records[&name].is_ours;
+            ensure!(entry.file_type().is_dir() || inner.parse().is_ok_and(is_ours), in_the_way(&inner));
         }
         Ok(())
     }
@@ -255,6 +277,10 @@ impl<'a> Update<'a> {
         }
         folders.into_iter().try_for_each(|folder| Ok(File::open(root.join(folder))?.sync_all()?))
     }
+}
+
+fn in_the_way(name: &impl std::fmt::Display) -> anyhow::Error {
+    anyhow::anyhow!("{name} is in the library, and the agent did not put it there; move it away")
 }
 
 /// Does a few at a time, and starts no more after a failure.

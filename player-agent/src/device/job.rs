@@ -5,7 +5,7 @@ use std::time::Duration;
 use beckon_proto::rotation::Trust;
 use beckon_proto::{Action, Instruction, MessageId, Outcome};
 
-use crate::config::{CommandLine, Config, Handler};
+use crate::config::{CommandLine, Config, Handler, Source};
 use crate::state::Lane;
 use crate::trouble::Trouble;
 
@@ -62,6 +62,9 @@ impl Task {
     pub(super) fn choose(action: &Action, request: Request, config: &Config) -> Result<Self, String> {
         let collects_itself = config.source().is_some();
         match (action, config.screenshot_program()) {
+            _ if request.least_version.is_some() && !matches!(config.source(), Some(Source::Manifest(_))) => {
+                Err("it names a published version, and the display's configuration does not set collect.manifest".into())
+            }
             _ if collects_itself && config.collects_for(action) => Ok(Self::Collect(request)),
             (Action::ScreenShot, Some(program)) => Ok(Self::Screenshot(program.clone())),
             (

@@ -83,7 +83,7 @@ enum Phase {
 
 pub struct Link {
     pub(super) identity: SigningKey,
-    pub(super) cms_key: Option<VerifyingKey>,
+    pub(crate) cms_key: Option<VerifyingKey>,
     was_displaced: bool,
     pings_left: u8,
     rng: StdRng,

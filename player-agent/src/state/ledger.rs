@@ -93,6 +93,15 @@ impl Store {
         if let Admission::New { id, expires, verdict } = admission {
             make_room(&transaction, self.capacity)?;
             let (instruction, outcome) = (verdict.as_ref().ok(), verdict.as_ref().err());
+            // A command has not succeeded until it has, and a rejected message may have been one.
+            if instruction
+                .is_none_or(|instruction| matches!(instruction.action, Action::CommandAction { .. }))
+            {
+                transaction.execute(
+                    "UPDATE agent SET last_command_succeeded = 0 WHERE last_command_succeeded",
+                    [],
+                )?;
+            }
             let act_at = instruction.and_then(|instruction| instruction.act_at).map(|at| at.0);
             let lane = instruction.map(|instruction| Lane::of(&instruction.action, config) as u8);
             transaction

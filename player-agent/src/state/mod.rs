@@ -154,6 +154,12 @@ impl Store {
         Ok(transaction.commit()?)
     }
 
+    pub(crate) fn note_first_hardware(&self, here: &Hardware) -> rusqlite::Result<()> {
+        self.connection
+            .execute("UPDATE agent SET hardware = ? WHERE hardware IS NULL", [Json(here)])
+            .map(drop)
+    }
+
     pub(crate) fn is_from_other_hardware(&self, here: &Hardware) -> Result<bool> {
         Ok(self.json::<Hardware>("hardware")?.is_some_and(|there| there.is_not(here)))
     }

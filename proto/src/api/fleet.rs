@@ -60,6 +60,16 @@ pub struct SharedRecord {
     pub sealed: String,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SharedPage {
+    pub records: Vec<SharedRecord>,
+    /// The serial of the last of these.
+    pub through: i64,
+    /// The book's last serial and its first ever, or 0 if it is empty.
+    pub latest: i64,
+    pub born: i64,
+}
+
 /// What the relay may call a display. No name means that it has left the fleet.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Label {

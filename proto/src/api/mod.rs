@@ -4,7 +4,7 @@ mod fleet;
 mod reply;
 mod request;
 
-pub use fleet::{FleetRequest, Label, SharedRecord, Tag};
+pub use fleet::{FleetRequest, Label, SharedPage, SharedRecord, Tag};
 pub use reply::{
     AgentFacts, JoinRecord, MessageCounters, MessageStatus, Presence, Refusal, RefusalKind, RefusedItem,
     Reply, Stats,

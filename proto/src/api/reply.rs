@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dialect, SharedRecord};
+use super::{Dialect, SharedPage};
 use crate::invite::Join;
 use crate::keys::VerifyingKey;
 use crate::rotation::Rekeyed;
@@ -34,12 +34,7 @@ pub enum Reply {
         joins: Vec<JoinRecord>,
         closed: Vec<VerifyingKey>,
     },
-    /// `through` is the serial of the last of these, and `latest` that of the whole book, or 0.
-    Shared {
-        records: Vec<SharedRecord>,
-        through: i64,
-        latest: i64,
-    },
+    Shared(SharedPage),
     Rekeyed {
         answers: Vec<Rekeyed>,
     },

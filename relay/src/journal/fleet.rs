@@ -1,7 +1,7 @@
 //! What the relay keeps for a fleet's homes: their shared records, names, and changes of key.
 
 use beckon_host::store::Json;
-use beckon_proto::api::{FleetRequest, Label, MAX_PAGE, Refusal, Reply, SharedRecord, Tag};
+use beckon_proto::api::{FleetRequest, Label, MAX_PAGE, Refusal, Reply, SharedPage, SharedRecord, Tag};
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::link::Downstream;
 use beckon_proto::rotation::{RekeyOrder, Rekeyed, Succession};
@@ -120,6 +120,9 @@ fn share(connection: &Connection, book: Tag, records: &[SharedRecord], now: Time
     let first = (latest(connection, book)? + 1).max(now.0.saturating_mul(1000));
     let mut upsert = connection
         .prepare_cached("INSERT INTO shared VALUES (?1, ?2, ?3, ?4) ON CONFLICT (book, key) DO UPDATE SET serial = ?3, sealed = ?4")?;
+    if !records.is_empty() {
+        connection.execute("INSERT OR IGNORE INTO books VALUES (?, ?)", params![book.0, first])?;
+    }
     for (serial, record) in (first..).zip(records) {
         upsert.execute(params![book.0, record.key.0, serial, record.sealed])?;
     }
@@ -136,7 +139,15 @@ fn shared(connection: &Connection, book: Tag, after: i64) -> Result<Reply> {
         (through, key, sealed) = row?;
         records.push(SharedRecord { key: Tag(key), sealed });
     }
-    Ok(Reply::Shared { records, through, latest: latest(connection, book)? })
+    let born = connection
+        .query_row("SELECT born FROM books WHERE book = ?", [book.0], |row| row.get(0))
+        .optional()?;
+    Ok(Reply::Shared(SharedPage {
+        records,
+        through,
+        latest: latest(connection, book)?,
+        born: born.unwrap_or(0),
+    }))
 }
 
 fn successor(connection: &Connection, key: VerifyingKey) -> Result<Option<Succession>> {

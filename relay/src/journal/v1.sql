@@ -64,6 +64,9 @@ CREATE TABLE shared (
     UNIQUE (book, serial)
 );
 
+-- When each book was begun, by which its homes notice that the relay has lost an earlier one.
+CREATE TABLE books (book BLOB PRIMARY KEY, born INTEGER NOT NULL) WITHOUT ROWID;
+
 CREATE TABLE successions (old BLOB PRIMARY KEY, link TEXT NOT NULL) WITHOUT ROWID;
 
 CREATE TABLE rekeys (channel TEXT PRIMARY KEY, request TEXT NOT NULL, answer TEXT);
