@@ -13,9 +13,10 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use url::Url;
 
+use crate::config::relay_address;
 use crate::content::Directions;
 use crate::device::{IN_MEMORY, Link, News, skew_trouble};
-use crate::join::next_news;
+use crate::join::{next_news, read_invite};
 use crate::setup::{NOT_JOINED, OTHER_HARDWARE, Setup};
 use crate::state::{self, Part, Store};
 use crate::transport::Transport;
@@ -97,8 +98,7 @@ pub async fn doctor(setup: &Setup<'_>, as_json: bool) -> Result<bool> {
         .find(|(is_so, _)| *is_so);
     let mut findings: Vec<Finding> = vec![("state", state.map(|(_, reason)| Kind::Device.because(reason)))];
     if membership.is_none() && config.xibo().is_none() {
-        let last = store.trouble(Part::Link)?.filter(|_| config.join.is_some());
-        findings.push(("fleet", Some(last.unwrap_or_else(|| Kind::NotAuthorised.because(NOT_JOINED)))));
+        findings.extend(check_joining(setup, &store).await?);
     } else if !is_copied {
         let (director, mut directions) = mpsc::unbounded_channel();
         if let Some(collector) = setup.collector(&store, director)? {
@@ -106,6 +106,7 @@ pub async fn doctor(setup: &Setup<'_>, as_json: bool) -> Result<bool> {
             let checked = tokio::task::spawn_blocking(move || collector.check(trust.as_ref())).await?;
             findings.push(("content", checked.err().map(|error| Trouble::of(&error, Kind::Other))));
         }
+        findings.extend(store.trouble(Part::Collection)?.map(|trouble| ("last_collection", Some(trouble))));
         match (membership, directions.try_recv()) {
             (Some(membership), _) => {
                 findings.extend(probe(config.relay().unwrap_or(Ok(membership.display_url)), None).await?)
@@ -118,6 +119,25 @@ pub async fn doctor(setup: &Setup<'_>, as_json: bool) -> Result<bool> {
     }
     print(&findings.iter().map(|(name, trouble)| (*name, describe(trouble.as_ref()))).collect(), as_json)?;
     Ok(findings.iter().all(|(_, trouble)| trouble.is_none()))
+}
+
+/// Only joining would show whether the invite is still good, so that is taken from the agent's last try.
+async fn check_joining(setup: &Setup<'_>, store: &Store) -> Result<Vec<Finding>> {
+    let not_joined = |reason: &str| {
+        Kind::NotAuthorised.because(format_args!("{reason} (its state is in {})", setup.state_dir.display()))
+    };
+    let invite = match setup.config.join.as_ref().map(read_invite) {
+        None => return Ok(vec![("fleet", Some(not_joined(NOT_JOINED)))]),
+        Some(Err(error)) => return Ok(vec![("fleet", Some(Trouble::of(&error, Kind::NotAuthorised)))]),
+        Some(Ok(invite)) => invite,
+    };
+    let mut findings =
+        probe(setup.config.relay().unwrap_or_else(|| relay_address(&invite.display_url)), None).await?;
+    findings.push((
+        "fleet",
+        Some(store.trouble(Part::Link)?.unwrap_or_else(|| not_joined("it joins when the agent is run"))),
+    ));
+    Ok(findings)
 }
 
 /// Connects as a made-up display, since using our own channel would displace the agent that is running.

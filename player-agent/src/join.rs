@@ -41,6 +41,12 @@ pub async fn next_news(link: &mut Link, transport: &mut Transport, clock: Clock)
     }
 }
 
+pub fn read_invite(settings: &config::Join) -> Result<Invite> {
+    files::read_text(&settings.invite_file)?
+        .parse()
+        .with_context(|| settings.invite_file.display().to_string())
+}
+
 pub struct Applicant<'a> {
     pub store: &'a Store,
     pub hardware: &'a Hardware,
@@ -118,11 +124,8 @@ impl Applicant<'_> {
         };
         let mut pause = FIRST_PAUSE;
         loop {
-            let attempt = async {
-                let token = files::read_text(&settings.invite_file)?;
-                let invite = token.parse().with_context(|| settings.invite_file.display().to_string())?;
-                self.join(&invite, config.relay(), ATTEMPT, &mut tell).await
-            };
+            let attempt =
+                async { self.join(&read_invite(settings)?, config.relay(), ATTEMPT, &mut tell).await };
             match attempt.await {
                 Ok((name, name_was_taken)) => {
                     return printer.print(&Event::Joined { name, name_was_taken }, wall_clock());

@@ -42,12 +42,12 @@ impl Kind {
                 "check that the port speaks TLS, and the certificate's name and expiry; SSL_CERT_FILE names a private authority"
             }
             Self::HttpStatus => {
-                "check the path in the address, and the web server's log; a WebSocket needs the Upgrade header passed on"
+                "check the path in the address, and the web server's log; for a relay, a proxy must pass on the Upgrade header"
             }
             Self::BadKey => {
-                "check the CMS key in the configuration, or that the content was published from this fleet's home"
+                "for Xibo, check the CMS key; for a manifest, publish it again from this fleet's home"
             }
-            Self::NotAuthorised => "authorise the display in the Xibo CMS, or give it a fresh invite",
+            Self::NotAuthorised => "give it a fresh invite or, under a Xibo CMS, authorise it there",
             Self::ClockSkew => {
                 "turn on time synchronisation; a clock that is ahead makes instructions look expired"
             }

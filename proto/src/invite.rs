@@ -59,9 +59,9 @@ impl FromStr for Invite {
     type Err = Invalid;
 
     fn from_str(token: &str) -> Result<Self, Invalid> {
-        // Mail and terminals break long lines.
+        // Mail and terminals break long lines, and a saved token may have remarks before it.
         let token: String = token.split_whitespace().collect();
-        let encoded = token.strip_prefix(PREFIX).ok_or_else(|| {
+        let encoded = token.split_once(PREFIX).map(|(_, encoded)| encoded).ok_or_else(|| {
             Invalid::new(format!(
                 "that is not an invite token: those from `beckon invite` begin with {PREFIX}"
             ))

@@ -105,7 +105,9 @@ impl Manifest {
     fn verify(json: &[u8], cms: &VerifyingKey) -> Result<Self, Invalid> {
         let (manifest, signature) = Self::read(json)?;
         if !cms.signed(Purpose::Manifest, &[&manifest.signed_part()], &signature) {
-            return Err(Invalid::new("it is altered, or is not signed by this fleet's CMS"));
+            return Err(Invalid::new(
+                "it is altered, or is not signed by a key that this fleet honours; after a change of key, publish again",
+            ));
         }
         let mut names = BTreeSet::from([FILE_NAME]);
         let repeated = manifest.files.iter().find(|file| !names.insert(file.name.as_str()));

@@ -106,6 +106,9 @@ fn only_what_changed_is_fetched_and_the_sender_learns_the_version() {
     );
     assert_eq!(paths(&scene.assert_collects()), ["empty/inside", "manifest.json", "menus"]);
 
+    site.write("site/menus", "NOW A FILE");
+    scene.cli.run("send collect-now --published site --all").fails_with("has changed since it was published");
+    site.write("site/menus", "now a file");
     scene.agent.write("library/menus", "scribbled on");
     assert_eq!(paths(&scene.assert_collects()), ["manifest.json", "menus"]);
 }

@@ -75,6 +75,8 @@ fn each_bad_row_is_named_and_the_rest_can_be_imported_again_and_again() {
     assert_eq!(column(&cli.json("display import sheet", 0)["rows"], "detail")[0], "was good; joins shops");
     site.write("sheet", "name,channel,kind\ngood,c1,ws\nbetter,c9,ws");
     assert_eq!(column(&cli.json("display import sheet", 0)["rows"], "detail"), ["was better", "was good"]);
+    site.write("sheet", "name,channel,kind,licensed\nx,x,ws,0.0\ny,y,ws,N\nz,z,ws,maybe");
+    assert_eq!(column(&cli.json("display import sheet", 3)["rows"], "verb"), ["skip", "skip", "bad"]);
     site.write("sheet", "a,b\n1,2");
     cli.run("display import sheet").fails_with("no row has the headings");
 }

@@ -140,7 +140,7 @@ pub(crate) struct SendArguments {
     /// 1 to 10. The relay sends 3 and 8 to 10 at once, and paces the rest [default: as Xibo's]
     #[arg(long, global = true, value_name = "N")]
     pub qos: Option<Qos>,
-    /// Have agents act at the same instant: +2s, or a time such as "2027-01-31 09:00"
+    /// Have agents act at the same instant: +2s, or a local time such as "2027-01-31 09:00"
     #[arg(long, global = true, value_name = "TIME", value_parser = When::parse)]
     pub at: Option<When>,
     /// Sends with the same key are delivered once, so a script can safely run again

@@ -2,7 +2,7 @@
 
 use std::fs::Permissions;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -27,13 +27,7 @@ pub fn run(home: &Home, folder: &Path) -> Result<()> {
             Manifest::version_of(&read?).with_context(|| format!("will not replace {}", path.display()))?
         }
     };
-    let is_shown =
-        |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-    let entries =
-        WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown);
-    let mut entries = entries.collect::<Result<Vec<_>, _>>()?;
-    entries.retain(|entry| entry.file_type().is_file() && entry.path() != path);
-
+    let entries = files_in(folder)?;
     let progress = print::progress("Hashing", entries.len())?;
     let described = entries.par_iter().map(|entry| {
         progress.inc(1);
@@ -49,6 +43,16 @@ pub fn run(home: &Home, folder: &Path) -> Result<()> {
     let sentence =
         format!("Published version {version}: {}, {}.", count(files, "file"), indicatif::DecimalBytes(bytes));
     home.confirm(sentence, &json!({"version": version, "files": files, "bytes": bytes}))
+}
+
+fn files_in(folder: &Path) -> Result<Vec<DirEntry>> {
+    let is_shown =
+        |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let entries =
+        WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_shown);
+    let mut entries = entries.collect::<Result<Vec<_>, _>>()?;
+    entries.retain(|entry| entry.file_type().is_file() && entry.path() != folder.join(FILE_NAME));
+    Ok(entries)
 }
 
 fn describe(folder: &Path, path: &Path) -> Result<File> {
@@ -76,5 +80,22 @@ pub fn published_version(folder: &Path, trust: &Trust) -> Result<u64> {
     let path = folder.join(FILE_NAME);
     let json = std::fs::read(&path)
         .with_context(|| format!("cannot read {}; run `beckon publish` first", path.display()))?;
-    Ok(Manifest::verify_with(&json, trust).with_context(|| path.display().to_string())?.version)
+    let manifest = Manifest::verify_with(&json, trust).with_context(|| path.display().to_string())?;
+    // Displays would otherwise report success, with content other than what is in the folder.
+    let (entries, published) = (files_in(folder)?, path.metadata()?.ctime());
+    let is_as_listed = |(entry, listed): (&DirEntry, &File)| {
+        let found = entry.metadata()?;
+        let is_untouched = found.ctime() < published
+            && found.len() == listed.size
+            && entry.path() == folder.join(listed.name.as_str());
+        anyhow::Ok(is_untouched || describe(folder, entry.path())? == *listed)
+    };
+    let matches = entries.iter().zip(&manifest.files).map(is_as_listed).collect::<Result<Vec<_>>>()?;
+    let is_unchanged = entries.len() == manifest.files.len() && !matches.contains(&false);
+    ensure!(
+        is_unchanged,
+        "{} has changed since it was published; run `beckon publish` again",
+        folder.display()
+    );
+    Ok(manifest.version)
 }

@@ -31,7 +31,9 @@ pub fn send(home: &mut Home, arguments: SendArguments) -> Result<Exit> {
     let (now, act_at) = (wall_clock(), at.map(|at| at.resolve(wall_clock())));
     ensure!(act_at.is_none_or(|at| at >= now), "--at is in the past");
     let wait = act_at.map_or(0, |at| at.since(now).as_secs() + 1);
-    let ttl = Ttl::try_from(u64::from(ttl.seconds()) + wait).context("--at and --ttl together")?;
+    let ttl = Ttl::try_from(u64::from(ttl.seconds()) + wait)
+        .ok()
+        .context("--at is too far off: with its timeout, an instruction lasts 30 days at most")?;
     let qos = qos.unwrap_or(if act_at.is_some() { Qos::HIGHEST } else { action.default_qos() });
     home.send(&Order { qos, action, ttl, act_at, displays, key, retries: &[] }, &manner)
 }

@@ -118,8 +118,11 @@ impl Row {
     pub fn entry(&self, version: Option<Version>) -> Result<Option<Entry>> {
         if let Some(flaw) = self.flaw {
             bail!(flaw);
-        } else if ["0", "false", "no"].contains(&&*self.get(Field::Authorised).to_lowercase()) {
-            return Ok(None);
+        }
+        match self.get(Field::Authorised).to_lowercase().trim_end_matches(".0") {
+            "" | "1" | "true" | "yes" | "y" | "on" => {}
+            "0" | "false" | "no" | "n" | "off" => return Ok(None),
+            other => bail!("whether it is authorised is given as {other:?}; expected 1 or 0"),
         }
         let (name, channel) = (self.get(Field::Name).parse()?, self.get(Field::Channel));
         ensure!(!channel.is_empty(), "it has no channel");

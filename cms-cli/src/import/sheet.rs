@@ -30,7 +30,7 @@ pub fn read(text: &str) -> Result<Vec<Row>> {
                 records(separator).take(MAX_PREAMBLE_ROWS).flatten().position(|record| is_header(&record))?,
             ))
         })
-        .context("no row has the headings `name` and `channel`")?;
+        .context("it does not begin as JSON does, and as CSV no row has the headings `name` and `channel` together")?;
 
     let records = records(separator).skip(above).collect::<Result<Vec<_>, _>>()?;
     let columns = fields(&records[0]);

@@ -125,5 +125,10 @@ fn print_text(send: &Send, rows: &[Row], detail: Detail) -> Result<()> {
         rows.iter().filter(|row| detail != Detail::Problems || is_unsuccessful(row)).flat_map(lines),
     )?;
     let (action, displays) = (describe(&send.instruction.action), count(rows.len(), "display"));
-    print::line(format_args!("Send {}: {action} to {displays}: {}.", send.id, tally(rows)))
+    let at = send
+        .instruction
+        .act_at
+        .map(|at| format!(", to act at {}", print::local_time(at)))
+        .unwrap_or_default();
+    print::line(format_args!("Send {}: {action} to {displays}{at}: {}.", send.id, tally(rows)))
 }

@@ -106,7 +106,9 @@ pub fn open<'a>(client: &Client, url: &Url, offset: u64) -> Result<Stream<'a>> {
     let mut response = response;
     let next_piece = move || {
         let mut piece = vec![0; 64 * 1024];
-        let length = response.read(&mut piece).map_err(|_| passing("the download broke off"))?;
+        let length = response
+            .read(&mut piece)
+            .map_err(|_| Kind::Closed.because("the download broke off").passing())?;
         piece.truncate(length);
         Ok(piece)
     };

@@ -143,7 +143,9 @@ impl Collector {
             };
             *not_before = Instant::now() + retry_after(&error).unwrap_or_default();
             let staged = library.staged_bytes()?;
-            if staged > furthest {
+            if staged > furthest
+                && error.downcast_ref::<Passing>().is_some_and(|passing| passing.trouble.kind == Kind::Closed)
+            {
                 (pause, furthest) = (FIRST_PAUSE, staged);
                 give_up_at = give_up_at.max(Instant::now() + PATIENCE_AFTER_PROGRESS);
             }

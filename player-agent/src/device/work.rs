@@ -16,6 +16,8 @@ use crate::trouble::Trouble;
 
 /// A timed instruction is marked as started this early, so that a slow memory card does not delay it.
 const LEAD: Duration = Duration::from_millis(250);
+/// Short, since a collection that was asked for may be waiting behind it.
+const UNASKED_PATIENCE: Duration = Duration::from_secs(10);
 /// Later than this, its outcome says so.
 const NOTICEABLY_LATE: Duration = Duration::from_millis(20);
 
@@ -266,7 +268,7 @@ impl Work {
         }
         let expires = entries.iter().map(|entry| entry.expires).max();
         let time_left =
-            expires.zip(pass.time()).map_or(Ttl::DEFAULT.duration(), |(expires, time)| expires.since(time));
+            expires.zip(pass.time()).map_or(UNASKED_PATIENCE, |(expires, time)| expires.since(time));
         if !entries.is_empty() || self.known_failure.is_none() {
             pass.outputs
                 .push_back(Output::Event(Event::Started { ids: run.ids.clone(), action: run.action }));
