@@ -119,23 +119,3 @@ impl ActionArguments {
         })
     }
 }
-
-/// An action as it would be typed, without its options.
-pub fn describe(action: &Action) -> String {
-    match action {
-        Action::CollectNow { content_version: None } => "collect-now".into(),
-        Action::CollectNow { content_version: Some(version) } => format!("collect-now (version {version})"),
-        Action::CommandAction { command_code } => format!("command {command_code}"),
-        Action::ChangeLayout { layout_id, .. } => format!("change-layout {layout_id}"),
-        Action::OverlayLayout { layout_id, .. } => format!("overlay-layout {layout_id}"),
-        Action::RevertToSchedule => "revert-to-schedule".into(),
-        Action::ScreenShot => "screenshot".into(),
-        Action::TriggerWebhook { trigger_code } => format!("trigger-webhook {trigger_code}"),
-        Action::DataUpdate { widget_id } => format!("data-update {widget_id}"),
-        Action::CriteriaUpdate { .. } => "criteria-update".into(),
-        Action::RekeyAction => "rekey".into(),
-        Action::LicenceCheck => "licence-check".into(),
-        Action::ClearStatsAndLogs => "clear-stats-and-logs".into(),
-        Action::PurgeAll => "purge-all".into(),
-    }
-}

@@ -1,5 +1,6 @@
 //! Owner-only files and folders, locks, and the files that users write.
 
+use std::ffi::OsStr;
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
@@ -17,14 +18,29 @@ pub fn default_folder(program: &str) -> PathBuf {
     dirs::data_local_dir().unwrap_or_else(|| "/var/lib".into()).join(program)
 }
 
-/// Opens `path`. If it or its folder is missing, makes it, for the owner alone.
-pub fn open_private(path: &Path) -> Result<File> {
-    let folder = path.parent().unwrap_or(path);
+pub fn make_private_folder(folder: &Path) -> Result<()> {
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)
         .create(folder)
-        .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+        .with_context(|| format!("cannot make the folder {}", folder.display()))
+}
+
+/// Renames a SQLite file together with its log.
+pub fn move_store(from: &Path, to: &Path) -> Result<()> {
+    for suffix in ["-wal", "-shm", ""] {
+        let [from, to] =
+            [from, to].map(|path| PathBuf::from([path.as_os_str(), OsStr::new(suffix)].join(OsStr::new(""))));
+        if from.exists() {
+            std::fs::rename(&from, to).with_context(|| format!("cannot move {}", from.display()))?;
+        }
+    }
+    Ok(File::open(to.parent().unwrap_or(to))?.sync_all()?)
+}
+
+/// Opens `path`. If it or its folder is missing, makes it, for the owner alone.
+pub fn open_private(path: &Path) -> Result<File> {
+    make_private_folder(path.parent().unwrap_or(path))?;
     OpenOptions::new()
         .create(true)
         .append(true)

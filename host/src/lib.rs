@@ -3,11 +3,13 @@
 pub mod address;
 pub mod files;
 pub mod logging;
+pub mod service;
 pub mod store;
 pub mod tls;
 #[cfg(feature = "zeromq")]
 pub mod zeromq;
 
+mod backup;
 mod clock;
 mod process;
 

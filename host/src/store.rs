@@ -68,7 +68,7 @@ impl Format {
         }
     }
 
-    fn prepare(&self, connection: &mut Connection, check_pages: bool) -> Result<()> {
+    pub(crate) fn prepare(&self, connection: &mut Connection, check_pages: bool) -> Result<()> {
         connection.busy_timeout(Duration::from_secs(60))?;
         // Closing would otherwise fold the log into a file that we have found reason not to touch.
         keep_log_on_close(connection, true)?;

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Channel, Invalid, MessageId, Ttl};
+use crate::{Channel, Code, Instruction, Invalid, MessageId, SendId, Ttl};
 
 /// Xibo's priority, 1 to 10.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -21,6 +21,20 @@ impl Qos {
 
     pub fn level(self) -> u8 {
         self.0
+    }
+
+    /// What a Xibo CMS sends at this level, for a message whose seal hides its action.
+    pub fn suggested_action(self) -> &'static str {
+        match self.0 {
+            1 => "collection, data update or rekey",
+            2 => "purge or clearing of logs",
+            3 => "webhook or alert",
+            4 => "licence check",
+            5 => "collection, screenshot or data update",
+            8 => "command",
+            10 => "change of layout or criteria",
+            _ => "instruction",
+        }
     }
 
     /// Urgent messages skip the pace. Xibo sends emergency alerts at 3.
@@ -95,9 +109,13 @@ pub struct Envelope {
     pub ttl: Ttl,
     /// Whether running it twice would do no harm.
     pub harmless: bool,
+    /// Which envelopes belong together. Without it, the relay groups those that come in a burst.
+    pub send: Option<SendId>,
+    /// What operators see the send called.
+    pub label: Option<Code>,
 }
 
-/// An envelope as JSON. `id`, `ttl` and `harmless` are Beckon's, and XMR ignores them.
+/// An envelope as JSON. The fields from `id` on are Beckon's, and XMR ignores them.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an envelope")]
 struct Fields {
@@ -110,6 +128,10 @@ struct Fields {
     id: Option<MessageId>,
     ttl: Option<Ttl>,
     harmless: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    send: Option<SendId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    label: Option<Code>,
 }
 
 impl TryFrom<Fields> for Envelope {
@@ -121,6 +143,8 @@ impl TryFrom<Fields> for Envelope {
             return Err(Invalid::new(format!("key and message are over {} bytes", Body::MAX_BYTES)));
         }
         let qos = fields.qos.unwrap_or(Qos::HIGHEST);
+        let is_json = fields.is_web_socket == Some(true) && body.message.starts_with('{');
+        let unsealed = is_json.then(|| serde_json::from_str::<Instruction>(&body.message).ok()).flatten();
         let (transport, ttl) = match fields.is_web_socket {
             Some(true) => (Transport::WebSocket, fields.ttl.or_else(|| unsealed_ttl(&body.message))),
             _ => (Transport::ZeroMq, fields.ttl),
@@ -134,6 +158,8 @@ impl TryFrom<Fields> for Envelope {
             ttl: ttl.unwrap_or(Ttl::DEFAULT),
             // Xibo uses these two levels for collections and screenshots.
             harmless: fields.harmless.unwrap_or(matches!(qos.0, 1 | 5)),
+            send: fields.send,
+            label: fields.label.or_else(|| unsealed.map(|instruction| instruction.action.label())),
         })
     }
 }
@@ -157,6 +183,8 @@ impl From<Envelope> for Fields {
             id: envelope.id,
             ttl: Some(envelope.ttl),
             harmless: Some(envelope.harmless),
+            send: envelope.send,
+            label: envelope.label,
         }
     }
 }

@@ -84,7 +84,34 @@ pub struct Criterion {
     pub ttl: u32,
 }
 
+/// As it would be typed after `beckon send`, without its options.
+impl std::fmt::Display for Action {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&match self {
+            Self::CollectNow { content_version: None } => "collect-now".to_owned(),
+            Self::CollectNow { content_version: Some(version) } => format!("collect-now (version {version})"),
+            Self::CommandAction { command_code } => format!("command {command_code}"),
+            Self::ChangeLayout { layout_id, .. } => format!("change-layout {layout_id}"),
+            Self::OverlayLayout { layout_id, .. } => format!("overlay-layout {layout_id}"),
+            Self::RevertToSchedule => "revert-to-schedule".into(),
+            Self::ScreenShot => "screenshot".into(),
+            Self::TriggerWebhook { trigger_code } => format!("trigger-webhook {trigger_code}"),
+            Self::DataUpdate { widget_id } => format!("data-update {widget_id}"),
+            Self::CriteriaUpdate { .. } => "criteria-update".into(),
+            Self::RekeyAction => "rekey".into(),
+            Self::LicenceCheck => "licence-check".into(),
+            Self::ClearStatsAndLogs => "clear-stats-and-logs".into(),
+            Self::PurgeAll => "purge-all".into(),
+        })
+    }
+}
+
 impl Action {
+    /// Its name, cut to the length of a code.
+    pub fn label(&self) -> Code {
+        Code::clipped(&self.to_string())
+    }
+
     pub const COLLECT_NOW: Self = Self::CollectNow { content_version: None };
     pub const NAMES: [&str; 13] = [
         "collectNow",

@@ -55,6 +55,13 @@ short_text!(
 /// The most characters in a [`Name`] or a [`Code`].
 pub const MAX_SHORT_CHARS: usize = 128;
 
+impl Code {
+    /// `text` is our own, or made of other codes.
+    pub(crate) fn clipped(text: &str) -> Self {
+        Self(text.chars().take(MAX_SHORT_CHARS).collect())
+    }
+}
+
 fn check_short(text: &str, what: &str) -> Result<(), Invalid> {
     if text.trim().is_empty() || text.chars().count() > MAX_SHORT_CHARS {
         Err(Invalid::new(format!("{what} is 1 to {MAX_SHORT_CHARS} characters")))

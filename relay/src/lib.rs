@@ -3,6 +3,7 @@
 //! [`delivery`] holds the rules and [`journal`] the records; [`shard`] joins the two, still without
 //! sockets or clocks. The rest is the thin shell that runs a shard and speaks to the network.
 
+pub mod backup;
 pub mod config;
 pub mod delivery;
 pub mod journal;

@@ -1,9 +1,13 @@
+use std::fs::File;
+use std::io::{Write, stdout};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use beckon_host::{Clock, files, logging};
-use beckon_relay::Listeners;
 use beckon_relay::config::{self, Choices, Settings};
+use beckon_relay::{Listeners, backup};
+use clap::ArgMatches;
 
 /// Bodies are allocated on one thread and freed on another, which the system's allocator does slowly.
 #[global_allocator]
@@ -17,9 +21,26 @@ fn run() -> Result<()> {
     let arguments = config::command().get_matches();
     let choices = Choices::gather(&arguments)?;
     let settings = Settings::read(&choices)?;
-    if let Some(("check", check)) = arguments.subcommand() {
-        return choices.print(check.get_flag("json"));
+    let file = |arguments: &ArgMatches| arguments.get_one::<PathBuf>("file").cloned().unwrap_or_default();
+    match arguments.subcommand() {
+        Some(("check", check)) => choices.print(check.get_flag("json")),
+        Some(("backup", arguments)) => {
+            backup::back_up(&settings.data_dir, &file(arguments))?;
+            Ok(writeln!(stdout(), "Backed up the outbox to {}.", file(arguments).display())?)
+        }
+        Some(("restore", arguments)) => restore(&settings, &file(arguments)),
+        _ => serve(settings),
     }
+}
+
+fn restore(settings: &Settings, file: &Path) -> Result<()> {
+    let backup = File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let kept = backup::restore(&settings.data_dir, backup)?
+        .map(|replaced| format!(" The one that it replaced is kept as {}.", replaced.display()));
+    Ok(writeln!(stdout(), "Restored the outbox.{}", kept.unwrap_or_default())?)
+}
+
+fn serve(settings: Settings) -> Result<()> {
     logging::start(settings.log_level, settings.log_format);
     let _claim = files::claim_folder(&settings.data_dir, "beckon-relay")?;
     let listeners = Listeners::bind(&settings)?;

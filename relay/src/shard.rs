@@ -280,7 +280,17 @@ impl Shard {
                 let (id, ttl) = (Some(delivery.id), delivery.ttl_left());
                 match self.body_of(delivery)?.map(Arc::unwrap_or_clone) {
                     Some(body) => {
-                        let envelope = Envelope { channel, body, qos, transport, id, ttl, harmless };
+                        let envelope = Envelope {
+                            channel,
+                            body,
+                            qos,
+                            transport,
+                            id,
+                            ttl,
+                            harmless,
+                            send: None,
+                            label: None,
+                        };
                         self.outputs.handovers.push(envelope);
                     }
                     None => self.handed_over(transport, Handover::NotTaken, now),

@@ -20,6 +20,8 @@ pub fn envelope(channel: Channel) -> Envelope {
         id: None,
         ttl: Ttl::MAX,
         harmless: false,
+        send: None,
+        label: None,
     }
 }
 

@@ -8,7 +8,6 @@ use beckon_proto::{Channel, MessageId, Name, Qos, SendId, State, Timestamp};
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
-use crate::actions::describe;
 use crate::arguments::HistoryArguments;
 use crate::home::Home;
 use crate::print::{self, count, local_time, note};
@@ -79,7 +78,7 @@ fn entry(home: &Home, message: MessageStatus, names: &BTreeMap<Channel, Name>) -
         updated: message.updated,
         name: home.registry.name_of_message(message.id)?.or_else(by_channel).unwrap_or_default(),
         send: send.as_ref().map(|send| send.id),
-        instruction: send.map(|send| describe(&send.instruction.action)),
+        instruction: send.map(|send| send.instruction.action.to_string()),
         message_id: message.id,
         qos: message.qos,
         state: message.state,

@@ -98,6 +98,9 @@ impl Relay {
     fn ask<T>(&mut self, request: &Request, pick: impl FnOnce(Reply) -> Option<T>) -> Result<T> {
         let answer = self.exchange(|token| request.encode(token))?;
         match serde_json::from_slice(&answer) {
+            Ok(Reply::Refused(Refusal { kind: RefusalKind::InDoubt, reason })) => {
+                Err(RelayError::NoAnswer { relay: without_secrets(&self.url), cause: reason })
+            }
             Ok(Reply::Refused(refusal)) => Err(RelayError::Refused(refusal)),
             reply => reply.ok().and_then(pick).ok_or_else(|| {
                 let relay = without_secrets(&self.url);

@@ -14,7 +14,6 @@ pub use outcomes::Standing;
 pub use report::Detail;
 
 use crate::Exit;
-use crate::actions::describe;
 use crate::arguments::Manner;
 use crate::home::Home;
 use crate::print::{count, note};
@@ -88,8 +87,7 @@ impl Home {
         let action = &earlier.instruction.action;
         ensure!(
             *action == order.action,
-            "the key {key} belongs to send {id}, which is another instruction ({})",
-            describe(action)
+            "the key {key} belongs to send {id}, which is another instruction ({action})"
         );
         let reached = self.registry.messages(id)?;
         let is_left_out =
@@ -115,7 +113,7 @@ impl Home {
             let submitted = self.submit(send)?;
             self.registry.set_spooled(send.id, false)?;
             send.spooled = false;
-            let name = format!("spooled send {} ({})", send.id, describe(&send.instruction.action));
+            let name = format!("spooled send {} ({})", send.id, send.instruction.action);
             match submitted {
                 0 if seal::time_left(send, wall_clock()).is_none() => {
                     note(format_args!("{name} has timed out"))

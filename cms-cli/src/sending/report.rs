@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use super::outcomes::{Row, Standing};
 use crate::Exit;
-use crate::actions::describe;
 use crate::home::Home;
 use crate::print::{self, count};
 use crate::registry::Send;
@@ -124,7 +123,7 @@ fn print_text(send: &Send, rows: &[Row], detail: Detail) -> Result<()> {
         [""; 3],
         rows.iter().filter(|row| detail != Detail::Problems || is_unsuccessful(row)).flat_map(lines),
     )?;
-    let (action, displays) = (describe(&send.instruction.action), count(rows.len(), "display"));
+    let (action, displays) = (send.instruction.action.to_string(), count(rows.len(), "display"));
     let at = send
         .instruction
         .act_at

@@ -39,6 +39,8 @@ pub fn envelope(send: &Send, id: MessageId, display: &Display, cms: &SigningKey)
         id: Some(id),
         ttl: instruction.ttl,
         harmless,
+        send: Some(send.id),
+        label: Some(instruction.action.label()),
     })
 }
 

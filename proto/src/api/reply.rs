@@ -72,6 +72,8 @@ pub enum RefusalKind {
     Forbidden,
     /// The relay is full or cannot write. Try again later.
     Unavailable,
+    /// A cluster may have carried it out, in part or whole. Trying again with the same ids is safe.
+    InDoubt,
 }
 
 impl Refusal {
@@ -149,7 +151,8 @@ pub struct AgentFacts {
     pub content_version: Option<u64>,
     /// The CMS key that it believed when it connected.
     pub cms_key: Option<VerifyingKey>,
-    #[serde(skip)]
+    /// Only between the parts of a relay: a reply never has it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_displaced: bool,
 }
 

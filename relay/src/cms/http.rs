@@ -109,6 +109,7 @@ fn status_of(refusal: &Refusal) -> StatusCode {
         RefusalKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         RefusalKind::Forbidden => StatusCode::FORBIDDEN,
         RefusalKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        RefusalKind::InDoubt => StatusCode::GATEWAY_TIMEOUT,
     }
 }
 

@@ -115,5 +115,13 @@ pub fn command() -> Command {
         .help("Beckon's TOML file or XMR's config.json; may be given once for each");
     let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
     let check = Command::new("check").about("Print the settings in force and where each came from").arg(json);
-    clap::command!().arg(config).args(flags).subcommand(check).after_help(AFTER_HELP)
+    let file = Arg::new("file").value_name("FILE").required(true).value_parser(value_parser!(PathBuf));
+    let subcommands = [
+        check,
+        Command::new("backup")
+            .about("Copy the outbox to a file, even while the relay runs")
+            .arg(file.clone()),
+        Command::new("restore").about("Replace the outbox of a stopped relay with a backup").arg(file),
+    ];
+    clap::command!().arg(config).args(flags).subcommands(subcommands).after_help(AFTER_HELP)
 }

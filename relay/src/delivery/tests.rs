@@ -113,8 +113,17 @@ impl Rig {
     fn submission(&self, channels: impl IntoIterator<Item = Channel>, qos: i64, ttl: Ttl) -> Event {
         let arrival = |channel| {
             let (body, qos) = (Body { key: String::new(), message: String::new() }, qos.try_into().unwrap());
-            let envelope =
-                Envelope { channel, body, qos, transport: self.transport, id: None, ttl, harmless: false };
+            let envelope = Envelope {
+                channel,
+                body,
+                qos,
+                transport: self.transport,
+                id: None,
+                ttl,
+                harmless: false,
+                send: None,
+                label: None,
+            };
             Arrival { envelope, salt: 0, stored_for: None }
         };
         let arrivals = channels.into_iter().map(arrival).collect();

@@ -79,6 +79,8 @@ impl World {
             id: Some(id_of(index)),
             ttl: instruction.ttl,
             harmless: instruction.action.is_harmless(),
+            send: None,
+            label: None,
         };
         self.messages.push(Message {
             display,

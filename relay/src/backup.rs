@@ -1,0 +1,40 @@
+//! `backup` and `restore`.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use beckon_host::{files, wall_clock};
+use beckon_proto::State;
+use rusqlite::Connection;
+
+use crate::delivery::{Detail, Progress, Records};
+use crate::journal::{self, FORMAT, Journal};
+
+/// Safe while the relay runs.
+pub fn back_up(data_dir: &Path, backup: &Path) -> Result<()> {
+    FORMAT.back_up(&journal::path_in(data_dir), backup, doubt_what_waits)
+}
+
+/// Returns where the outbox that it replaced is kept.
+pub fn restore(data_dir: &Path, backup: File) -> Result<Option<PathBuf>> {
+    let _claim = files::claim_folder(data_dir, "beckon-relay")?;
+    // Again, in case this is a plain copy of a stopped relay's outbox.
+    FORMAT.restore(backup, &journal::path_in(data_dir), doubt_what_waits)
+}
+
+/// By the time that a copy is used, whatever waits in it may have been delivered.
+fn doubt_what_waits(copy: &mut Connection) -> Result<()> {
+    let mut journal = Journal::new(std::mem::replace(copy, Connection::open_in_memory()?))?;
+    let mut records = Records { at: wall_clock(), ..Records::default() };
+    let maybe_sent = Progress { state: State::Sent, is_final: false, detail: Detail::None };
+    journal.unfinished(|stored| {
+        records
+            .progress
+            .extend((stored.state == State::Queued).then(|| (stored.position, maybe_sent.clone())))
+    })?;
+    journal.commit(&mut records)?;
+    journal.close()?;
+    *copy = journal.into_connection();
+    Ok(())
+}
