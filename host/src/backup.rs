@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
-use tempfile::NamedTempFile;
 
+use crate::files::{draft_beside, publish};
 use crate::store::{Format, is_damage};
 use crate::{files, wall_clock};
 
@@ -72,21 +72,4 @@ fn copy_out(store: &Connection, to: &Path) -> Result<()> {
     store.busy_timeout(Duration::from_secs(60))?;
     store.execute("VACUUM INTO ?", [to.to_str().context("the path is not UTF-8")?])?;
     Ok(())
-}
-
-/// An owner-only file that vanishes unless it is published.
-fn draft_beside(path: &Path) -> Result<NamedTempFile> {
-    let path = std::path::absolute(path)?;
-    let folder = path.parent().unwrap_or(&path);
-    NamedTempFile::new_in(folder).with_context(|| format!("cannot write in {}", folder.display()))
-}
-
-fn publish(draft: NamedTempFile, path: &Path) -> Result<()> {
-    let folder = File::open(draft.path().parent().unwrap_or(path))?;
-    draft.as_file().sync_all()?;
-    draft
-        .persist(path)
-        .map_err(|failure| failure.error)
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(folder.sync_all()?)
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use sha2::digest::{Digest, Output};
+use tempfile::NamedTempFile;
 
 /// The most bytes in a configuration or key file.
 const MAX_TEXT_BYTES: u64 = 1024 * 1024;
@@ -24,6 +25,24 @@ pub fn make_private_folder(folder: &Path) -> Result<()> {
         .mode(0o700)
         .create(folder)
         .with_context(|| format!("cannot make the folder {}", folder.display()))
+}
+
+/// An owner-only file that vanishes unless it is published.
+pub fn draft_beside(path: &Path) -> Result<NamedTempFile> {
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().unwrap_or(&path);
+    NamedTempFile::new_in(folder).with_context(|| format!("cannot write in {}", folder.display()))
+}
+
+/// Gives a draft its name, durably.
+pub fn publish(draft: NamedTempFile, path: &Path) -> Result<()> {
+    let folder = File::open(draft.path().parent().unwrap_or(path))?;
+    draft.as_file().sync_all()?;
+    draft
+        .persist(path)
+        .map_err(|failure| failure.error)
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(folder.sync_all()?)
 }
 
 /// Renames a SQLite file together with its log.

@@ -1,17 +1,42 @@
-//! TLS for outgoing connections.
+//! Setting up TLS, for outgoing connections and for a server.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
+    SignatureScheme,
+};
 use url::Url;
+
+use crate::files;
 
 /// The start of 2027. Whatever a device's clock says, it is later than this.
 const EARLIEST: Duration = Duration::from_secs(1_798_761_600);
+
+/// From two PEM files: the certificate with its chain, and its key.
+pub fn server_config(certificate: &Path, key: &Path) -> Result<ServerConfig> {
+    let (chain, secret) = (files::read_text(certificate)?, files::read_text(key)?);
+    let (certificate, key) = (certificate.display(), key.display());
+    let chain: Vec<_> = CertificateDer::pem_slice_iter(chain.as_bytes())
+        .collect::<Result<_, _>>()
+        .with_context(|| format!("{certificate} is not a whole PEM file"))?;
+    ensure!(!chain.is_empty(), "{certificate} holds no PEM certificate");
+    let secret = PrivateKeyDer::from_pem_slice(secret.as_bytes())
+        .ok()
+        .with_context(|| format!("{key} holds no PEM private key, or only one that needs a passphrase"))?;
+    ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, secret)
+        .with_context(|| format!("the key in {key} does not go with the first certificate in {certificate}"))
+}
 
 /// Only a secure `url` pays to load the authorities.
 pub fn client_config(url: &Url) -> Result<ClientConfig> {

@@ -13,6 +13,7 @@ use crate::text::printable;
 
 /// A display's address. For a stock player it is also the only secret, so it has no `Display`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema), schema(value_type = String))]
 pub struct Channel(Arc<str>);
 
 const AGENT_PREFIX: &str = "beckon-";

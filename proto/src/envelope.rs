@@ -10,6 +10,7 @@ use crate::{Channel, Code, Instruction, Invalid, MessageId, SendId, Ttl};
 /// Xibo's priority, 1 to 10.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "i64")]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 pub struct Qos(u8);
 
 impl Qos {
@@ -33,7 +34,7 @@ impl Qos {
             5 => "collection, screenshot or data update",
             8 => "command",
             10 => "change of layout or criteria",
-            _ => "instruction",
+            _ => "custom instruction",
         }
     }
 
@@ -65,6 +66,7 @@ impl FromStr for Qos {
 /// How a display is connected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 pub enum Transport {
     ZeroMq,
     WebSocket,

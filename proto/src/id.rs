@@ -6,7 +6,8 @@ macro_rules! hex_bytes {
     ($(#[$attribute:meta])* $name:ident, $length:literal, $what:literal) => {
         $(#[$attribute])*
         #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-        pub struct $name(#[serde(with = "hex")] pub [u8; $length]);
+        #[cfg_attr(feature = "schema", derive(utoipa::ToSchema), schema(value_type = String))]
+pub struct $name(#[serde(with = "hex")] pub [u8; $length]);
 
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

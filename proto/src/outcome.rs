@@ -11,6 +11,7 @@ use crate::text::clip;
 /// Where a message stands. `docs/guarantees.md` says what each state promises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 pub enum State {
     Queued,
     Sent,

@@ -1,34 +1,45 @@
-//! Runs a shard, on the thread that serves the CMS ports.
+//! Runs a shard: feeds it, commits for it, and carries out what it decides.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use anyhow::Result;
 use beckon_host::Clock;
-use beckon_proto::Now;
 use beckon_proto::api::{Refusal, Reply};
+use beckon_proto::{Envelope, Now, Transport};
+use rusqlite::Connection;
 use slab::Slab;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use crate::delivery::Event;
-use crate::display::{Orders, Report};
-use crate::forward::Peers;
-use crate::shard::{Committed, Outputs, Shard, Task};
+use crate::delivery::{Event, Handover, Pace, SessionId, Ticket};
+use crate::display::Report;
+use crate::inquiry::{Finding, Question};
+use crate::journal::Reader;
+use crate::shard::{Committed, Lookup, Order, Outputs, Response, Shard, Task, lock};
 
 /// When this many inputs wait, those who bring more wait too.
 const INBOX_SIZE: usize = 1024;
 /// A commit this small means a quiet relay, and is made in place to spare it two changes of thread.
 /// A larger one goes to another thread, so that the next can gather meanwhile.
 const SMALL_COMMIT: usize = 2;
-/// How long a stopping relay waits for acknowledgements of what it has written.
+/// How long a stopping shard waits for acknowledgements of what it has written.
 const DRAIN_LIMIT: Duration = Duration::from_secs(3);
 
 pub enum Input {
-    Task(Task, oneshot::Sender<Reply>),
+    /// If the sender is dropped unused, the task may not have been done.
+    Task(Task, oneshot::Sender<Response>),
     Reports(Vec<Report>),
+    HandedOver(Transport, Handover),
+    Pace(Pace),
+    /// Answered as soon as it is read.
+    Ping(oneshot::Sender<()>),
+    /// The relay will stop before long.
+    Leave,
     Stop,
 }
 
-/// The network side's way to the shard. If the engine has gone, so is the process about to.
+/// The network side's way to the outbox: to the one shard, or to a cluster's many.
 #[derive(Clone)]
 pub struct Handle(mpsc::Sender<Input>);
 
@@ -38,6 +49,7 @@ impl Handle {
         (Self(sender), inbox)
     }
 
+    /// If the other end has gone, so is the process about to.
     pub async fn send(&self, input: Input) {
         drop(self.0.send(input).await);
     }
@@ -46,46 +58,83 @@ impl Handle {
         drop(self.0.blocking_send(input));
     }
 
-    pub async fn ask(&self, task: Task) -> Reply {
+    pub async fn ping(&self) {
         let (answer, reply) = oneshot::channel();
+        self.send(Input::Ping(answer)).await;
+        drop(reply.await);
+    }
+
+    async fn respond_to(&self, task: Task) -> Response {
+        let (answer, response) = oneshot::channel();
         self.send(Input::Task(task, answer)).await;
-        reply.await.unwrap_or_else(|_| Reply::Refused(Refusal::unavailable("the relay is stopping")))
+        response.await.unwrap_or_else(|_| Refusal::unavailable("the relay is stopping").into())
+    }
+
+    pub async fn ask(&self, task: Task) -> Reply {
+        self.respond_to(task).await.into_reply()
+    }
+
+    pub async fn inquire(&self, question: Question) -> Result<Finding, Refusal> {
+        self.respond_to(Task::Ask(question)).await.into_finding()
     }
 }
 
-pub struct Engine {
+/// Where a shard runs: alone, or in a cluster.
+pub trait Surroundings: Send {
+    /// Whether the journal is only a working copy, whose commits do not wait for a disk.
+    const HAS_LOG: bool;
+
+    /// Returns once all that the journal holds is durable. Nothing leaves the shard before then.
+    fn secure(&mut self, shard: &mut Shard, now: Now) -> impl Future<Output = Result<()>> + Send;
+
+    fn order(&mut self, orders: Vec<(SessionId, Order)>);
+
+    fn hand_over(&mut self, envelope: Envelope);
+
+    /// Waits for inputs, and is safe to cancel. With none, the shard stops.
+    fn receive(&mut self, inputs: &mut Vec<Input>, most: usize) -> impl Future<Output = usize> + Send;
+}
+
+pub struct Engine<S> {
     shard: Shard,
+    reader: Arc<Mutex<Connection>>,
     clock: Clock,
-    displays: Orders,
-    peers: Peers,
-    askers: Slab<oneshot::Sender<Reply>>,
+    surroundings: S,
+    askers: Slab<oneshot::Sender<Response>>,
     committing: JoinSet<Committed>,
+    looking_up: JoinSet<(Ticket, Response)>,
+    looked_up: Vec<(Ticket, Response)>,
     stop_by: Option<Duration>,
 }
 
-impl Engine {
-    pub fn new(shard: Shard, clock: Clock, displays: Orders, peers: Peers) -> Self {
-        Self { shard, clock, displays, peers, askers: Slab::new(), committing: JoinSet::new(), stop_by: None }
+impl<S: Surroundings> Engine<S> {
+    pub fn new(shard: Shard, reader: Connection, clock: Clock, surroundings: S) -> Self {
+        let (askers, committing, looking_up, looked_up) = Default::default();
+        let reader = Arc::new(Mutex::new(reader));
+        Self { shard, reader, clock, surroundings, askers, committing, looking_up, looked_up, stop_by: None }
     }
 
-    /// Returns after [`Input::Stop`], or with the damage that it found in the journal.
-    pub async fn run(mut self, mut inbox: mpsc::Receiver<Input>) -> rusqlite::Result<()> {
+    /// Returns after [`Input::Stop`], or with the reason that nothing more may be written.
+    pub async fn run(mut self) -> Result<()> {
         let mut inputs = Vec::new();
         loop {
-            self.advance()?;
+            let outputs = self.shard.advance(self.clock.now())?;
+            self.carry_out(outputs).await?;
             // Replies go out, and the requests that came meanwhile come in.
             tokio::task::yield_now().await;
             let now = self.clock.now();
             let wake_at = self.shard.wake_at().map(|at| at.min(self.stop_by.unwrap_or(Duration::MAX)));
-            if wake_at.is_some()
-                && self.stop_by.is_some_and(|limit| limit <= now.uptime || self.shard.core().is_at_rest())
-            {
-                return self.stop(now).await;
+            if wake_at.is_some() && self.may_stop(now) {
+                return Ok(self.shard.journal().close()?);
             }
             tokio::select! {
                 biased;
-                Some(Ok(committed)) = self.committing.join_next() => self.finish_commit(committed)?,
-                _ = inbox.recv_many(&mut inputs, INBOX_SIZE) => {}
+                Some(Ok(committed)) = self.committing.join_next() => {
+                    let outputs = self.shard.finish_commit(committed, self.clock.now())?;
+                    self.carry_out(outputs).await?;
+                }
+                Some(Ok(found)) = self.looking_up.join_next() => self.looked_up.push(found),
+                count = self.surroundings.receive(&mut inputs, INBOX_SIZE) => anyhow::ensure!(count > 0, "it was given up"),
                 () = sleep(wake_at.map(|at| at.saturating_sub(now.uptime))) => {}
             }
             let now = self.clock.now();
@@ -93,27 +142,25 @@ impl Engine {
         }
     }
 
-    async fn stop(mut self, now: Now) -> rusqlite::Result<()> {
-        self.shard.core().close_all("the relay stopped", now);
-        while self.shard.core().wake_at().is_some_and(|at| at <= now.uptime) {
-            self.advance()?;
-            if let Some(Ok(committed)) = self.committing.join_next().await {
-                self.finish_commit(committed)?;
-            }
-        }
-        self.shard.journal().close()
+    fn may_stop(&mut self, now: Now) -> bool {
+        let core = self.shard.core();
+        self.stop_by.is_some_and(|limit| limit <= now.uptime || core.is_at_rest())
+            && core.wake_at().is_none_or(|at| at > now.uptime)
     }
 
     fn take(&mut self, input: Input, now: Now) -> rusqlite::Result<()> {
         match input {
-            // Dropping the sender refuses the request.
             Input::Task(..) if self.stop_by.is_some() => {}
             Input::Task(task, answer) => self.shard.start_task(self.askers.insert(answer), task, now)?,
             Input::Reports(reports) => {
                 reports.into_iter().try_for_each(|report| self.take_report(report, now))?
             }
+            Input::HandedOver(transport, handover) => self.shard.handed_over(transport, handover, now),
+            Input::Pace(pace) => self.shard.core().handle(Event::Paced(pace), now),
+            Input::Ping(answer) => answer.send(()).unwrap_or_default(),
+            Input::Leave => {}
             Input::Stop => {
-                self.stop_by = Some(now.uptime + DRAIN_LIMIT);
+                self.stop_by.get_or_insert(now.uptime + DRAIN_LIMIT);
                 self.shard.core().handle(Event::Draining, now);
             }
         }
@@ -125,33 +172,37 @@ impl Engine {
             Report::Connect { connected, key } => return self.shard.connect(connected, key.as_deref(), now),
             Report::Join(session, join) => return self.shard.join(session, &join, now),
             Report::Rekeyed(answer) => return self.shard.answer_rekey(&answer),
-            Report::Event(event) => self.shard.core().handle(event, now),
+            Report::Heard(session, heard) => self.shard.core().handle(Event::Heard(session, heard), now),
         }
         Ok(())
     }
 
-    fn advance(&mut self) -> rusqlite::Result<()> {
-        let outputs = self.shard.advance(self.clock.now())?;
-        self.carry_out(outputs)
+    async fn carry_out(&mut self, mut outputs: Outputs) -> Result<()> {
+        loop {
+            self.surroundings.secure(&mut self.shard, self.clock.now()).await?;
+            let Outputs { answers, orders, lookups, handovers, commit } = outputs;
+            self.surroundings.order(orders);
+            let replies = answers.into_iter().map(|(ticket, reply)| (ticket, Response::Reply(reply)));
+            for (ticket, response) in replies.chain(self.looked_up.drain(..)) {
+                drop(self.askers.remove(ticket).send(response));
+            }
+            lookups.into_iter().for_each(|(ticket, lookup)| self.look_up(ticket, lookup));
+            handovers.into_iter().for_each(|envelope| self.surroundings.hand_over(envelope));
+            let Some(commit) = commit else { return Ok(()) };
+            if !S::HAS_LOG && commit.messages() > SMALL_COMMIT {
+                self.committing.spawn_blocking(|| commit.run());
+                return Ok(());
+            }
+            outputs = self.shard.finish_commit(commit.run(), self.clock.now())?;
+        }
     }
 
-    fn finish_commit(&mut self, committed: Committed) -> rusqlite::Result<()> {
-        let outputs = self.shard.finish_commit(committed, self.clock.now())?;
-        self.carry_out(outputs)
-    }
-
-    fn carry_out(&mut self, Outputs { answers, orders, handovers, commit }: Outputs) -> rusqlite::Result<()> {
-        self.displays.send(orders);
-        for (ticket, reply) in answers {
-            drop(self.askers.remove(ticket).send(reply));
-        }
-        handovers.into_iter().for_each(|envelope| self.peers.hand_over(envelope));
-        match commit {
-            Some(commit) if commit.messages() <= SMALL_COMMIT => self.finish_commit(commit.run())?,
-            Some(commit) => drop(self.committing.spawn_blocking(|| commit.run())),
-            None => {}
-        }
-        Ok(())
+    fn look_up(&mut self, ticket: Ticket, lookup: Lookup) {
+        let reader = self.reader.clone();
+        let unreadable =
+            |cause| Refusal::unavailable(format_args!("the relay cannot read its outbox: {cause}")).into();
+        self.looking_up
+            .spawn_blocking(move || (ticket, lookup(Reader(&lock(&reader))).unwrap_or_else(unreadable)));
     }
 }
 

@@ -6,16 +6,25 @@
 pub mod backup;
 pub mod config;
 pub mod delivery;
+pub mod inquiry;
 pub mod journal;
 pub mod shard;
 
+mod admin;
+mod alone;
 mod cms;
 mod display;
 mod engine;
 mod forward;
 mod listen;
+mod metrics;
+mod reload;
 mod server;
+mod tls;
+mod web;
 
+pub use admin::token::read as admin_token;
 pub use display::{AgentLink, Step};
 pub use listen::Listeners;
-pub use server::{open_shard, run};
+pub use reload::Reloader;
+pub use server::run;

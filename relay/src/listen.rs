@@ -22,11 +22,15 @@ pub enum Port {
     CmsZmq,
     CmsHttp,
     Display(Transport),
+    Admin,
 }
 
 impl Port {
-    pub const ALL: [Self; 4] =
-        [Self::CmsZmq, Self::CmsHttp, Self::Display(Transport::ZeroMq), Self::Display(Transport::WebSocket)];
+    pub const ALL: [Self; 5] =
+        [Self::CmsZmq, Self::CmsHttp, Self::Display(Transport::ZeroMq), Self::WEBSOCKET, Self::Admin];
+    pub const WEBSOCKET: Self = Self::Display(Transport::WebSocket);
+    /// Those that can have TLS.
+    pub const WEB: [Self; 3] = [Self::CmsHttp, Self::WEBSOCKET, Self::Admin];
 
     pub fn setting(self) -> &'static str {
         match self {
@@ -34,6 +38,7 @@ impl Port {
             Self::CmsHttp => "cms_http",
             Self::Display(Transport::ZeroMq) => "display_zmq",
             Self::Display(Transport::WebSocket) => "display_ws",
+            Self::Admin => "admin",
         }
     }
 }

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use beckon_host::{Clock, files, logging};
+use beckon_host::files;
+use beckon_host::logging::Logging;
 use beckon_relay::config::{self, Choices, Settings};
-use beckon_relay::{Listeners, backup};
+use beckon_relay::{Listeners, Reloader, backup};
 use clap::ArgMatches;
 
 /// Bodies are allocated on one thread and freed on another, which the system's allocator does slowly.
@@ -24,12 +25,13 @@ fn run() -> Result<()> {
     let file = |arguments: &ArgMatches| arguments.get_one::<PathBuf>("file").cloned().unwrap_or_default();
     match arguments.subcommand() {
         Some(("check", check)) => choices.print(check.get_flag("json")),
+        Some(("token", _)) => Ok(writeln!(stdout(), "{}", beckon_relay::admin_token(&settings)?)?),
         Some(("backup", arguments)) => {
             backup::back_up(&settings.data_dir, &file(arguments))?;
             Ok(writeln!(stdout(), "Backed up the outbox to {}.", file(arguments).display())?)
         }
         Some(("restore", arguments)) => restore(&settings, &file(arguments)),
-        _ => serve(settings),
+        _ => serve(settings, choices, arguments),
     }
 }
 
@@ -40,13 +42,14 @@ fn restore(settings: &Settings, file: &Path) -> Result<()> {
     Ok(writeln!(stdout(), "Restored the outbox.{}", kept.unwrap_or_default())?)
 }
 
-fn serve(settings: Settings) -> Result<()> {
-    logging::start(settings.log_level, settings.log_format);
+fn serve(settings: Settings, choices: Choices, arguments: ArgMatches) -> Result<()> {
+    let logging = Logging::start(settings.log_level, settings.log_format);
     let _claim = files::claim_folder(&settings.data_dir, "beckon-relay")?;
     let listeners = Listeners::bind(&settings)?;
-    let clock = Clock::start();
-    let shard = beckon_relay::open_shard(&settings, clock.now())?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        beckon_relay::run(settings, listeners, shard, clock, beckon_host::stop_signal()?).await
-    })
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let ended =
+        runtime.block_on(beckon_relay::run(settings, listeners, Reloader { arguments, choices, logging }));
+    // After a fault, the thread that serves displays is still running.
+    runtime.shutdown_background();
+    ended
 }

@@ -1,70 +1,132 @@
 //! Puts the parts together, and runs them until told to stop.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
-use beckon_host::Clock;
-use beckon_proto::Now;
+use anyhow::{Context, Result};
+use beckon_host::{service, stop_signal};
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{JoinHandle, JoinSet};
 
+use crate::admin::Admin;
+use crate::alone;
 use crate::cms::Cms;
 use crate::config::Settings;
-use crate::display::Switchboard;
-use crate::engine::{Engine, Handle, Input};
+use crate::display::{Desk, Orders, Switchboard};
+use crate::engine::{Handle, Input};
 use crate::forward::Peers;
-use crate::journal::{self, FORMAT, Journal};
-use crate::listen::{self, Listeners, Port};
-use crate::shard::Shard;
+use crate::listen::{self, Listeners, Port, accept_all};
+use crate::metrics::METRICS;
+use crate::reload::Reloader;
+use crate::tls::Tls;
 
-/// Opens the outbox, and takes back what was waiting in it.
-pub fn open_shard(settings: &Settings, now: Now) -> Result<Shard> {
-    let path = journal::path_in(&settings.data_dir);
-    Journal::new(FORMAT.open(&path)?)
-        .and_then(|journal| Shard::restore(journal, settings.rules.clone(), settings.retention, now))
-        .map_err(|error| FORMAT.explain(error.into(), &path))
+/// Docker kills a container 10 s after asking it to stop.
+const STOP_LIMIT: Duration = Duration::from_secs(8);
+
+struct Server {
+    engine: Handle,
+    admin: Arc<Admin>,
+    orders: Orders,
+    certificates: [Tls; 3],
+    outbox: JoinHandle<Result<()>>,
+    displays: JoinHandle<()>,
+    /// Those that accept senders' connections.
+    cms_ports: JoinSet<()>,
+    _background: JoinSet<()>,
 }
 
-pub async fn run(
-    settings: Settings,
-    listeners: Listeners,
-    shard: Shard,
-    clock: Clock,
-    stop: impl Future<Output = ()> + Send + 'static,
-) -> Result<()> {
-    let path = journal::path_in(&settings.data_dir);
-    let (engine, inbox) = Handle::new();
-    let mut tasks = JoinSet::new();
-    let peers = Peers::start(&settings, &engine, &mut tasks)?;
-    let cms = Arc::new(Cms::new(&settings, engine.clone(), FORMAT.open_reader(&path)?, peers.clone()));
-    let max_displays = listen::make_room_for_displays();
-    let mut display_ports = Vec::new();
-    for (port, listener) in listeners.into_sockets() {
-        tracing::info!(port = port.setting(), address = %listener.local_addr()?, "listening");
-        let serve = match port {
-            Port::CmsZmq => Cms::serve_zmq,
-            Port::CmsHttp => Cms::serve_http,
-            Port::Display(transport) => {
-                display_ports.push((transport, listener));
-                continue;
+pub async fn run(settings: Settings, listeners: Listeners, reloader: Reloader) -> Result<()> {
+    let mut stop = pin!(stop_signal()?);
+    let (mut reload, mut drain) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined1())?);
+    let mut server = tokio::select! {
+        server = Server::start(&settings, listeners) => server?,
+        () = &mut stop => return Ok(()),
+    };
+    service::ready();
+    let is_drained = loop {
+        tokio::select! {
+            _ = reload.recv() => reloader.reload(&server.certificates, &server.engine).await,
+            _ = drain.recv() => {
+                tracing::info!(seconds = settings.drain_time.as_secs(), "draining");
+                server.leave(settings.drain_time).await;
             }
-        };
-        let (cms, listener) = (cms.clone(), TcpListener::from_std(listener)?);
-        tasks.spawn(listen::accept_all(listener, move |stream, address| serve(&cms, stream, address)));
-    }
-    let (switchboard, orders) =
-        Switchboard::new(display_ports, engine.clone(), settings.heartbeat, max_displays)?;
-    let displays = tokio::task::spawn_blocking(move || switchboard.run());
-    tasks.spawn(async move {
-        stop.await;
-        tracing::info!("stopping");
-        engine.send(Input::Stop).await;
-    });
-    tracing::info!(data_dir = settings.data_dir.to_str(), max_displays, "ready");
+            () = &mut stop => break false,
+            _ = &mut server.displays => break true,
+            ended = &mut server.outbox => return ended?,
+        }
+    };
+    tokio::time::timeout(STOP_LIMIT, server.stop(is_drained))
+        .await
+        .context("the relay did not stop in time")?
+}
 
-    // A task of its own takes its turn after the senders' tasks, and so finds all their requests.
-    let ended = tokio::spawn(Engine::new(shard, clock, orders, peers).run(inbox)).await?;
-    tasks.shutdown().await;
-    displays.await?;
-    ended.map_err(|error| FORMAT.explain(error.into(), &path))
+impl Server {
+    async fn start(settings: &Settings, listeners: Listeners) -> Result<Self> {
+        let ((engine, inbox), mut background) = (Handle::new(), JoinSet::new());
+        let certificates = Port::WEB.map(|port| Tls::new(port, settings));
+        let [cms_tls, display_tls, admin_tls] = certificates.clone();
+        let (max_displays, sockets) = (listen::make_room_for_displays(), listeners.into_sockets());
+        METRICS.max_connections.set(max_displays as f64);
+        METRICS.max_messages.set(settings.rules.max_messages as f64);
+
+        let (mut display_ports, mut other_ports, mut addresses) = (Vec::new(), Vec::new(), Vec::new());
+        for (port, listener) in sockets {
+            addresses.push((port, listener.local_addr()?));
+            match port {
+                Port::Display(transport) => display_ports.push((transport, listener)),
+                _ => other_ports.push((port, TcpListener::from_std(listener)?)),
+            }
+        }
+        let (switchboard, orders) =
+            Switchboard::new(display_ports, engine.clone(), Desk::new(settings, display_tls), max_displays)?;
+        let peers = Peers::start(settings, &engine, &mut background)?;
+        // A task of its own takes its turn after the senders' tasks, and so finds all their requests.
+        let outbox = tokio::spawn(alone::start(settings, inbox, orders.clone(), peers.clone())?);
+
+        let cms = Arc::new(Cms::new(settings, engine.clone(), cms_tls, peers));
+        let admin = Arc::new(Admin::new(settings, engine.clone(), admin_tls)?);
+        let mut cms_ports = JoinSet::new();
+        for (port, listener) in other_ports {
+            let cms = cms.clone();
+            match port {
+                Port::CmsZmq => {
+                    cms_ports.spawn(accept_all(listener, move |stream, from| cms.serve_zmq(stream, from)))
+                }
+                Port::CmsHttp => {
+                    cms_ports.spawn(accept_all(listener, move |stream, from| cms.serve_http(stream, from)))
+                }
+                _ => background.spawn(admin.clone().serve(listener)),
+            };
+        }
+        let watched = engine.clone();
+        background.spawn(async move { service::watchdog(|| watched.ping()).await });
+        let displays = tokio::task::spawn_blocking(move || switchboard.run());
+
+        for (port, address) in addresses {
+            let tls = settings.tls.is_some() && settings.tls_ports.contains(&port);
+            tracing::info!(port = port.setting(), %address, tls, "listening");
+        }
+        tracing::info!(data_dir = settings.data_dir.to_str(), max_displays, "ready");
+        Ok(Self { engine, admin, orders, certificates, outbox, displays, cms_ports, _background: background })
+    }
+
+    async fn leave(&self, over: Duration) {
+        self.admin.note_leaving();
+        self.engine.send(Input::Leave).await;
+        self.orders.drain(over);
+    }
+
+    async fn stop(mut self, is_drained: bool) -> Result<()> {
+        service::stopping();
+        self.cms_ports.shutdown().await;
+        tracing::info!("stopping");
+        if !is_drained {
+            self.leave(Duration::ZERO).await;
+            self.displays.await?;
+        }
+        self.engine.send(Input::Stop).await;
+        self.outbox.await?
+    }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{Process, Program, Sender, Site, until};
 
-const PORTS: [&str; 4] = ["cms_zmq", "cms_http", "display_zmq", "display_ws"];
+const PORTS: [&str; 5] = ["cms_zmq", "cms_http", "display_zmq", "display_ws", "admin"];
 
 pub struct Relay {
     pub process: Process,
@@ -81,6 +81,39 @@ impl Relay {
         let response = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let response = response.send().unwrap();
         (response.status().as_u16(), response.text().unwrap())
+    }
+
+    pub fn admin_token(&self) -> String {
+        std::fs::read_to_string(self.data_dir.join("admin-token")).unwrap().trim().into()
+    }
+
+    /// Asks the admin port with no token, and returns the status and the body.
+    pub fn get(&self, path: &str) -> (u16, String) {
+        self.get_with(path, "")
+    }
+
+    pub fn get_with(&self, path: &str, token: &str) -> (u16, String) {
+        let request = crate::sender::http_client().get(format!("{}{path}", self.url("admin")));
+        let response = if token.is_empty() { request } else { request.bearer_auth(token) }.send().unwrap();
+        (response.status().as_u16(), response.text().unwrap())
+    }
+
+    /// What the admin API has at `path`, below `/api/v1/`.
+    #[track_caller]
+    pub fn api(&self, path: &str) -> Value {
+        let (status, body) = self.get_with(&format!("/api/v1/{path}"), &self.admin_token());
+        assert_eq!(status, 200, "{body}");
+        serde_json::from_str(&body).unwrap()
+    }
+
+    /// Every item of a list in the admin API, by following its pages. `path` ends in a query.
+    pub fn api_list(&self, path: &str) -> Value {
+        let (mut items, mut page) = (Vec::new(), self.api(path));
+        loop {
+            items.append(page["items"].as_array_mut().unwrap());
+            let Some(next) = page["next"].as_str() else { return items.into() };
+            page = self.api(&format!("{path}&after={next}"));
+        }
     }
 
     /// Announces a key for WebSocket players, as a Xibo CMS does.

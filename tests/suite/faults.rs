@@ -167,7 +167,8 @@ fn a_full_disk_refuses_messages_clearly_and_recovers_with_no_restart() {
     let site = Site::default();
     let disk = SmallDisk::mount(&site);
     let ballast = disk.fill();
-    let no_ports = "--data-dir disk/relay --cms-zmq off --cms-http off --display-zmq off --display-ws off";
+    let no_ports =
+        "--data-dir disk/relay --cms-zmq off --cms-http off --display-zmq off --display-ws off --admin off";
     run(disk.relay(&site).args(no_ports.split(' '))).fails_with("disk is full");
     std::fs::remove_file(ballast).unwrap();
 
@@ -180,8 +181,11 @@ fn a_full_disk_refuses_messages_clearly_and_recovers_with_no_restart() {
     }
     assert_eq!(relay.sender().exchange(envelope("sign", &"refused".repeat(9000), 8).to_string()), "");
     let player = Subscriber::online(&relay, "sign");
+    let (_, reason) = until("/healthz fails", || Some(relay.get("/healthz")).filter(|answer| answer.0 == 503));
+    assert!(reason.contains("disk is full"), "{reason}");
 
     std::fs::remove_file(ballast).unwrap();
+    until("/healthz recovers", || (relay.get("/healthz").0 == 200).then_some(()));
     relay.sender().send(envelope("sign", "after", 8));
     assert_eq!([player.next_message(), player.next_message()], ["before", "after"]);
     relay.process.wait_for("the outbox can be written again");

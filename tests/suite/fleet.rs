@@ -123,8 +123,10 @@ fn every_store_is_private_and_refuses_a_newer_format() {
     relay.process.stop();
 
     let mut restart = site.program(Program::Relay);
-    restart
-        .args("--data-dir relay --cms-zmq off --cms-http off --display-zmq off --display-ws off".split(' '));
+    restart.args(
+        "--data-dir relay --cms-zmq off --cms-http off --display-zmq off --display-ws off --admin off"
+            .split(' '),
+    );
     for (store, mut command) in [
         (relay.data_dir.join("outbox.db"), restart),
         (cli.home.join("registry.db"), cli.command("display list")),

@@ -3,7 +3,9 @@
 
 mod access;
 mod acting;
+mod admin;
 mod collecting;
+mod dashboard;
 mod diagnosis;
 mod docs;
 mod faults;
@@ -15,12 +17,14 @@ mod images;
 mod importing;
 mod limits;
 mod link;
+mod monitoring;
 mod outbox;
 mod outside;
 mod player;
 mod properties;
 mod proxies;
 mod rotation;
+mod running;
 mod sending;
 mod settings;
 mod simulation;

@@ -68,7 +68,7 @@ fn xibos_websocket_client_works_behind_apache() {
 }
 
 /// Makes `ca.pem`, and with it `cert.pem` and `key.pem` for the site's address.
-fn make_certificate(site: &Site) {
+pub fn make_certificate(site: &Site) {
     let new_key = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
     openssl(site, &format!("{new_key} -subj /CN=authority -keyout ca.key -out ca.pem"));
     let extensions = format!("-addext subjectAltName=IP:{} -addext basicConstraints=CA:FALSE", site.ip);

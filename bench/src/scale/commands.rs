@@ -83,6 +83,8 @@ fn write_history(site: &Site, channels: &[Channel], rows: i64) {
             channel: channels[position as usize % channels.len()].clone(),
             transport: Transport::ZeroMq,
             qos: Qos::HIGHEST,
+            send: None,
+            label: None,
             harmless: false,
             accepted: at,
             expires: at,

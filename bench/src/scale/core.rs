@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use beckon_proto::{Body, Channel, Envelope, Now, Qos, Timestamp, Transport, Ttl};
-use beckon_relay::delivery::{Action, Arrival, Connected, Core, Event, Rules, SessionId, Submission};
+use beckon_relay::delivery::{Action, Arrival, Connected, Core, Event, Heard, Rules, SessionId, Submission};
 
 use super::time;
 use crate::servers::random_channel;
@@ -35,7 +35,7 @@ fn settle(core: &mut Core) -> usize {
                 Action::Commit(records) => core.handle(Event::Committed { records, result: Ok(()) }, NOW),
                 Action::Deliver { to, .. } => {
                     written += 1;
-                    core.handle(Event::Acknowledged { session: to[0].0, count: to[0].1 }, NOW);
+                    core.handle(Event::Heard(to[0].0, Heard::Acknowledged { count: to[0].1 }), NOW);
                 }
                 _ => {}
             }
@@ -51,7 +51,15 @@ pub fn alone(displays: usize) {
         for (session, channel) in (0..).map(SessionId).zip(channels.clone()) {
             let (transport, address) = (Transport::ZeroMq, ([127, 0, 0, 1], 1).into());
             core.handle(
-                Event::Connected(Connected { session, channel, transport, address, agent: None }),
+                Event::Connected(Connected {
+                    session,
+                    channel,
+                    transport,
+                    address,
+                    agent: None,
+                    since: NOW.wall,
+                    is_resumed: false,
+                }),
                 NOW,
             );
             settle(&mut core);
@@ -73,7 +81,10 @@ pub fn alone(displays: usize) {
     });
     let disconnect = time(|| {
         for session in (0..displays as u64).map(SessionId) {
-            core.handle(Event::Disconnected { session, written: 1, reason: String::new() }, NOW);
+            core.handle(
+                Event::Heard(session, Heard::Disconnected { written: 1, reason: String::new() }),
+                NOW,
+            );
             settle(&mut core);
         }
     });

@@ -102,9 +102,10 @@ pub struct RefusedItem {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 pub struct MessageStatus {
     pub id: MessageId,
-    /// Only in history, where the asker holds it already.
+    /// Left out where the asker gave only an id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub channel: Option<Channel>,
     /// Its place in the order of acceptance.
@@ -127,6 +128,7 @@ pub struct MessageStatus {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 pub struct Presence {
     /// What a `beckon` home calls it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -136,6 +138,7 @@ pub struct Presence {
     pub since: Timestamp,
     pub last_seen: Timestamp,
     pub transport: Transport,
+    #[cfg_attr(feature = "schema", schema(value_type = String))]
     pub address: SocketAddr,
     pub agent: Option<AgentFacts>,
     /// Why the last connection ended.
@@ -143,6 +146,7 @@ pub struct Presence {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
 pub struct AgentFacts {
     pub version: Code,
     /// How far the agent's clock is ahead of the relay's.
@@ -153,6 +157,7 @@ pub struct AgentFacts {
     pub cms_key: Option<VerifyingKey>,
     /// Only between the parts of a relay: a reply never has it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[cfg_attr(feature = "schema", schema(ignore))]
     pub was_displaced: bool,
 }
 

@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 use beckon_proto::api::{Refusal, RefusalKind};
 use hyper::HeaderMap;
 use ipnet::IpNet;
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 use tokio::sync::Mutex;
+
+use crate::web::Token;
 
 /// A container's address changes when it restarts, so names are looked up again after this long.
 const LOOKUP_LIFETIME: Duration = Duration::from_secs(2);
@@ -43,17 +43,13 @@ pub struct Caller {
 
 pub struct Access {
     allowed: Vec<Allowed>,
-    token_hash: Option<[u8; 32]>,
+    token: Option<Token>,
     looked_up: Mutex<Option<(Instant, Vec<IpAddr>)>>,
 }
 
 impl Access {
     pub fn new(allowed: Vec<Allowed>, token: Option<&str>) -> Self {
-        Self {
-            allowed,
-            token_hash: token.map(|token| Sha256::digest(token).into()),
-            looked_up: Mutex::new(None),
-        }
+        Self { allowed, token: token.map(Token::new), looked_up: Mutex::new(None) }
     }
 
     /// `ours` is the address that the caller connected to.
@@ -88,12 +84,10 @@ impl Access {
 
     /// A `proxied` request comes from somewhere else than its address says, so it needs the token.
     pub fn check(&self, caller: Caller, token: Option<&str>, proxied: bool) -> Result<(), Refusal> {
-        let presented = token.map(Sha256::digest);
-        let holds_token =
-            self.token_hash.zip(presented).is_some_and(|(ours, theirs)| ours.ct_eq(&theirs).into());
+        let holds_token = self.token.is_some_and(|ours| ours.is(token));
         let reason = match token {
             _ if holds_token || (caller.is_known && !proxied) => return Ok(()),
-            Some(_) if self.token_hash.is_some() => "the token is not the relay's cms_token".to_owned(),
+            Some(_) if self.token.is_some() => "the token is not the relay's cms_token".to_owned(),
             _ if proxied => "a request through a proxy must carry the relay's cms_token".to_owned(),
             _ => {
                 let ip = caller.address.ip();

@@ -3,32 +3,23 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use beckon_proto::api::{Dialect, Head, MAX_REQUEST_BYTES, Refusal, RefusalKind, Reply};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Bytes, Incoming};
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, ORIGIN, X_CONTENT_TYPE_OPTIONS};
-use hyper::server::conn::http1;
+use hyper::header::{CONTENT_TYPE, HeaderValue, ORIGIN, X_CONTENT_TYPE_OPTIONS};
 use hyper::service::service_fn;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
-use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 
 use super::access::{Caller, is_proxied};
 use super::{Cms, LARGE_REQUEST_BYTES, REQUEST_LIMIT, too_large};
+use crate::web::token_in;
 
 const JSON: &str = "application/json";
 
 pub async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller) -> anyhow::Result<()> {
     let service = service_fn(|request| async { Ok::<_, Infallible>(respond(&cms, caller, request).await) });
-    let mut server = http1::Builder::new();
-    server
-        .timer(TokioTimer::new())
-        .header_read_timeout(REQUEST_LIMIT)
-        .max_buf_size(LARGE_REQUEST_BYTES)
-        .half_close(true);
-    Ok(server.serve_connection(TokioIo::new(stream), service).await?)
+    crate::web::serve(stream, &cms.tls, service).await
 }
 
 async fn respond(cms: &Arc<Cms>, caller: Caller, request: Request<Incoming>) -> Response<String> {
@@ -77,18 +68,6 @@ fn refuse_web_pages(headers: &HeaderMap) -> Result<(), Refusal> {
         Ok(())
     } else {
         Err(Refusal::invalid("a request needs the header Content-Type: application/json"))
-    }
-}
-
-fn token_in(headers: &HeaderMap) -> Option<String> {
-    let (scheme, value) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    match scheme.to_ascii_lowercase().as_str() {
-        "bearer" => Some(value.trim().to_owned()),
-        "basic" => {
-            let user_and_password = String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
-            Some(user_and_password.split_once(':')?.1.to_owned())
-        }
-        _ => None,
     }
 }
 

@@ -5,12 +5,10 @@ mod http;
 mod zeromq;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use beckon_host::wall_clock;
 use beckon_proto::api::{Refusal, Reply, Request};
-use rusqlite::Connection;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
@@ -19,8 +17,10 @@ pub use access::{Allowed, is_proxied};
 use crate::config::Settings;
 use crate::engine::Handle;
 use crate::forward::Peers;
-use crate::journal::Reader;
-use crate::shard::Task;
+use crate::inquiry::{Finding, Question};
+use crate::metrics::METRICS;
+use crate::shard::{Task, misunderstood};
+use crate::tls::Tls;
 use access::{Access, Caller};
 
 /// A request over this size waits for a turn before the rest of it is read.
@@ -36,7 +36,7 @@ struct Pool {
 
 pub struct Cms {
     engine: Handle,
-    reader: Mutex<Connection>,
+    tls: Tls,
     peers: Peers,
     access: Access,
     /// Callers that are allowed by address have a pool that strangers cannot drain.
@@ -45,20 +45,13 @@ pub struct Cms {
 }
 
 impl Cms {
-    pub fn new(settings: &Settings, engine: Handle, reader: Connection, peers: Peers) -> Self {
+    pub fn new(settings: &Settings, engine: Handle, tls: Tls, peers: Peers) -> Self {
         let pool = |connections, large_requests| Pool {
             connections: Semaphore::new(connections),
             large_requests: Semaphore::new(large_requests),
         };
         let access = Access::new(settings.cms_allow.clone(), settings.cms_token.as_deref());
-        Self {
-            engine,
-            reader: Mutex::new(reader),
-            peers,
-            access,
-            known: pool(1024, 8),
-            strangers: pool(128, 2),
-        }
+        Self { engine, tls, peers, access, known: pool(1024, 8), strangers: pool(128, 2) }
     }
 
     pub fn serve_zmq(self: &Arc<Self>, stream: TcpStream, address: SocketAddr) {
@@ -102,12 +95,12 @@ impl Cms {
         // An old CMS counts any reply as success, so the log is the only place where this shows.
         if let Reply::Refused(refusal) = &reply {
             tracing::warn!(address = %caller.address, reason = refusal.reason, "refused a request");
+            METRICS.count_refusal(refusal.kind);
         }
         reply
     }
 
     async fn carry_out(self: &Arc<Self>, request: Request) -> Reply {
-        let messages = |messages| Reply::Messages { messages };
         let task = match request {
             Request::Multi { messages } => Task::Submit { envelopes: messages, whole: true },
             Request::Submit { messages } => Task::Submit { envelopes: messages, whole: false },
@@ -119,38 +112,22 @@ impl Cms {
                 self.peers.share_key(id, key.clone());
                 Task::AddKey(key)
             }
-            Request::Cancel { ids } => {
-                return match self.engine.ask(Task::Cancel(ids.clone())).await {
-                    refused @ Reply::Refused(_) => refused,
-                    _ => self.read(move |reader| reader.status(&ids).map(messages)).await,
-                };
-            }
-            Request::Status { ids } => {
-                return self.read(move |reader| reader.status(&ids).map(messages)).await;
-            }
+            Request::Cancel { ids } => match self.engine.ask(Task::Cancel(ids.clone())).await {
+                refused @ Reply::Refused(_) => return refused,
+                _ => Task::Status(ids),
+            },
+            Request::Status { ids } => Task::Status(ids),
+            Request::Joins { invites } => Task::Joins(invites),
             Request::History(query) => {
-                return self.read(move |reader| reader.history(&query).map(messages)).await;
-            }
-            Request::Joins { invites } => {
-                return self.read(move |reader| reader.joins(&invites, wall_clock())).await;
+                return match self.engine.inquire(Question::Messages(query.into())).await {
+                    Ok(Finding::Messages(page)) => Reply::Messages {
+                        messages: page.items.into_iter().map(|found| found.status).collect(),
+                    },
+                    other => Reply::Refused(other.err().unwrap_or_else(misunderstood)),
+                };
             }
         };
         self.engine.ask(task).await
-    }
-
-    /// Reads on a connection of its own, so that a long search delays no delivery.
-    async fn read(
-        self: &Arc<Self>,
-        read: impl FnOnce(Reader<'_>) -> rusqlite::Result<Reply> + Send + 'static,
-    ) -> Reply {
-        let cms = self.clone();
-        let reading = move || read(Reader(&cms.reader.lock().unwrap_or_else(PoisonError::into_inner)));
-        let cause = match tokio::task::spawn_blocking(reading).await {
-            Ok(Ok(reply)) => return reply,
-            Ok(Err(error)) => error.to_string(),
-            Err(error) => error.to_string(),
-        };
-        Reply::Refused(Refusal::unavailable(format_args!("the relay cannot read its outbox: {cause}")))
     }
 }
 

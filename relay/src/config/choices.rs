@@ -108,6 +108,15 @@ impl Choices {
             .with_context(|| format!("{name} = {:?} (from {})", choice.shown(), choice.source))
     }
 
+    /// The settings whose text differs.
+    pub(crate) fn changed_from(&self, earlier: &Self) -> impl Iterator<Item = &'static str> {
+        self.all
+            .iter()
+            .zip(&earlier.all)
+            .filter(|(now, then)| now.text != then.text)
+            .map(|(now, _)| now.setting.name)
+    }
+
     pub fn print(&self, as_json: bool) -> Result<()> {
         let mut out = std::io::stdout().lock();
         if as_json {

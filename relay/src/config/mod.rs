@@ -6,13 +6,16 @@ mod xmr;
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use beckon_host::logging::{Format, Level};
-use beckon_host::{address, files};
+use beckon_host::{address, files, tls};
 use beckon_proto::text::{parse_with_unit, show_duration};
 use clap::ValueEnum;
+use ipnet::IpNet;
+use rustls::ServerConfig;
 use url::Url;
 
 pub use choices::Choices;
@@ -33,6 +36,11 @@ pub struct Settings {
     pub(crate) listen: Vec<(Port, ListenAddress)>,
     pub(crate) cms_allow: Vec<Allowed>,
     pub(crate) cms_token: Option<String>,
+    pub(crate) admin_token: Option<String>,
+    pub(crate) tls: Option<Arc<ServerConfig>>,
+    pub(crate) tls_ports: Vec<Port>,
+    pub(crate) trusted_proxies: Vec<IpNet>,
+    pub(crate) drain_time: Duration,
     pub(crate) heartbeat: Duration,
     pub(crate) rules: Rules,
     pub(crate) retention: Retention,
@@ -56,10 +64,7 @@ impl Settings {
         }
         let forward_zmq = choices.read("forward_zmq", |text| peer(text, true))?;
         let forward_http = choices.read("forward_http", |text| peer(text, false))?;
-        let token_in_file = choices.read("cms_token_file", |path| match is_off(path) {
-            true => Ok(None),
-            false => token(files::read_text(&files::expand_home(path.as_ref()))?.trim()).map(Some),
-        })?;
+        let token_in_file = choices.read("cms_token_file", token_from_file)?;
         let token_as_text =
             choices.read("cms_token", |text| (!is_off(text)).then(|| token(text)).transpose())?;
         ensure!(
@@ -76,6 +81,11 @@ impl Settings {
             listen,
             cms_allow: choices.read("cms_allow", |text| list(text, Allowed::parse))?,
             cms_token: token_in_file.or(token_as_text),
+            admin_token: choices.read("admin_token_file", token_from_file)?,
+            tls: read_tls(choices)?,
+            tls_ports: choices.read("tls_ports", |text| list(text, web_port))?,
+            trusted_proxies: choices.read("trusted_proxies", |text| list(text, network))?,
+            drain_time: choices.read("drain_time", |text| duration(text, Duration::ZERO..=hour))?,
             heartbeat: choices.read("heartbeat", |text| duration(text, Duration::from_millis(100)..=hour))?,
             rules: Rules {
                 pace: Pace {
@@ -91,10 +101,40 @@ impl Settings {
                 age: choices
                     .read("history_age", |text| duration(text, Duration::from_secs(1)..=Duration::MAX))?,
                 bytes: u64::from(choices.read("history_megabytes", count)?) << 20,
+                ..Retention::default()
             },
             forward_zmq,
             forward_http,
         })
+    }
+}
+
+fn read_tls(choices: &Choices) -> Result<Option<Arc<ServerConfig>>> {
+    match (choices.read("tls_cert", file)?, choices.read("tls_key", file)?) {
+        (Some(certificate), Some(key)) => Ok(Some(Arc::new(tls::server_config(&certificate, &key)?))),
+        (None, None) => Ok(None),
+        _ => bail!("set both tls_cert and tls_key, or neither"),
+    }
+}
+
+fn file(text: &str) -> Result<Option<PathBuf>> {
+    Ok((!is_off(text)).then(|| files::expand_home(text.as_ref())))
+}
+
+fn token_from_file(text: &str) -> Result<Option<String>> {
+    file(text)?.map(|path| token(files::read_text(&path)?.trim())).transpose()
+}
+
+fn web_port(text: &str) -> Result<Port> {
+    let port =
+        Port::WEB.into_iter().find(|port| port.setting().eq_ignore_ascii_case(&text.replace('-', "_")));
+    port.ok_or_else(|| anyhow!("expected some of {}", Port::WEB.map(Port::setting).join(", ")))
+}
+
+fn network(text: &str) -> Result<IpNet> {
+    match Allowed::parse(text) {
+        Ok(Allowed::Network(network)) => Ok(network),
+        _ => bail!("{text:?} is not an address, or a network such as 192.0.2.0/24"),
     }
 }
 

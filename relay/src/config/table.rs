@@ -51,6 +51,27 @@ pub fn settings() -> Vec<Setting> {
         setting("display_zmq", "ADDR", &"*:9505", "Where displays listen over ZeroMQ"),
         setting("display_ws", "ADDR", &"*:8080", "Where displays listen over WebSocket"),
         setting(
+            "admin",
+            "ADDR",
+            &"localhost:8082",
+            "Where the dashboard, the admin API, /healthz and /metrics are",
+        ),
+        setting(
+            "admin_token_file",
+            "FILE",
+            &OFF,
+            "A file with the admin token, in place of one that the relay makes",
+        ),
+        setting("tls_cert", "FILE", &OFF, "A PEM certificate with its chain, which switches TLS on"),
+        setting("tls_key", "FILE", &OFF, "The certificate's PEM private key"),
+        setting("tls_ports", "PORTS", &"cms_http,display_ws,admin", "The ports that use the certificate"),
+        setting(
+            "trusted_proxies",
+            "NETWORKS",
+            &"127.0.0.0/8,::1",
+            "Proxies that may say where a display really is",
+        ),
+        setting(
             "cms_allow",
             "HOSTS",
             &OFF,
@@ -80,6 +101,12 @@ pub fn settings() -> Vec<Setting> {
             "URL",
             &OFF,
             "A relay that gets keys, and messages for absent WebSocket players",
+        ),
+        setting(
+            "drain_time",
+            "TIME",
+            &"60s",
+            "After SIGUSR1, how long to spread the closing of connections over",
         ),
         setting(
             "log_level",
@@ -118,6 +145,7 @@ pub fn command() -> Command {
     let file = Arg::new("file").value_name("FILE").required(true).value_parser(value_parser!(PathBuf));
     let subcommands = [
         check,
+        Command::new("token").about("Print the admin token, for the dashboard and the admin API"),
         Command::new("backup")
             .about("Copy the outbox to a file, even while the relay runs")
             .arg(file.clone()),

@@ -66,6 +66,8 @@ impl Core {
             accepted: now.wall,
             expires: now.wall + envelope.ttl.duration(),
             body: Arc::new(envelope.body),
+            send: envelope.send,
+            label: envelope.label,
             progress: message.progress(),
         });
         self.vouch_for(message.mailbox);

@@ -72,7 +72,7 @@ impl Core {
     /// After a failed attempt: tries again if that cannot run anything twice, and otherwise gives up.
     pub(super) fn recover(&mut self, position: Position, fault: &'static str, now: Now) {
         if self.outbox.get(position).is_some_and(|message| message.maybe_delivered && !message.repeatable) {
-            self.settle(position, State::Unconfirmed, Detail::Reason(fault));
+            self.settle(position, State::Unconfirmed, Detail::reason(fault));
         } else {
             self.line_up(position, now);
         }
@@ -133,10 +133,10 @@ impl Core {
         let mailbox = self.outbox.get(position).map(|message| message.mailbox);
         match handover {
             Handover::Accepted => {
-                self.settle(position, State::Sent, Detail::Reason("forwarded to the peer relay"))
+                self.settle(position, State::Sent, Detail::reason("forwarded to the peer relay"))
             }
             Handover::Refused => {
-                self.settle(position, State::Rejected, Detail::Reason("the peer relay refused it"))
+                self.settle(position, State::Rejected, Detail::reason("the peer relay refused it"))
             }
             Handover::NotTaken | Handover::Unknown => {
                 self.outbox

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use beckon_proto::api::{AgentFacts, Reply};
 use beckon_proto::{Body, Channel, Envelope, MessageId, Outcome, Qos, Timestamp, Transport, Ttl};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Pace, Records};
@@ -17,7 +18,7 @@ pub type Position = i64;
 pub type Ticket = usize;
 
 /// One connection's subscription to one channel. Never used twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SessionId(pub u64);
 
 #[derive(Clone, Debug)]
@@ -52,30 +53,7 @@ pub enum Event {
         ids: Vec<MessageId>,
     },
     Connected(Connected),
-    /// The first `count` deliveries of the session arrived: by receipt, or for a stock player by TCP.
-    Acknowledged {
-        session: SessionId,
-        count: u64,
-    },
-    Alive {
-        session: SessionId,
-        agent_time: Timestamp,
-    },
-    Content {
-        session: SessionId,
-        version: u64,
-    },
-    Result {
-        session: SessionId,
-        id: MessageId,
-        outcome: Box<Outcome>,
-    },
-    /// Deliveries after the first `written` certainly never left this machine.
-    Disconnected {
-        session: SessionId,
-        written: u64,
-        reason: String,
-    },
+    Heard(SessionId, Heard),
     HandedOver {
         transport: Transport,
         handover: Handover,
@@ -87,6 +65,31 @@ pub enum Event {
     },
     /// The relay is about to stop: start no more deliveries.
     Draining,
+    Paced(Pace),
+}
+
+/// News from a display's connection.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Heard {
+    /// The first `count` deliveries of the session arrived: by receipt, or for a stock player by TCP.
+    Acknowledged {
+        count: u64,
+    },
+    Alive {
+        agent_time: Timestamp,
+    },
+    Content {
+        version: u64,
+    },
+    Result {
+        id: MessageId,
+        outcome: Box<Outcome>,
+    },
+    /// Deliveries after the first `written` certainly never left this machine.
+    Disconnected {
+        written: u64,
+        reason: String,
+    },
 }
 
 pub struct Submission {
@@ -104,6 +107,7 @@ pub struct Arrival {
     pub stored_for: Option<Channel>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Connected {
     pub session: SessionId,
     pub channel: Channel,
@@ -111,6 +115,9 @@ pub struct Connected {
     pub address: SocketAddr,
     /// Present once an agent has proved who it is.
     pub agent: Option<Box<AgentFacts>>,
+    pub since: Timestamp,
+    /// Whether this is an old connection, which a cluster brings to the shard again.
+    pub is_resumed: bool,
 }
 
 /// How handing a message to a peer relay went.

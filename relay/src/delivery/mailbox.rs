@@ -66,6 +66,10 @@ impl Mailboxes {
         })
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Mailbox> {
+        self.all.iter().map(|(_, mailbox)| mailbox)
+    }
+
     /// Nothing, if it has been closed.
     pub fn get(&self, id: MailboxId) -> Option<&Mailbox> {
         self.all.get(id.0 as usize)

@@ -31,11 +31,13 @@ use foldhash::HashMap;
 
 pub use ids::position_in;
 pub use interface::{
-    Action, Arrival, Connected, Delivery, Event, Handover, Notice, Position, Rules, SessionId, Submission,
-    Ticket,
+    Action, Arrival, Connected, Delivery, Event, Handover, Heard, Notice, Position, Rules, SessionId,
+    Submission, Ticket,
 };
 pub use pacer::Pace;
-pub use records::{Accepted, Detail, LateResult, Progress, Records, Restored, Sighting};
+pub use records::{Accepted, Departure, Detail, LateResult, Progress, Records, Restored, Sighting};
+
+pub use stats::Backlog;
 
 use commit::Batch;
 use outbox::Outbox;
@@ -85,16 +87,17 @@ impl Core {
             Event::Submitted(submission) => self.accept(submission, now),
             Event::Cancelled { ticket, ids } => self.cancel(ticket, &ids),
             Event::Connected(connected) => self.open_session(connected, now),
-            Event::Acknowledged { session, count } => self.acknowledge(session, count, now),
-            Event::Alive { session, agent_time } => self.note_alive(session, agent_time, now),
-            Event::Content { session, version } => self.note_content(session, version),
-            Event::Result { session, id, outcome } => self.take_result(session, id, outcome),
-            Event::Disconnected { session, written, reason } => {
-                self.end_session(session, written, reason, now)
-            }
+            Event::Heard(session, heard) => match heard {
+                Heard::Acknowledged { count } => self.acknowledge(session, count, now),
+                Heard::Alive { agent_time } => self.note_alive(session, agent_time, now),
+                Heard::Content { version } => self.note_content(session, version),
+                Heard::Result { id, outcome } => self.take_result(session, id, outcome),
+                Heard::Disconnected { written, reason } => self.end_session(session, written, reason, now),
+            },
             Event::HandedOver { transport, handover } => self.finish_handover(transport, handover, now),
             Event::Committed { records, result } => self.finish_commit(records, result, now),
             Event::Draining => self.draining = true,
+            Event::Paced(pace) => self.outbox.pacer.set_pace(pace),
         }
     }
 
@@ -132,6 +135,22 @@ impl Core {
 
     pub fn take_stats(&mut self) -> Stats {
         self.counters.take(self.outbox.len())
+    }
+
+    pub fn backlog(&self, now: Now) -> Backlog {
+        let outbox = &self.outbox;
+        Backlog {
+            messages: outbox.len(),
+            paced: outbox.pacer.len(),
+            on_their_way: outbox.in_flight(),
+            running: outbox.received(),
+            drain_seconds: outbox.pacer.time_to_drain(now.uptime).as_secs_f64(),
+        }
+    }
+
+    /// Whether the last commit failed.
+    pub fn is_stalled(&self) -> bool {
+        self.retry_at.is_some()
     }
 
     /// The bytes of all the bodies that are waiting.

@@ -73,7 +73,7 @@ impl Message {
         let detail = self
             .mismatch_reason()
             .filter(|_| self.stage == Stage::Parked)
-            .map_or(Detail::None, Detail::Reason);
+            .map_or(Detail::None, Detail::reason);
         Progress { state, is_final: false, detail }
     }
 
@@ -112,6 +112,7 @@ pub struct Outbox {
     first_unaccepted: Position,
     bytes: u64,
     in_flight: usize,
+    received: usize,
 }
 
 impl Outbox {
@@ -122,7 +123,6 @@ impl Outbox {
             peers: Peers::new(rules),
             messages: HashMap::default(),
             by_id: HashMap::default(),
-
             stirred: VecDeque::new(),
             deadlines: BTreeSet::new(),
             changed: BTreeSet::new(),
@@ -131,6 +131,7 @@ impl Outbox {
             first_unaccepted: next,
             bytes: 0,
             in_flight: 0,
+            received: 0,
         }
     }
 
@@ -144,6 +145,10 @@ impl Outbox {
 
     pub fn in_flight(&self) -> usize {
         self.in_flight
+    }
+
+    pub fn received(&self) -> usize {
+        self.received
     }
 
     pub fn get(&self, position: Position) -> Option<&Message> {
@@ -181,6 +186,7 @@ impl Outbox {
         if position_in(message.id) != position {
             self.by_id.insert(message.id, position);
         }
+        self.enter(message.stage, message.waiting(position));
         self.messages.insert(position, message);
     }
 
@@ -225,7 +231,8 @@ impl Outbox {
 
     fn leave(&mut self, stage: Stage, waiting @ Waiting { mailbox, qos, position }: Waiting) {
         match stage {
-            Stage::Parked | Stage::Received { .. } => {}
+            Stage::Parked => {}
+            Stage::Received { .. } => self.received -= 1,
             Stage::Paced(due) => self.pacer.remove(waiting, due),
             Stage::Ready => self.mailboxes[mailbox].ready.remove(position),
             Stage::ForPeer(transport) => {
@@ -243,7 +250,8 @@ impl Outbox {
 
     fn enter(&mut self, stage: Stage, waiting @ Waiting { mailbox, qos, position }: Waiting) {
         match stage {
-            Stage::Parked | Stage::Received { .. } => {}
+            Stage::Parked => {}
+            Stage::Received { .. } => self.received += 1,
             Stage::Paced(due) => self.pacer.insert(waiting, due),
             Stage::Ready => {
                 self.mailboxes[mailbox].ready.insert(position);

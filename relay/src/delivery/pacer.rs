@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use beckon_proto::Qos;
+use serde::{Deserialize, Serialize};
 
 use super::Position;
 use super::mailbox::MailboxId;
@@ -13,7 +14,7 @@ use super::mailbox::MailboxId;
 const CATCH_UP: Duration = Duration::from_millis(50);
 
 /// Bulk messages a second.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pace {
     pub base: f64,
     pub ceiling: f64,
@@ -64,6 +65,19 @@ impl Pacer {
     pub fn new(pace: Pace) -> Self {
         let (groups, by_display) = Default::default();
         Self { pace, groups, by_display, last_turn: None, gap: Duration::ZERO, backlogged: false }
+    }
+
+    pub fn set_pace(&mut self, pace: Pace) {
+        // The next turn works the gap out afresh.
+        (self.pace, self.gap) = (pace, Duration::ZERO);
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_display.len()
+    }
+
+    pub fn time_to_drain(&self, now: Duration) -> Duration {
+        Duration::from_secs_f64(self.len() as f64 / self.rate(now))
     }
 
     pub fn insert(&mut self, Waiting { mailbox, qos, position }: Waiting, due: Due) {

@@ -5,20 +5,38 @@ use beckon_proto::{Channel, Transport};
 
 use super::mailbox::{MailboxId, Reader};
 use super::sessions::Session;
-use super::{Core, Sighting};
+use super::{Core, Departure, SessionId, Sighting};
 
 /// A site that drops off at once is recorded a little at a time, so that no message waits for it.
 const MAX_SIGHTINGS_PER_COMMIT: usize = 64;
+/// Between two commits, for a channel that flaps or that thousands share.
+const MAX_DEPARTURES: usize = 8;
+
+/// What led to a sighting.
+pub(super) enum Movement {
+    None,
+    Arrived,
+    Departed(Departure),
+}
 
 impl Core {
-    /// What is newer than the records. Asking vouches for the channel, as sending to it does.
-    pub fn presence(&mut self, channel: &Channel) -> Option<Presence> {
+    fn newest_listener(&self, channel: &Channel) -> Option<(SessionId, MailboxId)> {
         let mailboxes = &self.outbox.mailboxes;
-        let newest = [Transport::ZeroMq, Transport::WebSocket]
+        [Transport::ZeroMq, Transport::WebSocket]
             .into_iter()
             .filter_map(|transport| mailboxes.find(channel, Reader::of(channel, transport)))
             .filter_map(|mailbox| Some((*mailboxes[mailbox].listeners.last()?, mailbox)))
-            .max();
+            .max_by_key(|(session, _)| (self.sessions.get(session).map(|session| session.since), *session))
+    }
+
+    /// Nothing, if it is offline. This does not vouch for it.
+    pub fn connection_of(&self, channel: &Channel) -> Option<Presence> {
+        self.sessions.get(&self.newest_listener(channel)?.0).map(Session::presence)
+    }
+
+    /// What is newer than the records. Asking vouches for the channel, as sending to it does.
+    pub fn presence(&mut self, channel: &Channel) -> Option<Presence> {
+        let newest = self.newest_listener(channel);
         let unrecorded = self.sightings.get_mut(channel).map(|sighting| {
             sighting.vouched_for = true;
             sighting.presence.clone()
@@ -29,6 +47,18 @@ impl Core {
         self.sessions.get(&session).map(|session| Presence { last_end, ..session.presence() })
     }
 
+    /// Every channel that has a listener. One that is heard on both transports comes twice.
+    pub fn channels_online(&self) -> impl Iterator<Item = &Channel> {
+        self.outbox.mailboxes.iter().filter(|mailbox| mailbox.is_heard()).map(|mailbox| &mailbox.channel)
+    }
+
+    /// The same, each with its newest connection. This vouches for none.
+    pub fn displays_online(&self) -> impl Iterator<Item = (&Channel, Presence)> {
+        self.outbox.mailboxes.iter().filter_map(|mailbox| {
+            Some((&mailbox.channel, self.sessions.get(mailbox.listeners.last()?)?.presence()))
+        })
+    }
+
     /// A CMS has named this channel, so from now on its presence is kept on disk.
     pub(super) fn vouch_for(&mut self, mailbox: MailboxId) {
         if !std::mem::replace(&mut self.outbox.mailboxes[mailbox].vouched_for, true) {
@@ -36,19 +66,30 @@ impl Core {
             if let Some(presence) =
                 newest.and_then(|session| self.sessions.get(session)).map(Session::presence)
             {
-                self.record_presence(mailbox, presence);
+                self.record_presence(mailbox, presence, Movement::None);
             }
         }
     }
 
-    pub(super) fn record_presence(&mut self, mailbox: MailboxId, mut presence: Presence) {
+    pub(super) fn record_presence(&mut self, mailbox: MailboxId, mut presence: Presence, movement: Movement) {
         let mailbox = &self.outbox.mailboxes[mailbox];
         let (channel, mut vouched_for) = (mailbox.channel.clone(), mailbox.vouched_for);
+        let (mut has_arrived, mut departures) = (false, Vec::new());
         if let Some(earlier) = self.sightings.remove(&channel) {
             presence.last_end = presence.last_end.or(earlier.presence.last_end);
             vouched_for |= earlier.vouched_for;
+            (has_arrived, departures) = (earlier.has_arrived, earlier.departures);
         }
-        self.sightings.insert(channel.clone(), Sighting { channel, presence, vouched_for });
+        match movement {
+            Movement::Arrived => has_arrived = true,
+            Movement::Departed(departure) if departures.len() < MAX_DEPARTURES => {
+                departures.reserve_exact(1);
+                departures.push(departure);
+            }
+            _ => {}
+        }
+        self.sightings
+            .insert(channel.clone(), Sighting { channel, presence, vouched_for, has_arrived, departures });
     }
 
     pub(super) fn take_sightings(&mut self) -> Vec<Sighting> {

@@ -1,13 +1,17 @@
 //! What the core asks to have stored, and is rebuilt from.
 
+use std::borrow::Cow;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use beckon_proto::api::Presence;
-use beckon_proto::{Body, Channel, MessageId, Outcome, Qos, State, Timestamp, Transport};
+use beckon_proto::{Body, Channel, Code, MessageId, Outcome, Qos, SendId, State, Timestamp, Transport};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::Position;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Records {
     pub at: Timestamp,
     /// In rising order of position.
@@ -29,7 +33,7 @@ impl Records {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Accepted {
     pub position: Position,
     pub id: MessageId,
@@ -40,10 +44,12 @@ pub struct Accepted {
     pub accepted: Timestamp,
     pub expires: Timestamp,
     pub body: Arc<Body>,
+    pub send: Option<SendId>,
+    pub label: Option<Code>,
     pub progress: Progress,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     /// Until it is final, `Sent` means "maybe sent".
     pub state: State,
@@ -51,15 +57,21 @@ pub struct Progress {
     pub detail: Detail,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Detail {
     None,
-    Reason(&'static str),
+    Reason(Cow<'static, str>),
     Reported(Box<Outcome>),
 }
 
+impl Detail {
+    pub const fn reason(text: &'static str) -> Self {
+        Self::Reason(Cow::Borrowed(text))
+    }
+}
+
 /// A result for a message that the relay has finished with. It replaces only a guess.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LateResult {
     pub id: MessageId,
     pub channel: Channel,
@@ -67,12 +79,25 @@ pub struct LateResult {
 }
 
 /// A display came or went.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sighting {
     pub channel: Channel,
     pub presence: Presence,
     /// Whether a CMS has named this channel. If not, only an existing record may be updated.
     pub vouched_for: bool,
+    /// Whether it has connected since the last sighting.
+    pub has_arrived: bool,
+    pub departures: Vec<Departure>,
+}
+
+/// A connection that has ended.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Departure {
+    pub since: Timestamp,
+    pub until: Timestamp,
+    #[schema(value_type = String)]
+    pub address: SocketAddr,
+    pub reason: String,
 }
 
 /// A stored message that is not final.

@@ -11,22 +11,25 @@ use smallvec::SmallVec;
 
 use super::mailbox::{MailboxId, Reader};
 use super::outbox::Stage;
+use super::presence::Movement;
 use super::timeouts::RESULT_GRACE;
 use super::{
-    Action, Connected, Core, Delivery, Detail, LateResult, Notice, Position, Progress, SessionId, WINDOW,
+    Action, Connected, Core, Delivery, Departure, Detail, LateResult, Notice, Position, Progress, SessionId,
+    WINDOW,
 };
 
 const FIRST_RESEND: Duration = Duration::from_secs(4);
 const LONGEST_RESEND: Duration = Duration::from_secs(64);
 /// How far one listener of a shared channel may fall behind the fastest.
 const MAX_UNACKNOWLEDGED: usize = 8192;
+const DISPLACED: &str = "a newer connection took its place";
 
 pub(super) struct Session {
     mailbox: MailboxId,
     acknowledged: u64,
     /// In the order written. Some may have become final by other means.
     unacknowledged: VecDeque<Position>,
-    since: Timestamp,
+    pub since: Timestamp,
     last_seen: Timestamp,
     transport: Transport,
     address: SocketAddr,
@@ -62,15 +65,8 @@ impl Core {
         })
     }
 
-    /// Ends every session, as when the relay stops.
-    pub fn close_all(&mut self, reason: &'static str, now: Now) {
-        for session in self.sessions.keys().copied().collect::<Vec<_>>() {
-            self.close(session, reason, now);
-        }
-    }
-
     pub(super) fn open_session(&mut self, connected: Connected, now: Now) {
-        let Connected { session: id, channel, transport, address, agent } = connected;
+        let Connected { session: id, channel, transport, address, agent, since, is_resumed } = connected;
         // Only stock ZeroMQ players share channels. Any other old connection is a dead one.
         let reader = Reader::of(&channel, transport);
         let mailboxes = &self.outbox.mailboxes;
@@ -78,11 +74,15 @@ impl Core {
             .find(&channel, reader)
             .and_then(|mailbox| mailboxes[mailbox].listeners.first().copied());
         if let Some(old) = old.filter(|_| reader != Reader::Stock(Transport::ZeroMq)) {
-            if let Some(agent) = &agent {
+            // A relay that was away may not know yet that its display has moved on.
+            if is_resumed && self.sessions.get(&old).is_some_and(|old| old.since > since) {
+                return self.actions.push_back(Action::Close { session: id, reason: DISPLACED });
+            }
+            if let Some(agent) = agent.as_ref().filter(|_| !is_resumed) {
                 let notice = Notice::Displaced { by_incumbent: agent.was_displaced };
                 self.actions.push_back(Action::Notify { session: old, notice });
             }
-            self.close(old, "a newer connection took its place", now);
+            self.close(old, DISPLACED, now);
         }
 
         let mailbox = self.outbox.mailboxes.open(&channel, transport);
@@ -91,15 +91,20 @@ impl Core {
             mailbox,
             acknowledged: 0,
             unacknowledged: VecDeque::new(),
-            since: now.wall,
+            since,
             last_seen: now.wall,
             transport,
             address,
             agent: agent
-                .map(|facts| Box::new(Agent { facts: *facts, resend_at: None, resend_after: FIRST_RESEND })),
+                .map(|facts| AgentFacts { was_displaced: false, ..*facts })
+                .map(|facts| Box::new(Agent { facts, resend_at: None, resend_after: FIRST_RESEND })),
         };
+        self.record_presence(
+            mailbox,
+            session.presence(),
+            if is_resumed { Movement::None } else { Movement::Arrived },
+        );
         if self.outbox.mailboxes[mailbox].listeners.len() == 1 {
-            self.record_presence(mailbox, session.presence());
             for affected in self.outbox.mailboxes.sibling(mailbox).into_iter().chain([mailbox]) {
                 if affected == mailbox || !self.outbox.mailboxes[affected].is_heard() {
                     self.line_up_mailbox(affected, now);
@@ -142,10 +147,20 @@ impl Core {
         let Some(session) = self.sessions.remove(&id) else { return };
         let mailbox = session.mailbox;
         self.outbox.mailboxes[mailbox].listeners.retain(|listener| *listener != id);
+        let remaining =
+            self.outbox.mailboxes[mailbox].listeners.last().and_then(|other| self.sessions.get(other));
+        let presence = remaining.map_or_else(
+            || Presence {
+                online: false,
+                since: now.wall,
+                last_end: Some(reason.clone()),
+                ..session.presence()
+            },
+            Session::presence,
+        );
+        let departure = Departure { since: session.since, until: now.wall, address: session.address, reason };
+        self.record_presence(mailbox, presence, Movement::Departed(departure));
         if !self.outbox.mailboxes[mailbox].is_heard() {
-            let presence =
-                Presence { online: false, since: now.wall, last_end: Some(reason), ..session.presence() };
-            self.record_presence(mailbox, presence);
             self.line_up_mailbox(mailbox, now);
         }
         for (seq, position) in (session.acknowledged + 1..).zip(session.unacknowledged) {
@@ -225,7 +240,7 @@ impl Core {
         let Some(session) = self.sessions.get_mut(&id) else { return };
         session.agent.iter_mut().for_each(|agent| agent.facts.content_version = Some(version));
         let (mailbox, presence) = (session.mailbox, session.presence());
-        self.record_presence(mailbox, presence);
+        self.record_presence(mailbox, presence, Movement::None);
     }
 
     pub(super) fn take_result(&mut self, session: SessionId, id: MessageId, outcome: Box<Outcome>) {

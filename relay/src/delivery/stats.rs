@@ -1,7 +1,22 @@
-//! The counters behind XMR's `stats` request.
+//! Figures about the outbox, and the counters behind XMR's `stats` request.
 
 use beckon_proto::Qos;
 use beckon_proto::api::Stats;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// The messages that are not final. Those in no other count wait for their display.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+pub struct Backlog {
+    pub messages: usize,
+    /// Bulk messages that wait only for their turn.
+    pub paced: usize,
+    pub on_their_way: usize,
+    /// With an agent that has not reported yet.
+    pub running: usize,
+    /// How long the paced ones will take.
+    pub drain_seconds: f64,
+}
 
 #[derive(Default)]
 pub(super) struct Counters {

@@ -70,7 +70,7 @@ impl Rig {
                     let (session, count) = to[0];
                     self.written.push((now.uptime, session, delivery.position));
                     if self.acknowledges {
-                        self.core.handle(Event::Acknowledged { session, count }, now);
+                        self.core.handle(Event::Heard(session, Heard::Acknowledged { count }), now);
                     }
                 }
                 _ => {}
@@ -103,6 +103,8 @@ impl Rig {
             transport: self.transport,
             address,
             agent,
+            since: Timestamp(0),
+            is_resumed: false,
         }));
     }
 
@@ -203,7 +205,7 @@ fn a_received_message_with_no_result_ends_unconfirmed() {
     rig.send([agent()], 10, Ttl::DEFAULT);
     rig.run_until(seconds(3600));
     assert_eq!(rig.finals, []);
-    rig.handle(Event::Disconnected { session: SessionId(0), written: 1, reason: String::new() });
+    rig.handle(Event::Heard(SessionId(0), Heard::Disconnected { written: 1, reason: String::new() }));
     rig.run_until(seconds(7200));
     assert_eq!(rig.finals, [(seconds(3720), State::Unconfirmed)]);
 }

@@ -49,7 +49,7 @@ impl Core {
             }
             _ => (State::Expired, "it timed out before it could be written to the display"),
         };
-        self.settle(position, state, Detail::Reason(reason));
+        self.settle(position, state, Detail::reason(reason));
     }
 
     fn review_result(&mut self, position: Position, reviews: u8, now: Now) {
@@ -66,7 +66,7 @@ impl Core {
             self.settle(
                 position,
                 State::Unconfirmed,
-                Detail::Reason("the agent received it, but sent no result"),
+                Detail::reason("the agent received it, but sent no result"),
             );
         }
     }

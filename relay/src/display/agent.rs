@@ -8,7 +8,7 @@ use beckon_proto::link::{self, Downstream, Nonce, Upstream};
 use beckon_proto::rotation::Rekeyed;
 use beckon_proto::{Channel, Timestamp};
 
-use crate::delivery::{Event, SessionId};
+use crate::delivery::{Heard, SessionId};
 
 pub struct AgentLink {
     pub session: SessionId,
@@ -21,7 +21,7 @@ pub enum Step {
     Proved(Box<AgentFacts>),
     Join(Box<Join>),
     Rekeyed(Box<Rekeyed>),
-    Report(Event),
+    Report(Heard),
     Answer(Downstream),
 }
 
@@ -43,7 +43,6 @@ impl AgentLink {
 
     /// An error is the reason to refuse the agent and end the connection.
     pub fn receive(&mut self, frame: &[u8], now: Timestamp) -> Result<Step, String> {
-        let session = self.session;
         let frame = serde_json::from_slice(frame).map_err(|_| "the agent sent a malformed link frame")?;
         Ok(match (frame, self.nonce) {
             (Upstream::Hello(hello), Some(nonce)) => {
@@ -71,11 +70,11 @@ impl AgentLink {
             }
             (Upstream::Rekeyed(_), None) => return Err("the new key is not signed by this agent".into()),
             (Upstream::Ping { sent }, None) => Step::Answer(Downstream::Pong { sent, time: now }),
-            (Upstream::Receipt { seq }, None) => Step::Report(Event::Acknowledged { session, count: seq }),
-            (Upstream::Alive { time }, None) => Step::Report(Event::Alive { session, agent_time: time }),
-            (Upstream::Content { version }, None) => Step::Report(Event::Content { session, version }),
+            (Upstream::Receipt { seq }, None) => Step::Report(Heard::Acknowledged { count: seq }),
+            (Upstream::Alive { time }, None) => Step::Report(Heard::Alive { agent_time: time }),
+            (Upstream::Content { version }, None) => Step::Report(Heard::Content { version }),
             (Upstream::Result { id, outcome }, None) => {
-                Step::Report(Event::Result { session, id, outcome: Box::new(outcome.clipped()) })
+                Step::Report(Heard::Result { id, outcome: Box::new(outcome.clipped()) })
             }
         })
     }

@@ -6,8 +6,12 @@ use std::time::{Duration, Instant};
 
 use beckon_proto::invite::Join;
 use beckon_proto::rotation::Rekeyed;
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
-use crate::delivery::{Connected, Event, SessionId};
+use crate::config::Settings;
+use crate::delivery::{Connected, Heard, SessionId};
+use crate::tls::Tls;
 
 /// A session's id ends in its connection's slot, so that an order finds its way with no table.
 pub const SLOT_BITS: u32 = 24;
@@ -15,6 +19,7 @@ pub const SLOT_BITS: u32 = 24;
 /// Milliseconds since the switchboard started.
 pub type Millis = u64;
 
+#[derive(Serialize, Deserialize)]
 pub enum Report {
     /// `key` is what a stock WebSocket player presented.
     Connect {
@@ -23,12 +28,15 @@ pub enum Report {
     },
     Join(SessionId, Box<Join>),
     Rekeyed(Box<Rekeyed>),
-    Event(Event),
+    Heard(SessionId, Heard),
 }
 
 pub struct Desk {
     pub now: Millis,
     pub heartbeat: Duration,
+    /// For the WebSocket port.
+    pub tls: Tls,
+    pub trusted_proxies: Vec<IpNet>,
     pub reports: Vec<Report>,
     started: Instant,
     /// Times and slots. An alarm is never taken back: a connection that has nothing due ignores it.
@@ -45,10 +53,12 @@ pub fn slot_of(session: SessionId) -> usize {
 }
 
 impl Desk {
-    pub fn new(heartbeat: Duration) -> Self {
+    pub fn new(settings: &Settings, tls: Tls) -> Self {
         Self {
             now: 0,
-            heartbeat,
+            heartbeat: settings.heartbeat,
+            tls,
+            trusted_proxies: settings.trusted_proxies.clone(),
             reports: Vec::new(),
             started: Instant::now(),
             alarms: BinaryHeap::new(),
@@ -65,8 +75,8 @@ impl Desk {
         SessionId(self.sessions_opened << SLOT_BITS | slot as u64)
     }
 
-    pub fn report(&mut self, event: Event) {
-        self.reports.push(Report::Event(event));
+    pub fn report(&mut self, session: SessionId, heard: Heard) {
+        self.reports.push(Report::Heard(session, heard));
     }
 
     pub fn set_alarm(&mut self, at: Millis, slot: usize) {

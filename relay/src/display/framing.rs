@@ -1,10 +1,14 @@
 //! What a connection needs from a transport.
 
+use std::net::IpAddr;
+
 use beckon_proto::{Body, Channel};
 
 use super::End;
 
 pub enum Incoming {
+    /// The hops that proxies say it came by, nearest first.
+    Forwarded(Vec<IpAddr>),
     /// It has subscribed to something that is no channel, such as the heartbeat.
     Listening,
     /// `key` is what a WebSocket client presented.
@@ -27,11 +31,14 @@ pub trait Framing: Send {
     /// `offset` is how many bytes come before it in the stream.
     fn put_heartbeat(&self, out: &mut Vec<u8>, offset: u64);
 
-    /// Where the TCP peer is only a proxy: how many bytes the display itself has confirmed.
-    fn confirmed_through_proxy(&self) -> Option<u64> {
+    /// Before the handshake: what TCP acknowledges will not show which messages the display has.
+    fn distrust_tcp(&mut self) {}
+
+    /// Where TCP is distrusted: how many bytes the display itself has confirmed.
+    fn confirmed(&self) -> Option<u64> {
         None
     }
 
-    /// Where the TCP peer is only a proxy: asks the display to confirm the bytes before `offset`.
+    /// Where TCP is distrusted: asks the display to confirm the bytes before `offset`.
     fn put_probe(&self, _out: &mut Vec<u8>, _offset: u64) {}
 }

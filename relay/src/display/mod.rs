@@ -4,6 +4,7 @@ mod agent;
 mod connection;
 mod desk;
 mod framing;
+mod proxy;
 mod subscriptions;
 mod switchboard;
 mod websocket;
@@ -11,7 +12,7 @@ mod wire;
 mod zeromq;
 
 pub use agent::{AgentLink, Step};
-pub use desk::Report;
+pub use desk::{Desk, Report};
 pub use switchboard::{Orders, Switchboard};
 
 /// Why a connection ended, in words for an operator.

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::mpsc::{self, TryRecvError};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use beckon_proto::Transport;
@@ -21,6 +21,7 @@ use super::desk::{Desk, Millis, SLOT_BITS, millis, slot_of};
 use crate::delivery::SessionId;
 use crate::engine::{Handle, Input};
 use crate::listen::{ACCEPT_PAUSE, AcceptHealth};
+use crate::metrics::METRICS;
 use crate::shard::Order;
 
 /// How much of each kind of work one turn does, so that a flood of one kind delays the others little.
@@ -30,25 +31,33 @@ const FIRST_PORT: usize = WAKER.0 + 1;
 
 type Batch = Vec<(SessionId, Order)>;
 
-/// The engine's way to the displays. The core's windows bound what waits. Dropping it stops the switchboard.
-pub struct Orders {
-    sender: mpsc::Sender<Batch>,
-    /// After the sender, so that the switchboard wakes to find it gone.
-    bell: Bell,
+enum Command {
+    Orders(Batch),
+    Drain(Duration),
 }
 
-struct Bell(Arc<Waker>);
-
-impl Drop for Bell {
-    fn drop(&mut self) {
-        drop(self.0.wake());
-    }
+/// The way to the displays. The core's windows bound what waits.
+#[derive(Clone)]
+pub struct Orders {
+    sender: mpsc::Sender<Command>,
+    waker: Arc<Waker>,
 }
 
 impl Orders {
     pub fn send(&self, orders: Batch) {
-        if !orders.is_empty() && self.sender.send(orders).is_ok() {
-            drop(self.bell.0.wake());
+        if !orders.is_empty() {
+            self.command(Command::Orders(orders));
+        }
+    }
+
+    /// Closes the ports, and the connections one by one over this time. Then the switchboard stops.
+    pub fn drain(&self, over: Duration) {
+        self.command(Command::Drain(over));
+    }
+
+    fn command(&self, command: Command) {
+        if self.sender.send(command).is_ok() {
+            drop(self.waker.wake());
         }
     }
 }
@@ -63,13 +72,12 @@ struct Port {
 
 pub struct Switchboard {
     poll: Poll,
-    /// A waker that is dropped takes its last wake-up with it.
-    _waker: Arc<Waker>,
     ports: Vec<Port>,
     connections: Slab<Connection>,
     max_connections: usize,
     is_full: bool,
-    orders: mpsc::Receiver<Batch>,
+    is_draining: bool,
+    commands: mpsc::Receiver<Command>,
     /// The slots that have orders, in the order in which each got its first.
     to_write: VecDeque<usize>,
     desk: Desk,
@@ -80,10 +88,10 @@ impl Switchboard {
     pub fn new(
         listeners: Vec<(Transport, std::net::TcpListener)>,
         engine: Handle,
-        heartbeat: Duration,
+        desk: Desk,
         max_connections: usize,
     ) -> io::Result<(Self, Orders)> {
-        let (poll, (sender, orders), mut ports) = (Poll::new()?, mpsc::channel(), Vec::new());
+        let (poll, (sender, commands), mut ports) = (Poll::new()?, mpsc::channel(), Vec::new());
         let waker = Arc::new(Waker::new(poll.registry(), WAKER)?);
         for (transport, listener) in listeners {
             let mut listener = TcpListener::from_std(listener);
@@ -92,22 +100,22 @@ impl Switchboard {
         }
         let switchboard = Self {
             poll,
-            _waker: waker.clone(),
             ports,
             connections: Slab::new(),
             max_connections: max_connections.min(WAKER.0),
             is_full: false,
-            orders,
+            is_draining: false,
+            commands,
             to_write: VecDeque::new(),
-            desk: Desk::new(heartbeat),
+            desk,
             engine,
         };
-        Ok((switchboard, Orders { sender, bell: Bell(waker) }))
+        Ok((switchboard, Orders { sender, waker }))
     }
 
     pub fn run(mut self) {
         let (mut events, mut buffer) = (Events::with_capacity(TURN), vec![0; 16 * 1024]);
-        loop {
+        while !(self.is_draining && self.connections.is_empty()) {
             let wait = self.wait();
             // Only a signal can make it fail, and then there are no events.
             drop(self.poll.poll(&mut events, wait));
@@ -122,9 +130,7 @@ impl Switchboard {
                     }
                 }
             }
-            if !self.take_orders() {
-                return;
-            }
+            self.take_commands();
             for _ in 0..TURN {
                 let Some(slot) = self.to_write.pop_front() else { break };
                 self.serve(slot, Connection::write);
@@ -134,6 +140,7 @@ impl Switchboard {
                 self.serve(slot, Connection::tick);
             }
             (0..self.ports.len()).for_each(|port| self.accept(port));
+            METRICS.connections.set(self.connections.len() as f64);
             if !self.desk.reports.is_empty() {
                 self.engine.send_from_thread(Input::Reports(std::mem::take(&mut self.desk.reports)));
             }
@@ -164,24 +171,34 @@ impl Switchboard {
         }
     }
 
-    /// Returns false once the engine has gone.
-    fn take_orders(&mut self) -> bool {
-        loop {
-            let batch = match self.orders.try_recv() {
-                Ok(batch) => batch,
-                Err(error) => return error == TryRecvError::Empty,
-            };
-            for (session, order) in batch {
-                let slot = slot_of(session);
-                match (self.connections.get_mut(slot).filter(|connection| connection.carries(session)), order)
-                {
-                    (None, _) => {}
-                    (Some(_), Order::Close(reason)) => self.serve(slot, |_, _| Err(reason.into())),
-                    (Some(connection), order) => {
-                        self.to_write.extend(connection.queue(session, order, self.desk.now).then_some(slot))
-                    }
+    fn take_commands(&mut self) {
+        while let Ok(command) = self.commands.try_recv() {
+            match command {
+                Command::Orders(batch) => {
+                    batch.into_iter().for_each(|(session, order)| self.take_order(session, order))
                 }
+                Command::Drain(over) => self.drain(millis(over)),
             }
+        }
+    }
+
+    fn take_order(&mut self, session: SessionId, order: Order) {
+        let slot = slot_of(session);
+        match (self.connections.get_mut(slot).filter(|connection| connection.carries(session)), order) {
+            (None, _) => {}
+            (Some(_), Order::Close(reason)) => self.serve(slot, |_, _| Err(reason)),
+            (Some(connection), order) => {
+                self.to_write.extend(connection.queue(session, order, self.desk.now).then_some(slot))
+            }
+        }
+    }
+
+    fn drain(&mut self, over: Millis) {
+        self.is_draining = true;
+        self.ports.clear();
+        let count = self.connections.len() as Millis;
+        for (turn, (_, connection)) in (0..).zip(&mut self.connections) {
+            connection.leave_by(self.desk.now + over * turn / count, &mut self.desk);
         }
     }
 
@@ -212,8 +229,11 @@ impl Switchboard {
         }
         // A new socket is writable, so its first event starts the handshake.
         let interest = Interest::READABLE | Interest::WRITABLE;
-        if !self.is_full && self.poll.registry().register(&mut stream, Token(slot), interest).is_ok() {
-            self.connections.insert(Connection::new(stream, address, transport, slot, &mut self.desk));
+        if !self.is_full
+            && self.poll.registry().register(&mut stream, Token(slot), interest).is_ok()
+            && let Ok(connection) = Connection::new(stream, address, transport, slot, &mut self.desk)
+        {
+            self.connections.insert(connection);
         }
     }
 }

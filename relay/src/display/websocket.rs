@@ -11,8 +11,8 @@ use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 use tungstenite::protocol::{Role, WebSocketConfig, WebSocketContext};
 use tungstenite::{Error, Message};
 
-use super::End;
 use super::framing::{Framing, Incoming};
+use super::{End, proxy};
 use crate::cms::is_proxied;
 
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
@@ -23,22 +23,25 @@ const NOT_A_WEBSOCKET: &[u8] = b"HTTP/1.1 426 Upgrade Required\r\nupgrade: webso
     This is the relay's WebSocket port, for displays. A proxy must pass on the Upgrade header.\n";
 
 pub enum WebSocket {
-    Upgrading(Vec<u8>),
+    Upgrading { received: Vec<u8>, trusts_tcp: bool },
     Open(Box<Open>),
 }
 
 pub struct Open {
     reader: WebSocketContext,
     has_init: bool,
-    /// Behind a proxy, the highest offset that came back in a pong.
+    /// Where TCP is distrusted, the highest offset that came back in a pong.
     confirmed: Option<u64>,
 }
 
 impl Framing for WebSocket {
     fn receive(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Incoming>, End> {
-        if let Self::Upgrading(received) = self {
+        if let Self::Upgrading { received, trusts_tcp } = self {
             match upgrade(received, input, out) {
-                Ok(Some(open)) => *self = Self::Open(Box::new(open)),
+                Ok(Some(request)) => {
+                    *self = Self::Open(Box::new(Open::new(*trusts_tcp && !is_proxied(request.headers()))));
+                    return Ok(Some(Incoming::Forwarded(proxy::hops_in(request.headers()))));
+                }
                 Ok(None) => {}
                 Err(error) => {
                     out.extend(NOT_A_WEBSOCKET);
@@ -48,7 +51,7 @@ impl Framing for WebSocket {
         }
         match self {
             Self::Open(open) => open.receive(input, out),
-            Self::Upgrading(_) => Ok(None),
+            Self::Upgrading { .. } => Ok(None),
         }
     }
 
@@ -65,21 +68,27 @@ impl Framing for WebSocket {
         put_frame(out, OpCode::Data(Data::Text), Channel::HEARTBEAT.as_bytes());
     }
 
-    fn confirmed_through_proxy(&self) -> Option<u64> {
+    fn distrust_tcp(&mut self) {
+        if let Self::Upgrading { trusts_tcp, .. } = self {
+            *trusts_tcp = false;
+        }
+    }
+
+    fn confirmed(&self) -> Option<u64> {
         match self {
             Self::Open(open) => open.confirmed,
-            Self::Upgrading(_) => None,
+            Self::Upgrading { .. } => None,
         }
     }
 
     fn put_probe(&self, out: &mut Vec<u8>, offset: u64) {
-        if self.confirmed_through_proxy().is_some() {
+        if self.confirmed().is_some() {
             put_ping(out, offset);
         }
     }
 }
 
-fn upgrade(received: &mut Vec<u8>, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Open>, Error> {
+fn upgrade(received: &mut Vec<u8>, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Request>, Error> {
     let earlier = received.len();
     received.extend_from_slice(input);
     let Some((length, request)) = Request::try_parse(received)? else {
@@ -88,15 +97,19 @@ fn upgrade(received: &mut Vec<u8>, input: &mut &[u8], out: &mut Vec<u8>) -> Resu
     };
     *input = &input[length - earlier..];
     write_response(out, &create_response(&request)?)?;
-    let config = WebSocketConfig::default()
-        .read_buffer_size(READ_BUFFER_BYTES)
-        .max_frame_size(Some(MAX_UPSTREAM_BYTES))
-        .max_message_size(Some(MAX_UPSTREAM_BYTES));
-    let reader = WebSocketContext::new(Role::Server, Some(config));
-    Ok(Some(Open { reader, has_init: false, confirmed: is_proxied(request.headers()).then_some(0) }))
+    Ok(Some(request))
 }
 
 impl Open {
+    fn new(trusts_tcp: bool) -> Self {
+        let config = WebSocketConfig::default()
+            .read_buffer_size(READ_BUFFER_BYTES)
+            .max_frame_size(Some(MAX_UPSTREAM_BYTES))
+            .max_message_size(Some(MAX_UPSTREAM_BYTES));
+        let reader = WebSocketContext::new(Role::Server, Some(config));
+        Self { reader, has_init: false, confirmed: (!trusts_tcp).then_some(0) }
+    }
+
     fn receive(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Incoming>, End> {
         let mut buffers = Buffers { input, out };
         loop {

@@ -14,8 +14,7 @@ use tokio::task::JoinSet;
 use url::Url;
 
 use crate::config::Settings;
-use crate::delivery::{Event, Handover};
-use crate::display::Report;
+use crate::delivery::Handover;
 use crate::engine::{Handle, Input};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
@@ -87,9 +86,7 @@ impl Peers {
                     _ => tracing::warn!(peer, cause, "the peer relay is not taking messages"),
                 }
                 last = handover.clone();
-                engine
-                    .send(Input::Reports(vec![Report::Event(Event::HandedOver { transport, handover })]))
-                    .await;
+                engine.send(Input::HandedOver(transport, handover)).await;
             }
         });
     }

@@ -1,5 +1,6 @@
 //! What lets a display in: a Xibo CMS's WebSocket keys, and a Beckon CMS's invites.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use beckon_host::store::Json;
@@ -9,7 +10,7 @@ use beckon_proto::invite::Join;
 use rusqlite::{OptionalExtension, Result, params};
 use sha2::{Digest, Sha256};
 
-use super::Journal;
+use super::{Change, Journal};
 
 /// From the last time that a CMS announced it. A CMS rotates daily, and players lag by a collection.
 const KEY_LIFETIME: Duration = Duration::from_hours(7 * 24);
@@ -22,12 +23,17 @@ fn key_hash(key: &str) -> [u8; 32] {
 
 impl Journal {
     pub fn add_key(&self, key: &str, now: Timestamp) -> Result<Result<(), Refusal>> {
+        self.add_key_hash(key_hash(key), now)
+    }
+
+    pub(super) fn add_key_hash(&self, hash: [u8; 32], now: Timestamp) -> Result<Result<(), Refusal>> {
         let stored = self.connection.execute(
             "INSERT OR REPLACE INTO websocket_keys SELECT ?1, ?2
              WHERE (SELECT count(*) FROM websocket_keys) < ?3 OR ?1 IN (SELECT hash FROM websocket_keys)",
-            params![key_hash(key), (now + KEY_LIFETIME).0, MAX_KEYS],
+            params![hash, (now + KEY_LIFETIME).0, MAX_KEYS],
         )?;
         Ok(if stored > 0 {
+            self.note(&Change::Key(hash, now));
             Ok(())
         } else {
             Err(Refusal::unavailable(format_args!("the relay holds {MAX_KEYS} keys")))
@@ -50,6 +56,7 @@ impl Journal {
             "INSERT OR IGNORE INTO invites VALUES (?, ?, ?, ?)",
             params![terms.key.0, terms.uses, expires.0, terms.fleet.0],
         )?;
+        self.note(&Change::Invite(terms, now));
         Ok(Ok(()))
     }
 
@@ -95,6 +102,7 @@ impl Journal {
             params![channel.as_str(), now.0, name.as_str(), invite],
         )?;
         transaction.commit()?;
+        self.note(&Change::Join(Cow::Borrowed(join), now));
         Ok(Ok(name_is_taken))
     }
 }

@@ -1,5 +1,7 @@
 //! What the relay keeps for a fleet's homes: their shared records, names, and changes of key.
 
+use std::borrow::Cow;
+
 use beckon_host::store::Json;
 use beckon_proto::api::{FleetRequest, Label, MAX_PAGE, Refusal, Reply, SharedPage, SharedRecord, Tag};
 use beckon_proto::keys::VerifyingKey;
@@ -8,7 +10,7 @@ use beckon_proto::rotation::{RekeyOrder, Rekeyed, Succession};
 use beckon_proto::{Channel, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
-use super::Journal;
+use super::{Change, Journal};
 
 /// In each of the tables here. Nothing is deleted from them, so the last rowid counts their rows.
 const MAX_ROWS: i64 = 2_000_000;
@@ -42,8 +44,9 @@ impl Journal {
                 Reply::Rekeyed { answers: channels.iter().filter_map(answer).collect::<Result<_>>()? }
             }
         };
-        if !matches!(reply, Reply::Refused(_)) {
+        if reply == Reply::ACCEPTED {
             transaction.commit()?;
+            self.note(&Change::Fleet(Cow::Borrowed(request), now));
         }
         Ok(reply)
     }
@@ -75,8 +78,9 @@ impl Journal {
         let update =
             "UPDATE rekeys SET answer = ? WHERE channel = ? AND answer IS NULL AND request ->> 'retire' = ?";
         self.connection
-            .execute(update, params![Json(answer), answer.channel().as_str(), answer.retired.to_string()])
-            .map(drop)
+            .execute(update, params![Json(answer), answer.channel().as_str(), answer.retired.to_string()])?;
+        self.note(&Change::Rekeyed(Cow::Borrowed(answer)));
+        Ok(())
     }
 }
 

@@ -2,13 +2,17 @@
 
 mod admission;
 mod blocks;
+mod changes;
+mod displays;
 mod fleet;
 mod history;
 mod reader;
 mod retention;
 mod runs;
+mod sends;
 mod write;
 
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
 use beckon_host::store::{self, Format};
@@ -19,6 +23,7 @@ pub use reader::Reader;
 pub use retention::Retention;
 
 use crate::delivery::{Position, Restored};
+use changes::Change;
 use runs::{Bodies, Run};
 
 pub const FORMAT: Format = Format {
@@ -39,6 +44,7 @@ pub struct Journal {
     /// Above every position that was ever stored.
     next_position: Position,
     sweep: retention::Sweep,
+    changes: RefCell<Option<Vec<u8>>>,
 }
 
 impl Journal {
@@ -56,13 +62,25 @@ impl Journal {
         )?;
         let after_last = Run::near(&connection, last_run)?.map_or(Ok(1), |run| run.end())?;
         let next_position = after_last.max(*blocks::span(next_block).start());
-        Ok(Self { connection, next_position, sweep: retention::Sweep::default() })
+        Ok(Self {
+            connection,
+            next_position,
+            sweep: retention::Sweep::default(),
+            changes: RefCell::default(),
+        })
     }
 
     /// After a clean stop, the main file alone holds everything.
     pub fn close(&self) -> Result<()> {
         store::keep_log_on_close(&self.connection, false)?;
         self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+    }
+
+    /// Commits as much as a few dozen messages would.
+    pub fn probe(&self) -> Result<()> {
+        self.connection.execute("INSERT OR REPLACE INTO probe VALUES (1, randomblob(16384))", [])?;
+        self.note(&Change::Probe);
+        Ok(())
     }
 
     pub fn into_connection(self) -> Connection {

@@ -27,24 +27,29 @@ impl Reader<'_> {
         known: Vec<Option<Presence>>,
     ) -> Result<Vec<Option<Presence>>> {
         let snapshot = self.0.unchecked_transaction()?;
+        channels
+            .iter()
+            .zip(known)
+            .map(|(channel, known)| Reader(&snapshot).presence_of(channel, known))
+            .collect()
+    }
+
+    pub(super) fn presence_of(&self, channel: &Channel, known: Option<Presence>) -> Result<Option<Presence>> {
         let mut select =
-            snapshot.prepare_cached("SELECT presence, last_end, name FROM displays WHERE channel = ?")?;
-        let complete = |(channel, known): (&Channel, Option<Presence>)| {
-            let (recorded, last_end, name): (Option<Json<Presence>>, Option<String>, _) =
-                select.query_row([channel.as_str()], |row| row.try_into()).optional()?.unwrap_or_default();
-            let presence = match (known, recorded) {
-                (Some(known), _) => Presence { last_end: known.last_end.clone().or(last_end), ..known },
-                (None, Some(Json(stale))) if stale.online => Presence {
-                    online: false,
-                    last_end: Some("the relay stopped without warning".into()),
-                    ..stale
-                },
-                (None, Some(Json(offline))) => offline,
-                (None, None) => return Ok(None),
-            };
-            Ok(Some(Presence { name, ..presence }))
+            self.0.prepare_cached("SELECT presence, last_end, name FROM displays WHERE channel = ?")?;
+        let (recorded, last_end, name): (Option<Json<Presence>>, Option<String>, _) =
+            select.query_row([channel.as_str()], |row| row.try_into()).optional()?.unwrap_or_default();
+        let presence = match (known, recorded) {
+            (Some(known), _) => Presence { last_end: known.last_end.clone().or(last_end), ..known },
+            (None, Some(Json(stale))) if stale.online => Presence {
+                online: false,
+                last_end: Some("the relay stopped without warning".into()),
+                ..stale
+            },
+            (None, Some(Json(offline))) => offline,
+            (None, None) => return Ok(None),
         };
-        channels.iter().zip(known).map(complete).collect()
+        Ok(Some(Presence { name, ..presence }))
     }
 
     /// One page of the joins after each cursor.

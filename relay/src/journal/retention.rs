@@ -19,11 +19,13 @@ const KEEP_IDLE: Duration = Duration::from_hours(365 * 24);
 pub struct Retention {
     pub age: Duration,
     pub bytes: u64,
+    /// Kept in memory, for those who watch.
+    pub events: usize,
 }
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { age: Duration::from_hours(7 * 24), bytes: 2 << 30 }
+        Self { age: Duration::from_hours(7 * 24), bytes: 2 << 30, events: 1 << 16 }
     }
 }
 
@@ -91,10 +93,19 @@ impl Journal {
         for run in deleted {
             for (position, entry) in (run.first..).zip(run.entries()?) {
                 if position_in(MessageId(entry.id)) != position {
-                    transaction.prepare_cached("DELETE FROM ids WHERE id = ?")?.execute([entry.id])?;
+                    transaction
+                        .prepare_cached("DELETE FROM ids WHERE id = ? AND position = ?")?
+                        .execute(params![entry.id, position])?;
                 }
             }
         }
+        transaction
+            .prepare_cached(
+                "DELETE FROM sends WHERE first <= ?1 AND last <= ?1 AND updated < ?2
+                 AND NOT EXISTS (SELECT 1 FROM pending WHERE first BETWEEN sends.first - 31 AND last)
+                 AND NOT EXISTS (SELECT 1 FROM history WHERE first BETWEEN sends.first AND last)",
+            )?
+            .execute([last, cutoff.0])?;
         // The newest summary stays: it shows how far positions have got.
         transaction
             .prepare_cached(

@@ -31,16 +31,18 @@ pub struct Entry<'a> {
     pub state: State,
     pub is_final: bool,
     updated_after_ms: i64,
-    reason: Option<&'a str>,
+    pub reason: Option<&'a str>,
     exit_status: Option<i32>,
     output: Option<&'a str>,
     content_version: Option<u64>,
+    /// How many positions back its send's first message is.
+    into_send: Option<Position>,
 }
 
 pub type Bodies<'a> = Vec<(&'a str, &'a str)>;
 
 impl<'a> Entry<'a> {
-    pub fn new(message: &'a Accepted) -> Self {
+    pub fn new(message: &'a Accepted, send: Option<Position>) -> Self {
         let mut entry = Self {
             id: message.id.0,
             channel: message.channel.as_str(),
@@ -57,6 +59,7 @@ impl<'a> Entry<'a> {
             exit_status: None,
             output: None,
             content_version: None,
+            into_send: send.map(|first| message.position - first),
         };
         entry.advance(&message.progress, message.accepted);
         entry
@@ -67,7 +70,7 @@ impl<'a> Entry<'a> {
         self.updated_after_ms = at.ahead_of_ms(self.accepted);
         let (reason, outcome) = match &progress.detail {
             Detail::None => (None, None),
-            Detail::Reason(reason) => (Some(*reason), None),
+            Detail::Reason(reason) => (Some(&**reason), None),
             Detail::Reported(outcome) => (outcome.reason.as_deref(), Some(outcome)),
         };
         self.reason = reason;
@@ -80,11 +83,16 @@ impl<'a> Entry<'a> {
         self.channel.parse().map_err(damage)
     }
 
+    /// The key of its send.
+    pub fn send(&self, position: Position) -> Option<Position> {
+        self.into_send.map(|offset| position - offset)
+    }
+
     pub fn expires(&self) -> Timestamp {
         Timestamp(self.accepted.0.saturating_add(self.expires_after_ms))
     }
 
-    fn qos(&self) -> Result<Qos> {
+    pub fn qos(&self) -> Result<Qos> {
         i64::from(self.qos).try_into().map_err(damage)
     }
 
@@ -200,9 +208,12 @@ mod tests {
 
     #[test]
     fn the_packed_form_is_fixed() {
-        let packed =
-            [&[1][..], &[7; 16], b"\x01c\x01\x08\x00\x05\x02\x04\x08\x01\x06\x01\x01r\x01\x01\x00\x00"]
-                .concat();
+        let packed = [
+            &[1][..],
+            &[7; 16],
+            b"\x01c\x01\x08\x00\x05\x02\x04\x08\x01\x06\x01\x01r\x01\x01\x00\x00\x01\x04",
+        ]
+        .concat();
         let entries: Vec<Entry<'_>> = unpack(&packed).unwrap();
         let (status, restored) = (entries[0].status(0).unwrap(), entries[0].restored(0).unwrap());
         assert_eq!(
@@ -214,6 +225,7 @@ mod tests {
             (State::Unconfirmed, Timestamp(4), Some(-1))
         );
         assert_eq!(State::ALL.map(|state| pack(&state, 0)[0]), [0, 1, 2, 3, 4, 5, 6, 7, 8]);
+        assert_eq!(entries[0].send(9), Some(7));
         assert_eq!(pack(&entries, 0), packed);
     }
 }

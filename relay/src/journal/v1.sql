@@ -24,7 +24,20 @@ CREATE TABLE blocks (
     channel_hashes BLOB NOT NULL
 );
 
--- Only for channels that a CMS has named.
+-- A send's messages lie between the positions `first` and `last`. `states` is a packed tally.
+CREATE TABLE sends (
+    first   INTEGER PRIMARY KEY,
+    last    INTEGER NOT NULL,
+    id      BLOB NOT NULL UNIQUE,
+    label   TEXT,
+    started INTEGER NOT NULL,
+    qos     INTEGER NOT NULL,
+    updated INTEGER NOT NULL,
+    states  BLOB NOT NULL
+);
+CREATE INDEX by_start ON sends (started, id);
+
+-- Only for channels that a CMS has named. One with a fleet and no name has left that fleet.
 CREATE TABLE displays (
     channel  TEXT PRIMARY KEY,
     updated  INTEGER NOT NULL,
@@ -35,6 +48,19 @@ CREATE TABLE displays (
     name     TEXT COLLATE NOCASE
 ) WITHOUT ROWID;
 CREATE INDEX by_name ON displays (fleet, name) WHERE name NOT NULL;
+
+-- The last connections of those displays that have ended.
+CREATE TABLE departures (
+    channel TEXT NOT NULL REFERENCES displays ON DELETE CASCADE,
+    since   INTEGER NOT NULL,
+    until   INTEGER NOT NULL,
+    address TEXT NOT NULL,
+    reason  TEXT NOT NULL,
+    PRIMARY KEY (channel, since)
+) WITHOUT ROWID;
+
+-- Written to show that writing works.
+CREATE TABLE probe (only_row INTEGER PRIMARY KEY, filler BLOB NOT NULL);
 
 CREATE TABLE websocket_keys (hash BLOB PRIMARY KEY, expires INTEGER NOT NULL) WITHOUT ROWID;
 

@@ -1,26 +1,33 @@
 //! Committing the core's records.
 
-use beckon_host::store::Json;
-use beckon_proto::api::MessageStatus;
-use beckon_proto::{Channel, MessageId, State, Timestamp};
+use std::borrow::Cow;
+
+use beckon_proto::{MessageId, State, Timestamp};
 use rusqlite::{Connection, Result, params};
 
-use super::Journal;
 use super::blocks::{self, BLOCK_MESSAGES};
 use super::runs::{self, Bodies, Entry, Run, pack};
-use crate::delivery::{Accepted, LateResult, Position, Progress, Records, Sighting, position_in};
+use super::sends::Tallies;
+use super::{Change, Journal, displays};
+use crate::delivery::{Accepted, LateResult, Position, Progress, Records, position_in};
+use crate::inquiry::{Event, Happening, News};
+
+/// Room for a run's entries, which saves growing the buffer.
+const ENTRIES_BYTES: usize = 2560;
 
 impl Journal {
     /// Returns once all of the records are synced to disk, or none of them is stored.
-    pub fn commit(&mut self, records: &mut Records) -> Result<()> {
+    pub fn commit(&mut self, records: &mut Records) -> Result<News> {
         let transaction = self.connection.transaction()?;
-        insert_messages(&transaction, &records.accepted)?;
-        let failures = update_messages(&transaction, &mut records.progress, records.at)?;
-        for result in &records.late_results {
-            replace_guess(&transaction, result, records.at)?;
-        }
+        let (tallies, news) = Default::default();
+        let mut writer = Writer { connection: &transaction, at: records.at, tallies, news };
+        writer.insert_messages(&records.accepted)?;
+        writer.update_messages(&mut records.progress)?;
+        records.late_results.iter().try_for_each(|result| writer.replace_guess(result))?;
+        let Writer { tallies, mut news, .. } = writer;
+        tallies.store(&transaction, records.at)?;
         for sighting in &records.sightings {
-            update_presence(&transaction, sighting, records.at)?;
+            displays::record(&transaction, sighting, records.at, &mut news)?;
         }
         for channel in &records.missed {
             transaction
@@ -35,86 +42,125 @@ impl Journal {
         filled.clone().try_for_each(|block| blocks::summarise(&transaction, block))?;
         transaction.commit()?;
         self.next_position = next_position;
-        failures.into_iter().for_each(|(channel, status)| log_failure(&self.connection, &channel, status));
         if !filled.is_empty() {
             self.sweep.begin();
         }
+        self.note(&Change::Commit(Cow::Borrowed(records)));
+        Ok(news)
+    }
+}
+
+struct Writer<'a> {
+    connection: &'a Connection,
+    at: Timestamp,
+    tallies: Tallies,
+    news: News,
+}
+
+impl Writer<'_> {
+    fn insert_messages(&mut self, accepted: &[Accepted]) -> Result<()> {
+        self.news.accepted = accepted.len() as u64;
+        for run in accepted.chunk_by(runs::may_share_a_run) {
+            let mut entries = Vec::with_capacity(run.len());
+            for message in run {
+                let entry =
+                    Entry::new(message, self.tallies.key_for(self.connection, message, &mut self.news)?);
+                self.tallies.count(&entry, message.position, 1);
+                entries.push(entry);
+            }
+            let bodies: Bodies<'_> =
+                run.iter().map(|message| (&*message.body.key, &*message.body.message)).collect();
+            let body_bytes = run.iter().map(|message| message.body.size() + 8).sum();
+            self.connection.prepare_cached("INSERT INTO pending VALUES (?, ?, ?)")?.execute(params![
+                run[0].position,
+                pack(&entries, ENTRIES_BYTES),
+                pack(&bodies, body_bytes)
+            ])?;
+        }
+        for message in accepted.iter().filter(|message| position_in(message.id) != message.position) {
+            // A copy that replays a cluster's log may remember an id that its original had forgotten.
+            self.connection
+                .prepare_cached("INSERT OR REPLACE INTO ids VALUES (?, ?)")?
+                .execute(params![message.id.0, message.position])?;
+        }
         Ok(())
     }
-}
 
-/// Room for a run's entries, which saves growing the buffer.
-const ENTRIES_BYTES: usize = 2560;
-
-fn insert_messages(connection: &Connection, accepted: &[Accepted]) -> Result<()> {
-    for run in accepted.chunk_by(runs::may_share_a_run) {
-        let entries: Vec<_> = run.iter().map(Entry::new).collect();
-        let bodies: Bodies<'_> =
-            run.iter().map(|message| (&*message.body.key, &*message.body.message)).collect();
-        let body_bytes = run.iter().map(|message| message.body.size() + 8).sum();
-        connection.prepare_cached("INSERT INTO pending VALUES (?, ?, ?)")?.execute(params![
-            run[0].position,
-            pack(&entries, ENTRIES_BYTES),
-            pack(&bodies, body_bytes)
-        ])?;
-    }
-    for message in accepted.iter().filter(|message| position_in(message.id) != message.position) {
-        connection
-            .prepare_cached("INSERT INTO ids VALUES (?, ?)")?
-            .execute(params![message.id.0, message.position])?;
-    }
-    Ok(())
-}
-
-/// Returns the messages that did not succeed.
-fn update_messages(
-    connection: &Connection,
-    changes: &mut [(Position, Progress)],
-    at: Timestamp,
-) -> Result<Vec<(Channel, MessageStatus)>> {
-    let mut failures = Vec::new();
-    changes.sort_unstable_by_key(|&(position, _)| position);
-    let mut changes = &*changes;
-    while let Some(&(position, _)) = changes.first() {
-        let run = connection
-            .prepare_cached(
-                "SELECT first, entries FROM pending WHERE first <= ? ORDER BY first DESC LIMIT 1",
-            )?
-            .query_row([position], Run::read)?;
-        let mut entries = run.entries()?;
-        let end = run.first + entries.len() as Position;
-        let ours;
-        (ours, changes) = changes.split_at(changes.partition_point(|&(position, _)| position < end));
-        if ours.is_empty() {
-            return Err(runs::damage("a waiting message is missing"));
-        }
-        for (position, progress) in ours {
-            let entry = &mut entries[(position - run.first) as usize];
-            entry.advance(progress, at);
-            if progress.state.is_unsuccessful() {
-                failures.push((entry.channel()?, entry.status(*position)?));
+    fn update_messages(&mut self, changes: &mut [(Position, Progress)]) -> Result<()> {
+        changes.sort_unstable_by_key(|&(position, _)| position);
+        let mut changes = &*changes;
+        while let Some(&(position, _)) = changes.first() {
+            let run = (self.connection)
+                .prepare_cached(
+                    "SELECT first, entries FROM pending WHERE first <= ? ORDER BY first DESC LIMIT 1",
+                )?
+                .query_row([position], Run::read)?;
+            let mut entries = run.entries()?;
+            let end = run.first + entries.len() as Position;
+            let ours;
+            (ours, changes) = changes.split_at(changes.partition_point(|&(position, _)| position < end));
+            if ours.is_empty() {
+                return Err(runs::damage("a waiting message is missing"));
             }
+            for (position, progress) in ours {
+                self.advance(&mut entries[(position - run.first) as usize], *position, progress)?;
+            }
+            self.write_run(run.first, &entries)?;
         }
+        Ok(())
+    }
+
+    fn advance<'a>(
+        &mut self,
+        entry: &mut Entry<'a>,
+        position: Position,
+        progress: &'a Progress,
+    ) -> Result<()> {
+        let has_arrived = |entry: &Entry<'_>| match entry.state {
+            State::Sent => entry.is_final,
+            state => matches!(state, State::Received | State::Done | State::Failed | State::Rejected),
+        };
+        let had_arrived = has_arrived(entry);
+        self.tallies.count(entry, position, -1);
+        entry.advance(progress, self.at);
+        self.tallies.count(entry, position, 1);
+        if has_arrived(entry) && !had_arrived {
+            self.news.delays_ms.push(self.at.since(entry.accepted).as_millis() as u32);
+        }
+        if entry.is_final {
+            let kind = Happening::Outcome {
+                id: MessageId(entry.id),
+                state: entry.state,
+                reason: entry.reason.map(Into::into),
+            };
+            self.news.events.push(Event { at: self.at, channel: Some(entry.channel()?), name: None, kind });
+        }
+        Ok(())
+    }
+
+    /// `expired` and `cancelled` are guesses too if the outbox was restored from a backup.
+    fn replace_guess(&mut self, LateResult { id, channel, progress }: &LateResult) -> Result<()> {
+        let Some((run, index)) = Run::with_id(self.connection, *id)? else { return Ok(()) };
+        let mut entries = run.entries()?;
+        let entry = &mut entries[index];
+        if entry.channel != channel.as_str()
+            || !matches!(entry.state, State::Unconfirmed | State::Expired | State::Cancelled)
+        {
+            return Ok(());
+        }
+        tracing::info!(id = %id.short(), channel = %channel.short(), state = %progress.state, "late result");
+        self.advance(entry, run.first + index as Position, progress)?;
+        self.write_run(run.first, &entries)
+    }
+
+    fn write_run(&self, first: Position, entries: &[Entry<'_>]) -> Result<()> {
         if entries.iter().all(|entry| entry.is_final) {
-            connection.prepare_cached("DELETE FROM pending WHERE first = ?")?.execute([run.first])?;
-            write_history(connection, run.first, &entries, at)?;
+            self.connection.prepare_cached("DELETE FROM pending WHERE first = ?")?.execute([first])?;
+            write_history(self.connection, first, entries, self.at)
         } else {
-            write_pending(connection, run.first, &entries)?;
+            write_pending(self.connection, first, entries)
         }
     }
-    Ok(failures)
-}
-
-/// Logged here and not in the core, since only the journal knows displays' names.
-fn log_failure(
-    connection: &Connection,
-    channel: &Channel,
-    MessageStatus { id, state, reason, .. }: MessageStatus,
-) {
-    let select = connection.prepare_cached("SELECT name FROM displays WHERE channel = ?");
-    let name: Option<String> =
-        select.and_then(|mut select| select.query_row([channel.as_str()], |row| row.get(0))).ok();
-    tracing::info!(id = %id.short(), channel = %channel.short(), name, %state, reason, "did not succeed");
 }
 
 fn write_history(
@@ -150,40 +196,4 @@ fn write_pending(connection: &Connection, first: Position, entries: &[Entry<'_>]
         .prepare_cached("UPDATE pending SET entries = ?, bodies = ? WHERE first = ?")?
         .execute(params![pack(&entries, ENTRIES_BYTES), kept, first])
         .map(drop)
-}
-
-/// `expired` and `cancelled` are guesses too if the outbox was restored from a backup.
-fn replace_guess(connection: &Connection, late: &LateResult, at: Timestamp) -> Result<()> {
-    let LateResult { id, channel, progress } = late;
-    let Some((run, index)) = Run::with_id(connection, *id)? else { return Ok(()) };
-    let mut entries = run.entries()?;
-    let entry = &mut entries[index];
-    if entry.channel != channel.as_str()
-        || !matches!(entry.state, State::Unconfirmed | State::Expired | State::Cancelled)
-    {
-        return Ok(());
-    }
-    tracing::info!(id = %id.short(), channel = %channel.short(), state = %progress.state, "late result");
-    entry.advance(progress, at);
-    match entries.iter().all(|entry| entry.is_final) {
-        true => write_history(connection, run.first, &entries, at),
-        false => write_pending(connection, run.first, &entries),
-    }
-}
-
-fn update_presence(connection: &Connection, sighting: &Sighting, at: Timestamp) -> Result<()> {
-    let statement = if sighting.vouched_for {
-        "INSERT INTO displays (channel, updated, presence, last_end) VALUES (?1, ?2, ?3, ?4)
-         ON CONFLICT DO UPDATE SET updated = ?2, presence = ?3, last_end = coalesce(?4, last_end)"
-    } else {
-        "UPDATE displays SET updated = ?2, presence = ?3, last_end = coalesce(?4, last_end) WHERE channel = ?1"
-    };
-    let Sighting { channel, presence, .. } = sighting;
-    connection.prepare_cached(statement)?.execute(params![
-        channel.as_str(),
-        at.0,
-        Json(presence),
-        presence.last_end
-    ])?;
-    Ok(())
 }

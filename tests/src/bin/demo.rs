@@ -1,5 +1,7 @@
 //! `cargo demo`: a relay and three agents on loopback, with the real programs.
 
+use std::io::{IsTerminal, stdin};
+
 use beckon_host::wall_clock;
 use beckon_proto::seal::beckon::{self, Recipient};
 use beckon_proto::{Action, Instruction, MessageId, Ttl};
@@ -47,6 +49,13 @@ fn main() {
     let commands = lobby.ran().iter().filter(|ran| ran["action"] == "commandAction").count();
     assert_eq!(commands, 1);
     println!("lobby ran the command {commands} time.");
+
+    heading("The dashboard shows all of this.");
+    println!("{}/#token={}", relay.url("admin"), relay.admin_token());
+    if stdin().is_terminal() {
+        println!("Press Enter to stop the demo.");
+        stdin().read_line(&mut String::new()).unwrap();
+    }
 }
 
 fn heading(text: &str) {

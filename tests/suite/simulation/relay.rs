@@ -5,7 +5,7 @@ use std::time::Duration;
 use beckon_proto::api::{AgentFacts, MessageStatus};
 use beckon_proto::link::{Downstream, Nonce};
 use beckon_proto::{Now, State, Timestamp, to_json};
-use beckon_relay::delivery::{Connected, Detail, Event, Pace, Progress, Records, Rules, SessionId};
+use beckon_relay::delivery::{Connected, Detail, Event, Heard, Pace, Progress, Records, Rules, SessionId};
 use beckon_relay::journal::{FORMAT, Journal, Reader, Retention};
 use beckon_relay::shard::{Commit, Order, Outputs, Shard, Task};
 use beckon_relay::{AgentLink, Step};
@@ -177,7 +177,7 @@ impl World {
         if std::mem::take(&mut self.connections[connection].is_open_at_relay) {
             let (session, written) = (SessionId(connection as u64), self.connections[connection].written);
             self.expose(self.connections[connection].display);
-            self.report(Event::Disconnected { session, written, reason: String::new() });
+            self.report(Event::Heard(session, Heard::Disconnected { written, reason: String::new() }));
             self.send_down(connection, Down::Closed);
         }
     }
@@ -191,13 +191,13 @@ impl World {
             Up::Opened => self.open_at_relay(connection),
             _ if !state.is_open_at_relay => {}
             Up::Closed => self.close_at_relay(connection),
-            Up::Acknowledged(count) => self.report(Event::Acknowledged { session, count }),
+            Up::Acknowledged(count) => self.report(Event::Heard(session, Heard::Acknowledged { count })),
             Up::Frame(frame) => match state.link.as_mut().unwrap().receive(to_json(&frame).as_bytes(), now) {
                 Ok(Step::Proved(facts)) => {
                     self.send_down(connection, Down::Frame(AgentLink::welcome(now, HEARTBEAT)));
                     self.admit(connection, Some(facts));
                 }
-                Ok(Step::Report(event)) => self.report(event),
+                Ok(Step::Report(heard)) => self.report(Event::Heard(session, heard)),
                 _ => self.close_at_relay(connection),
             },
         }
@@ -225,7 +225,21 @@ impl World {
         let (channel, transport, address) =
             (display.channel.clone(), display.transport, ([192, 0, 2, 1], 1).into());
         self.with_shard(|shard, now| {
-            shard.connect(Connected { session, channel, transport, address, agent }, None, now).unwrap()
+            shard
+                .connect(
+                    Connected {
+                        session,
+                        channel,
+                        transport,
+                        address,
+                        agent,
+                        since: now.wall,
+                        is_resumed: false,
+                    },
+                    None,
+                    now,
+                )
+                .unwrap()
         });
     }
 

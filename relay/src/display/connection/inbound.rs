@@ -6,12 +6,12 @@ use beckon_proto::api::AgentFacts;
 use beckon_proto::link::{Downstream, Nonce};
 
 use super::{AGENT_ALLOWANCE, Connection, describe};
-use crate::delivery::{Connected, SessionId};
-use crate::display::End;
+use crate::delivery::{Connected, Heard, SessionId};
 use crate::display::agent::{AgentLink, Step};
 use crate::display::desk::{Desk, Report};
 use crate::display::framing::Incoming;
 use crate::display::subscriptions::Subscriptions;
+use crate::display::{End, proxy};
 
 impl Connection {
     /// Acts on a change in the socket's readiness.
@@ -26,17 +26,28 @@ impl Connection {
             self.last_heard = desk.now;
             self.allowance =
                 self.allowance.checked_sub(length).ok_or("it sent more than a display has cause to")?;
-            let mut input = &buffer[..length];
+            let mut received = &buffer[..length];
+            if std::mem::take(&mut self.may_name_source)
+                && let Some(source) = proxy::take_header(&mut received)
+            {
+                self.address = source;
+                self.framing.distrust_tcp();
+            }
+            let plain = self.wire.decrypt(received).map_err(describe)?;
+            let mut input = &*plain;
             while let Some(incoming) = self.framing.receive(&mut input, &mut self.wire.out)? {
                 self.take(incoming, desk)?;
             }
         }
         // With nothing unwritten, its orders have their place in the switchboard's line.
-        if self.wire.out.is_empty() { Ok(()) } else { self.write(desk) }
+        if self.wire.is_flushed() { Ok(()) } else { self.write(desk) }
     }
 
     fn take(&mut self, incoming: Incoming, desk: &mut Desk) -> Result<(), End> {
         match incoming {
+            Incoming::Forwarded(hops) => {
+                self.address = proxy::follow(&desk.trusted_proxies, self.address, hops)
+            }
             Incoming::Listening => self.admit_subscriber(desk),
             Incoming::Subscribe { channel, .. } if channel.is_agent() => self.challenge(channel, desk),
             Incoming::Subscribe { channel, .. } if self.subscriptions.session_of(&channel).is_some() => {}
@@ -98,7 +109,12 @@ impl Connection {
             Ok(Step::Join(join)) => desk.reports.push(Report::Join(session, join)),
             Ok(Step::Rekeyed(answer)) => desk.reports.push(Report::Rekeyed(answer)),
             Ok(Step::Answer(frame)) => self.tell(&frame),
-            Ok(Step::Report(event)) => desk.report(event),
+            Ok(Step::Report(heard)) => {
+                if let Heard::Acknowledged { count } = heard {
+                    self.agent_receipted = count;
+                }
+                desk.report(session, heard);
+            }
             Err(reason) => {
                 tracing::warn!(address = %self.address, channel = %link.channel.short(), reason, "refused an agent");
                 self.tell(&Downstream::Refused { reason: reason.clone() });
@@ -112,6 +128,6 @@ impl Connection {
         let (address, transport) = (self.address, self.transport);
         let agent_version = agent.as_ref().map(|facts| facts.version.as_str());
         tracing::debug!(%address, channel = %channel.short(), session = session.0, agent_version, "subscribed");
-        Connected { session, channel, transport, address, agent }
+        Connected { session, channel, transport, address, agent, since: wall_clock(), is_resumed: false }
     }
 }

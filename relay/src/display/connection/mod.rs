@@ -11,8 +11,8 @@ use beckon_host::wall_clock;
 use beckon_proto::link::{Downstream, MAX_UPSTREAM_BYTES};
 use beckon_proto::{Channel, Transport, to_json};
 use mio::net::TcpStream;
+use rustls::ServerConnection;
 
-use super::End;
 use super::agent::AgentLink;
 use super::desk::{Desk, Millis, millis};
 use super::framing::Framing;
@@ -20,7 +20,8 @@ use super::subscriptions::Subscriptions;
 use super::websocket::WebSocket;
 use super::wire::Wire;
 use super::zeromq::ZeroMq;
-use crate::delivery::{Event, SessionId, WINDOW};
+use super::{End, proxy};
+use crate::delivery::{Heard, SessionId, WINDOW};
 use crate::shard::Order;
 
 /// Bytes that may come in between two heartbeats. An agent earns more with each message it gets.
@@ -46,6 +47,11 @@ pub struct Connection {
     agent: Option<Box<AgentLink>>,
     /// The last sequence number put in the stream for the agent.
     agent_written: u64,
+    agent_receipted: u64,
+    /// Until the first bytes come, if the peer is a trusted proxy.
+    may_name_source: bool,
+    /// From this time on it is given no more messages, and ends once it has the rest.
+    leave_at: Millis,
     in_handshake: bool,
     allowance: usize,
     /// The next heartbeat, or during the handshake its deadline.
@@ -62,12 +68,14 @@ impl Connection {
         transport: Transport,
         slot: usize,
         desk: &mut Desk,
-    ) -> Self {
+    ) -> Result<Self, rustls::Error> {
         tracing::debug!(%address, %transport, "connection opened");
-        let mut wire = Wire::new(stream);
+        let tls = (transport == Transport::WebSocket).then(|| desk.tls.current()).flatten();
+        let (trusts_tcp, mut wire) =
+            (tls.is_none(), Wire::new(stream, tls.map(ServerConnection::new).transpose()?));
         let framing: Box<dyn Framing> = match transport {
             Transport::ZeroMq => Box::new(ZeroMq::start(&mut wire.out)),
-            Transport::WebSocket => Box::new(WebSocket::Upgrading(Vec::new())),
+            Transport::WebSocket => Box::new(WebSocket::Upgrading { received: Vec::new(), trusts_tcp }),
         };
         let mut connection = Self {
             slot,
@@ -79,6 +87,9 @@ impl Connection {
             subscriptions: Subscriptions::default(),
             agent: None,
             agent_written: 0,
+            agent_receipted: 0,
+            may_name_source: proxy::is_trusted(&desk.trusted_proxies, address.ip()),
+            leave_at: Millis::MAX,
             in_handshake: true,
             allowance: STOCK_ALLOWANCE,
             beat_at: desk.now,
@@ -86,7 +97,7 @@ impl Connection {
             check: None,
         };
         connection.begin_handshake(desk);
-        connection
+        Ok(connection)
     }
 
     pub fn carries(&self, session: SessionId) -> bool {
@@ -149,6 +160,8 @@ impl Connection {
                 self.finish_handshake(desk);
             }
             Order::Tell(frame) => self.tell(&frame),
+            // The report of its end says how far it got, and the core takes back the rest.
+            Order::Deliver { .. } if self.leave_at <= desk.now => {}
             Order::Deliver { seq, id, body, .. } if self.is_agents(session) => {
                 self.agent_written = self.agent_written.max(seq);
                 self.allowance = self.allowance.saturating_add(MAX_UPSTREAM_BYTES);
@@ -177,25 +190,25 @@ impl Connection {
     fn report_acknowledged(&mut self, desk: &mut Desk) -> Result<bool, End> {
         let taken_by_tcp = self.wire.acknowledged().map_err(describe)?;
         let before = self.subscriptions.unacknowledged();
-        self.subscriptions.acknowledge(self.framing.confirmed_through_proxy().unwrap_or(taken_by_tcp));
+        self.subscriptions.acknowledge(self.framing.confirmed().unwrap_or(taken_by_tcp));
         let all_arrived = taken_by_tcp == self.wire.end() && self.subscriptions.unacknowledged() == 0;
         if self.subscriptions.unacknowledged() < before || all_arrived {
             self.subscriptions
                 .counts()
-                .for_each(|(session, count)| desk.report(Event::Acknowledged { session, count }));
+                .for_each(|(session, count)| desk.report(session, Heard::Acknowledged { count }));
         }
         Ok(all_arrived)
     }
 
     fn unsubscribe(&mut self, session: SessionId, sent_bytes: u64, reason: &str, desk: &mut Desk) {
         if let Some((channel, written)) = self.subscriptions.remove(session, sent_bytes) {
-            desk.report(self.disconnected(session, &channel, written, reason));
+            self.report_end(session, &channel, written, reason, desk);
         }
     }
 
-    fn disconnected(&self, session: SessionId, channel: &Channel, written: u64, reason: &str) -> Event {
+    fn report_end(&self, session: SessionId, channel: &Channel, written: u64, reason: &str, desk: &mut Desk) {
         tracing::debug!(address = %self.address, channel = %channel.short(), session = session.0, "unsubscribed");
-        Event::Disconnected { session, written, reason: reason.into() }
+        desk.report(session, Heard::Disconnected { written, reason: reason.into() });
     }
 
     pub fn end(mut self, reason: &str, desk: &mut Desk) {
@@ -216,7 +229,7 @@ impl Connection {
             self.unsubscribe(session, self.wire.handed_to_kernel(), reason, desk);
         }
         if let Some(link) = self.agent.as_ref().filter(|link| link.is_proved()) {
-            desk.report(self.disconnected(link.session, &link.channel, self.agent_written, reason));
+            self.report_end(link.session, &link.channel, self.agent_written, reason, desk);
         }
     }
 }

@@ -14,6 +14,8 @@ const FIRST_CHECK: u16 = 50;
 const LONGEST_CHECK: u16 = 1000;
 /// Checks fall on multiples of this, so that what they find shares one commit.
 const CHECK_GRID: Millis = 25;
+/// How long a connection that is to end waits for what was written to it to arrive.
+const LEAVE_LIMIT: Millis = 3000;
 
 impl Connection {
     pub(super) fn begin_handshake(&mut self, desk: &mut Desk) {
@@ -44,8 +46,27 @@ impl Connection {
         }
     }
 
+    pub fn leave_by(&mut self, at: Millis, desk: &mut Desk) {
+        self.leave_at = self.leave_at.min(at);
+        desk.set_alarm(self.leave_at, self.slot);
+    }
+
+    fn leave(&mut self, desk: &mut Desk) -> Result<(), End> {
+        self.report_acknowledged(desk)?;
+        let has_everything =
+            self.subscriptions.unacknowledged() == 0 && self.agent_receipted >= self.agent_written;
+        if has_everything || self.leave_at + LEAVE_LIMIT <= desk.now {
+            return Err("the relay stopped".into());
+        }
+        desk.set_alarm(desk.now + CHECK_GRID, self.slot);
+        Ok(())
+    }
+
     /// Does whatever is due.
     pub fn tick(&mut self, desk: &mut Desk) -> Result<(), End> {
+        if self.leave_at <= desk.now {
+            self.leave(desk)?;
+        }
         if let Some((_, waited)) = self.check.take_if(|(at, _)| *at <= desk.now) {
             let before = self.subscriptions.unacknowledged();
             if !self.report_acknowledged(desk)? {

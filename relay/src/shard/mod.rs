@@ -1,43 +1,39 @@
 //! The delivery core joined to its journal. It has no sockets and no clock, so a simulation can drive it.
 
+mod bursts;
+mod tasks;
+
+use std::borrow::Cow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use beckon_host::store::is_damage;
-use beckon_proto::api::{FleetRequest, InviteTerms, Refusal, Reply};
+use beckon_proto::api::Reply;
 use beckon_proto::invite::Join;
 use beckon_proto::link::Downstream;
 use beckon_proto::rotation::Rekeyed;
-use beckon_proto::{Body, Channel, Envelope, MessageId, Now, Transport};
-use foldhash::HashSet;
-use rand::RngExt;
+use beckon_proto::{Body, Envelope, MessageId, Now, Transport};
 use rusqlite::Result;
+use serde::{Deserialize, Serialize};
+
+pub use tasks::{Lookup, Response, Task, misunderstood};
 
 use crate::delivery::{
-    Action, Arrival, Connected, Core, Delivery, Event, Handover, Notice, Records, Rules, SessionId,
-    Submission, Ticket,
+    Action, Connected, Core, Delivery, Event, Handover, Notice, Records, Rules, SessionId, Ticket,
 };
+use crate::inquiry::{Activity, Happening, News};
 use crate::journal::{Journal, Retention};
+use bursts::Bursts;
 
 const TIDY_RETRY: Duration = Duration::from_secs(5);
 const UNREADABLE: &str = "the relay cannot read its outbox";
-
-/// A request that needs the core, or the connection that writes.
-pub enum Task {
-    Submit { envelopes: Vec<Envelope>, whole: bool },
-    Cancel(Vec<MessageId>),
-    Presence(Vec<Channel>),
-    Stats,
-    AddKey(String),
-    AddInvite(InviteTerms),
-    Fleet(FleetRequest),
-}
 
 /// What the shell is to do, by who does it.
 #[derive(Default)]
 pub struct Outputs {
     pub answers: Vec<(Ticket, Reply)>,
     pub orders: Vec<(SessionId, Order)>,
+    pub lookups: Vec<(Ticket, Lookup)>,
     pub handovers: Vec<Envelope>,
     pub commit: Option<Commit>,
 }
@@ -45,6 +41,7 @@ pub struct Outputs {
 /// Run it on any thread, and give the result to [`Shard::finish_commit`].
 pub struct Commit {
     journal: Arc<Mutex<Journal>>,
+    activity: Arc<Mutex<Activity>>,
     records: Box<Records>,
 }
 
@@ -59,17 +56,34 @@ impl Commit {
     }
 
     pub fn run(mut self) -> Committed {
-        let result = lock(&self.journal).commit(&mut self.records);
+        let mut journal = lock(&self.journal);
+        let result = journal.commit(&mut self.records).map(|news| {
+            log_failures(&journal, &news);
+            lock(&self.activity).record(news, self.records.at);
+        });
         Committed { records: self.records, result }
     }
 }
 
-fn lock(journal: &Mutex<Journal>) -> MutexGuard<'_, Journal> {
-    journal.lock().unwrap_or_else(PoisonError::into_inner)
+/// Logged here and not in the core, since only the journal knows displays' names.
+fn log_failures(journal: &Journal, news: &News) {
+    for event in &news.events {
+        if let (Some(channel), Happening::Outcome { id, state, reason }) = (&event.channel, &event.kind)
+            && state.is_unsuccessful()
+        {
+            let (name, reason) =
+                (journal.reader().name_of(channel.as_str()).unwrap_or_default(), reason.as_deref());
+            tracing::info!(id = %id.short(), channel = %channel.short(), name, %state, reason, "did not succeed");
+        }
+    }
+}
+
+pub(crate) fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Something for a display's connection to do.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     /// A WebSocket player's key was good.
     Admitted,
@@ -80,7 +94,7 @@ pub enum Order {
         time_left: Duration,
     },
     Tell(Box<Downstream>),
-    Close(&'static str),
+    Close(Cow<'static, str>),
 }
 
 /// An error from any method means that the journal is damaged, and nothing more may be written to it.
@@ -90,7 +104,10 @@ pub struct Shard {
     journal: Arc<Mutex<Journal>>,
     retention: Retention,
     outputs: Outputs,
-    is_failing: bool,
+    activity: Arc<Mutex<Activity>>,
+    bursts: Bursts,
+    /// Why commits fail, if they do.
+    failure: Option<String>,
     tidy_not_before: Duration,
 }
 
@@ -103,7 +120,9 @@ impl Shard {
             journal: Arc::new(Mutex::new(journal)),
             retention,
             outputs: Outputs::default(),
-            is_failing: false,
+            activity: Arc::new(Mutex::new(Activity::new(retention.events))),
+            bursts: Bursts::default(),
+            failure: None,
             tidy_not_before: Duration::ZERO,
         })
     }
@@ -121,50 +140,6 @@ impl Shard {
         Arc::into_inner(self.journal)?.into_inner().ok()
     }
 
-    pub fn start_task(&mut self, ticket: Ticket, task: Task, now: Now) -> Result<()> {
-        let accepted =
-            |stored: Result<(), Refusal>| Some(stored.map_or_else(Reply::Refused, |()| Reply::ACCEPTED));
-        let reply = match task {
-            Task::Submit { envelopes, whole } => self.submit(ticket, envelopes, whole, now).map(|()| None),
-            Task::Cancel(ids) => {
-                self.core.handle(Event::Cancelled { ticket, ids }, now);
-                Ok(None)
-            }
-            Task::Presence(channels) => {
-                let known = channels.iter().map(|channel| self.core.presence(channel)).collect();
-                self.journal()
-                    .reader()
-                    .presence(&channels, known)
-                    .map(|displays| Some(Reply::Presence { displays }))
-            }
-            Task::Fleet(request) => self.serve_fleet(&request, now).map(Some),
-            Task::Stats => Ok(Some(Reply::Stats(self.core.take_stats()))),
-            Task::AddKey(key) => self.journal().add_key(&key, now.wall).map(accepted),
-            Task::AddInvite(terms) => self.journal().add_invite(terms, now.wall).map(accepted),
-        };
-        reply.transpose().map_or(Ok(()), |reply| self.answer(ticket, reply))
-    }
-
-    fn answer(&mut self, ticket: Ticket, reply: Result<Reply>) -> Result<()> {
-        let reply = survive(reply)?.unwrap_or_else(|cause| {
-            Reply::Refused(Refusal::unavailable(format_args!("the relay cannot use its outbox: {cause}")))
-        });
-        self.outputs.answers.push((ticket, reply));
-        Ok(())
-    }
-
-    fn submit(&mut self, ticket: Ticket, envelopes: Vec<Envelope>, whole: bool, now: Now) -> Result<()> {
-        // With no ids to look up, there is no need to wait for a commit that is under way.
-        let has_ids = envelopes.iter().any(|envelope| envelope.id.is_some());
-        let stored =
-            if has_ids { self.journal().channels_of(&envelopes)? } else { vec![None; envelopes.len()] };
-        let mut rng = rand::rng();
-        let arrival = |(envelope, stored_for)| Arrival { envelope, salt: rng.random(), stored_for };
-        let arrivals = envelopes.into_iter().zip(stored).map(arrival).collect();
-        self.core.handle(Event::Submitted(Submission { ticket, arrivals, whole }), now);
-        Ok(())
-    }
-
     /// Admits a display. A stock WebSocket player brings the `key` that it presented.
     pub fn connect(&mut self, connected: Connected, key: Option<&str>, now: Now) -> Result<()> {
         let session = connected.session;
@@ -172,7 +147,7 @@ impl Shard {
             if survive(self.journal().knows_key(key, now.wall))? != Ok(true) {
                 let (channel, address) = (connected.channel.short(), connected.address);
                 tracing::warn!(%channel, %address, "refused a WebSocket player: no CMS has announced its key lately");
-                self.outputs.orders.push((session, Order::Close("its key is not known")));
+                self.outputs.orders.push((session, Order::Close("its key is not known".into())));
                 return Ok(());
             }
             self.outputs.orders.push((session, Order::Admitted));
@@ -181,32 +156,13 @@ impl Shard {
             let notices = self.journal().notices(&connected.channel, agent.cms_key);
             // Without its notices, it might reject what the CMS's new key has signed.
             let Ok(notices) = survive(notices)? else {
-                self.outputs.orders.push((session, Order::Close(UNREADABLE)));
+                self.outputs.orders.push((session, Order::Close(UNREADABLE.into())));
                 return Ok(());
             };
             notices.into_iter().for_each(|notice| self.tell(session, notice));
         }
         self.core.handle(Event::Connected(connected), now);
         Ok(())
-    }
-
-    /// Agents that are connected hear of a change of key at once.
-    fn serve_fleet(&mut self, request: &FleetRequest, now: Now) -> Result<Reply> {
-        let reply = self.journal().serve_fleet(request, now.wall)?;
-        let ordered: HashSet<_> = match request {
-            FleetRequest::Rekey { orders } => orders.iter().map(|order| &order.channel).collect(),
-            FleetRequest::Succeed { .. } => HashSet::default(),
-            _ => return Ok(reply),
-        };
-        for (session, channel, cms_key) in
-            self.core.agents().filter(|agent| ordered.is_empty() || ordered.contains(agent.1))
-        {
-            let notices = lock(&self.journal).notices(channel, cms_key)?;
-            self.outputs
-                .orders
-                .extend(notices.into_iter().map(|notice| (session, Order::Tell(Box::new(notice)))));
-        }
-        Ok(reply)
     }
 
     /// If it cannot be stored, the agent is asked again when it next connects.
@@ -255,10 +211,13 @@ impl Shard {
     fn carry_out(&mut self, action: Action, now: Now) -> Result<()> {
         match action {
             Action::Commit(records) => {
-                self.outputs.commit = Some(Commit { journal: self.journal.clone(), records })
+                self.outputs.commit =
+                    Some(Commit { journal: self.journal.clone(), activity: self.activity.clone(), records })
             }
             Action::Answer { ticket, reply } => self.outputs.answers.push((ticket, reply)),
-            Action::Close { session, reason } => self.outputs.orders.push((session, Order::Close(reason))),
+            Action::Close { session, reason } => {
+                self.outputs.orders.push((session, Order::Close(reason.into())))
+            }
             Action::Notify { session, notice } => self.tell(
                 session,
                 match notice {
@@ -273,7 +232,7 @@ impl Shard {
                 self.outputs.orders.extend(to.into_iter().map(|(session, seq)| match body.clone() {
                     Some(body) => (session, Order::Deliver { seq, id, body, time_left }),
                     // The connection reports what it had written, and the core takes it from there.
-                    None => (session, Order::Close(UNREADABLE)),
+                    None => (session, Order::Close(UNREADABLE.into())),
                 }));
             }
             Action::HandOver { delivery, transport, channel, qos, harmless } => {
@@ -312,14 +271,14 @@ impl Shard {
     pub fn finish_commit(&mut self, Committed { records, result }: Committed, now: Now) -> Result<Outputs> {
         let result = survive(result)?;
         match &result {
-            Err(cause) if !self.is_failing => {
+            Err(cause) if self.failure.is_none() => {
                 tracing::error!(cause, "cannot write the outbox; refusing messages until it can be written");
-                self.is_failing = true;
+                self.failure = Some(cause.clone());
             }
             // Only new rows prove that there is room again.
-            Ok(()) if self.is_failing && !records.accepted.is_empty() => {
+            Ok(()) if self.failure.is_some() && !records.accepted.is_empty() => {
                 tracing::info!("the outbox can be written again");
-                self.is_failing = false;
+                self.failure = None;
             }
             _ => {}
         }

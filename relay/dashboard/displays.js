@@ -1,0 +1,94 @@
+// The list of displays, and one display's timeline.
+
+import { get } from "./api.js";
+import { element } from "./dom.js";
+import { badge, card, details, displayLink, filters, heading, pager, sendLink, table, time } from "./parts.js";
+import { count, duration, host, nameOf, sentence, stateOf } from "./words.js";
+
+/** @import {Departure, Display, Message, Page, Presence} from "./api.js" */
+/** @import {Child} from "./dom.js" */
+/** @import {Place} from "./parts.js" */
+
+/** @param {Presence | null} presence */
+function status(presence) {
+  if (!presence) return badge({ word: "never connected", tone: "quiet" });
+  return badge(presence.online ? { word: "online", tone: "good" } : { word: "offline", tone: "bad" });
+}
+
+/** @param {Presence} presence */
+const kind = ({ agent, transport }) =>
+  `${agent ? `Agent ${agent.version}` : "Xibo player"}, ${transport === "zeromq" ? "ZeroMQ" : "WebSocket"}`;
+
+/** @param {Place} place */
+export async function displays(place) {
+  const { search, online, after } = place.query;
+  /** @type {Page<Display>} */
+  const page = await get("displays", { search, online, after });
+  const row = (/** @type {Display} */ { presence, ...named }) => [
+    displayLink(named),
+    status(presence),
+    presence && time(presence.since),
+    presence && host(presence.address),
+    presence && kind(presence),
+  ];
+  const isFiltered = Boolean(search || online || after);
+  return [
+    heading("Displays", count(page.total ?? 0, "display"), search && ` with “${search}” in the name, channel or address`),
+    filters(place, "online", [["", "all"], ["true", "online"], ["false", "offline"]]),
+    card(
+      "",
+      table(["Display", "Status", "Since", "Address", "Kind"], page.items.map(row), isFiltered ? "None matches." : "No display has connected yet."),
+      pager(place, page),
+    ),
+  ];
+}
+
+/** @param {Place} place */
+export async function display(place) {
+  /** @type {[Display & {departures: Departure[]}, Page<Message>]} */
+  const [found, messages] = await Promise.all([
+    get(`displays/${encodeURIComponent(place.id)}`),
+    get("messages", { channel: place.id, after: place.query.after, limit: 50 }),
+  ]);
+  // Each page has the connections of the time that its messages span.
+  const oldest = messages.next ? (messages.items.at(-1)?.accepted ?? 0) : 0;
+  const newest = place.query.after ? (messages.items[0]?.accepted ?? 0) : Infinity;
+  const entries = [
+    ...messages.items.map((message) => ({
+      at: message.accepted,
+      cells: [sendLink(message, message.send), badge(stateOf(message)), details(message)],
+    })),
+    ...connections(found.presence, found.departures).filter(({ at }) => oldest <= at && at <= newest),
+  ];
+  const rows = entries.toSorted((one, other) => other.at - one.at).map(({ at, cells }) => [time(at), ...cells]);
+  return [
+    heading(nameOf(found), status(found.presence), ...(found.presence ? [" since ", time(found.presence.since)] : [])),
+    card("", facts(found)),
+    card("Timeline", table(["When", "What", "Outcome", "Details"], rows, "Nothing has happened yet."), pager(place, messages)),
+  ];
+}
+
+/** @param {Presence | null} presence @param {Departure[]} departures */
+function connections(presence, departures) {
+  const arrivals = [...departures, ...(presence?.online ? [presence] : [])];
+  return [
+    ...departures.map(({ until, reason }) => ({ at: until, cells: ["Went offline", "", sentence(reason)] })),
+    ...arrivals.map(({ since, address }) => ({ at: since, cells: ["Came online", "", `From ${host(address)}.`] })),
+  ];
+}
+
+/** @param {Display} display */
+function facts({ channel, presence }) {
+  const skew = presence?.agent?.skew_ms;
+  /** @type {[string, Child][]} */
+  const all = [
+    ["Kind", presence && kind(presence)],
+    ["Address", presence && host(presence.address)],
+    ["Last heard", presence && time(presence.last_seen)],
+    ["Last cut off", presence?.last_end && sentence(presence.last_end)],
+    ["Clock", skew !== undefined && (Math.abs(skew) < 2000 ? "Agrees with the relay's" : `${duration(Math.abs(skew))} ${skew > 0 ? "ahead" : "behind"}`)],
+    ["Content version", presence?.agent?.content_version?.toString()],
+    ["Channel", element("code", {}, channel)],
+  ];
+  return element("dl", {}, all.flatMap(([name, value]) => (value ? [element("dt", {}, name), element("dd", {}, value)] : [])));
+}

@@ -1,0 +1,130 @@
+//! Query strings. Their comments are part of the API's documentation.
+
+use beckon_proto::api::MAX_PAGE;
+use beckon_proto::{Channel, SendId, Timestamp};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::Failure;
+use crate::inquiry::{DisplaySearch, Link, MessageSearch, Question, SendKey};
+
+const USUAL_PAGE: u32 = 100;
+const MAX_EVENTS: usize = 5000;
+
+fn page_size(limit: Option<u32>) -> Result<usize, Failure> {
+    match limit.unwrap_or(USUAL_PAGE) {
+        size @ 1..=MAX_PAGE => Ok(size as usize),
+        _ => Err(Failure::invalid(format!("limit is from 1 to {MAX_PAGE}"))),
+    }
+}
+
+fn cursor<T>(after: Option<String>, read: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, Failure> {
+    let invalid = || Failure::invalid("after is not the next of an earlier page");
+    after.map(|text| read(&text).ok_or_else(invalid)).transpose()
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Displays {
+    /// Part of a name, a channel or an address, in any letter case.
+    search: Option<String>,
+    online: Option<bool>,
+    /// The `next` of the page before.
+    after: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    limit: Option<u32>,
+}
+
+impl Displays {
+    pub fn into_question(self) -> Result<Question, Failure> {
+        Ok(Question::Displays(DisplaySearch {
+            text: self.search.unwrap_or_default().trim().to_lowercase(),
+            online: self.online,
+            after: cursor(self.after, |text| String::from_utf8(hex::decode(text).ok()?).ok())?,
+            limit: page_size(self.limit)?,
+        }))
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Messages {
+    channel: Option<Channel>,
+    send: Option<SendId>,
+    /// One state, or several with commas between.
+    #[param(example = "failed,expired")]
+    state: Option<String>,
+    /// What the display's connection did after it got the message.
+    link: Option<Link>,
+    /// Accepted at this time or later.
+    since: Option<Timestamp>,
+    /// Accepted before this time.
+    until: Option<Timestamp>,
+    /// The `next` of the page before.
+    after: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    limit: Option<u32>,
+}
+
+impl Messages {
+    pub fn into_question(self) -> Result<Question, Failure> {
+        if self.link.is_some() && self.send.is_none() && self.channel.is_none() {
+            return Err(Failure::invalid("link needs a send or a channel"));
+        }
+        let states = self.state.iter().flat_map(|list| list.split(',')).map(|state| state.trim().parse());
+        Ok(Question::Messages(MessageSearch {
+            id: None,
+            channels: self.channel.map(|channel| vec![channel]),
+            send: self.send,
+            states: states
+                .collect::<Result<_, beckon_proto::Invalid>>()
+                .map_err(|error| Failure::invalid(error.to_string()))?,
+            link: self.link,
+            since: self.since,
+            until: self.until,
+            before: cursor(self.after, |text| text.parse().ok().filter(|&position| position > 0))?,
+            limit: page_size(self.limit)?,
+        }))
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Sends {
+    /// The `next` of the page before.
+    after: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    limit: Option<u32>,
+}
+
+impl Sends {
+    pub fn into_question(self) -> Result<Question, Failure> {
+        Ok(Question::Sends {
+            before: cursor(self.after, SendKey::from_cursor)?,
+            limit: page_size(self.limit)?,
+        })
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Events {
+    /// The `next` of the answer before. Without it, the answer is empty, and its `next` stands for now.
+    after: Option<String>,
+    /// If nothing has happened since, wait up to 25 s for something to.
+    wait: Option<bool>,
+}
+
+impl Events {
+    pub fn question(&self) -> Question {
+        Question::Events { after: self.after.clone(), limit: MAX_EVENTS }
+    }
+
+    pub fn may_wait(&self) -> bool {
+        self.wait == Some(true) && self.after.is_some()
+    }
+}

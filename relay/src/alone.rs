@@ -1,0 +1,57 @@
+//! A relay that is in no cluster: one shard, with its journal on this machine's disk.
+
+use anyhow::Result;
+use beckon_host::Clock;
+use beckon_proto::{Envelope, Now};
+use tokio::sync::mpsc;
+
+use crate::config::Settings;
+use crate::delivery::SessionId;
+use crate::display::Orders;
+use crate::engine::{Engine, Input, Surroundings};
+use crate::forward::Peers;
+use crate::journal::{self, FORMAT, Journal};
+use crate::metrics::METRICS;
+use crate::shard::{Order, Shard};
+
+struct Alone {
+    inbox: mpsc::Receiver<Input>,
+    displays: Orders,
+    peers: Peers,
+}
+
+impl Surroundings for Alone {
+    const HAS_LOG: bool = false;
+
+    async fn secure(&mut self, _: &mut Shard, _: Now) -> Result<()> {
+        Ok(())
+    }
+
+    fn order(&mut self, orders: Vec<(SessionId, Order)>) {
+        self.displays.send(orders);
+    }
+
+    fn hand_over(&mut self, envelope: Envelope) {
+        self.peers.hand_over(envelope);
+    }
+
+    async fn receive(&mut self, inputs: &mut Vec<Input>, most: usize) -> usize {
+        self.inbox.recv_many(inputs, most).await
+    }
+}
+
+/// Opens the outbox, and takes back what was waiting in it. The future serves until [`Input::Stop`].
+pub fn start(
+    settings: &Settings,
+    inbox: mpsc::Receiver<Input>,
+    displays: Orders,
+    peers: Peers,
+) -> Result<impl Future<Output = Result<()>> + Send + use<>> {
+    let (path, clock) = (journal::path_in(&settings.data_dir), Clock::start());
+    let shard = Journal::new(FORMAT.open(&path)?)
+        .and_then(|journal| Shard::restore(journal, settings.rules.clone(), settings.retention, clock.now()))
+        .map_err(|error| FORMAT.explain(error.into(), &path))?;
+    let engine = Engine::new(shard, FORMAT.open_reader(&path)?, clock, Alone { inbox, displays, peers });
+    METRICS.shards.set(1.0);
+    Ok(async move { engine.run().await.map_err(|error| FORMAT.explain(error, &path)) })
+}

@@ -1,0 +1,124 @@
+//! This process's figures, for Prometheus. No label names a display.
+
+use std::sync::LazyLock;
+
+use beckon_proto::State;
+use beckon_proto::api::RefusalKind;
+use prometheus::core::Collector;
+use prometheus::{Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
+
+use crate::inquiry::{DELAY_BOUNDS_MS, Event, Happening, Overview};
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+const REFUSALS: [&str; 5] = ["invalid", "too_large", "forbidden", "unavailable", "in_doubt"];
+
+pub struct Metrics {
+    registry: Registry,
+    accepted: IntCounter,
+    outcomes: IntCounterVec,
+    delays: Histogram,
+    refusals: IntCounterVec,
+    connects: IntCounter,
+    disconnects: IntCounter,
+    pub connections: Gauge,
+    pub max_connections: Gauge,
+    pub max_messages: Gauge,
+    pub shards: Gauge,
+}
+
+fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {
+    let registered = metric.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric));
+    registered.expect("each name is valid and is used once")
+}
+
+impl Metrics {
+    fn new() -> Self {
+        let registry = Registry::new();
+        let counter = |name, help| register(&registry, IntCounter::new(name, help));
+        let gauge = |name, help| register(&registry, Gauge::new(name, help));
+        // A series that begins at 1 would hide its first event from `increase`.
+        let counters = |name, help, label, values: &[&str]| {
+            let counters = register(&registry, IntCounterVec::new(Opts::new(name, help), &[label]));
+            values.iter().for_each(|value| drop(counters.with_label_values(&[value])));
+            counters
+        };
+        let final_states: Vec<_> = (State::ALL.into_iter())
+            .filter(|state| !matches!(state, State::Queued | State::Received))
+            .map(State::as_str)
+            .collect();
+        let delays =
+            HistogramOpts::new("beckon_delivery_seconds", "From acceptance until the display confirmed it.")
+                .buckets(DELAY_BOUNDS_MS.map(seconds).into());
+        Self {
+            accepted: counter("beckon_messages_accepted_total", "Messages put in the outbox."),
+            outcomes: counters(
+                "beckon_outcomes_total",
+                "Messages that became final.",
+                "state",
+                &final_states,
+            ),
+            delays: register(&registry, Histogram::with_opts(delays)),
+            refusals: counters(
+                "beckon_requests_refused_total",
+                "Refused on the CMS ports.",
+                "kind",
+                &REFUSALS,
+            ),
+            connects: counter("beckon_display_connects_total", "Times that a display came online."),
+            disconnects: counter("beckon_display_disconnects_total", "Times that a display went offline."),
+            connections: gauge("beckon_connections", "Open on this relay's display ports."),
+            max_connections: gauge("beckon_connections_limit", "What the limit on open files allows."),
+            max_messages: gauge("beckon_outbox_limit_messages", "The setting outbox_max_messages."),
+            shards: gauge("beckon_shards", "The shards that this relay runs."),
+            registry,
+        }
+    }
+
+    pub fn count(&self, accepted: u64, delays_ms: &[u32], events: &[Event]) {
+        self.accepted.inc_by(accepted);
+        if !delays_ms.is_empty() {
+            let delays = self.delays.local();
+            delays_ms.iter().for_each(|&delay| delays.observe(seconds(delay)));
+        }
+        let mut outcomes = [0; State::ALL.len()];
+        for event in events {
+            match event.kind {
+                Happening::Online { .. } => self.connects.inc(),
+                Happening::Offline { .. } => self.disconnects.inc(),
+                Happening::Outcome { state, .. } => outcomes[state as usize] += 1,
+                Happening::Send { .. } => {}
+            }
+        }
+        for (state, count) in State::ALL.into_iter().zip(outcomes).filter(|&(_, count)| count > 0) {
+            self.outcomes.with_label_values(&[state.as_str()]).inc_by(count);
+        }
+    }
+
+    pub fn count_refusal(&self, kind: RefusalKind) {
+        self.refusals.with_label_values(&[REFUSALS[kind as usize]]).inc();
+    }
+
+    /// The fleet's figures are left out if they could not be read.
+    pub fn render(&self, is_healthy: bool, fleet: Option<&Overview>) -> prometheus::Result<String> {
+        let moment = Registry::new();
+        let gauge = |name, help, value| register(&moment, Gauge::new(name, help)).set(value);
+        gauge("beckon_healthy", "1 if /healthz succeeds.", is_healthy.into());
+        if let Some(Overview { online, offline, outbox, .. }) = fleet {
+            gauge("beckon_displays_online", "In the whole fleet.", *online as f64);
+            gauge("beckon_displays_offline", "Known to a CMS, and not connected.", *offline as f64);
+            gauge("beckon_outbox_messages", "Messages that are not final.", outbox.messages as f64);
+            gauge("beckon_outbox_paced_messages", "Bulk messages that wait their turn.", outbox.paced as f64);
+            gauge(
+                "beckon_outbox_drain_seconds",
+                "How long the paced messages will take.",
+                outbox.drain_seconds,
+            );
+        }
+        TextEncoder::new().encode_to_string(&[moment.gather(), self.registry.gather()].concat())
+    }
+}
+
+fn seconds(ms: u32) -> f64 {
+    f64::from(ms) / 1000.0
+}

@@ -1,0 +1,69 @@
+// Uses the dashboard in Chromium, as an operator would. Arguments: its URL, the token, and a folder for screenshots.
+import assert from "node:assert/strict";
+import { execSync } from "node:child_process";
+import { chromium } from "playwright-core";
+
+const [url, token, folder] = process.argv.slice(2);
+const browser = await chromium.launch({ executablePath: execSync("command -v chromium").toString().trim() });
+const page = await browser.newPage({ viewport: { width: 1180, height: 900 }, locale: "en-GB" });
+page.setDefaultTimeout(100_000);
+const faults = [];
+page.on("pageerror", (error) => faults.push(error.message));
+page.on("console", (line) => /Content.Security|Trusted/i.test(line.text()) && faults.push(line.text()));
+page.on("request", (request) => request.url().startsWith(url) || faults.push(`it asked for ${request.url()}`));
+
+const see = (text) => page.getByText(text).first().waitFor();
+const follow = (name) => page.getByRole("link", { name }).first().click();
+
+/** Takes a screenshot on a desk and on a phone, where nothing may stick out sideways. */
+async function look(name) {
+  await page.screenshot({ path: `${folder}/${name}.png` });
+  await page.setViewportSize({ width: 360, height: 1100 });
+  assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 360, `${name} is too wide for a phone`);
+  await page.screenshot({ path: `${folder}/${name}-phone.png` });
+  await page.setViewportSize({ width: 1180, height: 900 });
+}
+
+await page.goto(url);
+await see("prints it");
+await page.keyboard.type("wrong\n");
+await see("not this relay's admin token");
+await page.keyboard.type(`${token}\n`);
+await see("of 10,002 displays");
+await look("overview");
+
+await follow("probably a command");
+await see("To 800 displays");
+await see("Dropped off afterwards, and connected again");
+await look("send");
+await follow("still away");
+await page.waitForFunction("document.querySelectorAll('tbody tr').length === 3");
+await see("has not come back");
+
+await follow("Problems");
+await see("The display did not connect before the timeout. It did not run.");
+await see("<script>alert(1)</script>");
+await look("problems");
+
+await follow("Displays");
+await see("10,002 displays");
+await look("displays");
+await follow("Next page");
+await see("First page");
+
+// By keyboard alone, to a display whose name is markup.
+await page.keyboard.type("/IMG SRC\n");
+await page.waitForFunction("document.activeElement.textContent === '<img src=x onerror=alert(1)>'");
+await page.keyboard.press("Enter");
+await see("Timeline");
+await see("Came online");
+assert.equal(await page.locator("main img, main script").count(), 0);
+await look("display");
+
+console.log("stop the agent");
+await page.locator("h1 + p").getByText("offline").waitFor();
+console.log("stop the relay");
+await see("The relay does not answer");
+
+assert.deepEqual(faults, []);
+await browser.close();

@@ -1,0 +1,113 @@
+//! The relay's own TLS, its signals, and displays' real addresses.
+
+use std::io::Write;
+use std::net::TcpStream;
+
+use beckon_tests::{Agent, Cli, Player, Process, Relay, Site, Subscriber, envelope, run, until};
+use rustix::process::Signal;
+use serde_json::json;
+use tungstenite::client::IntoClientRequest;
+
+use crate::assert_outcome;
+use crate::proxies::make_certificate;
+
+#[test]
+#[ignore = "needs openssl and curl"]
+fn tls_serves_the_main_loop_and_sighup_renews_the_certificate_unless_it_is_bad() {
+    let site = Site::default();
+    make_certificate(&site);
+    std::fs::rename(site.path("ca.pem"), site.path("old-ca.pem")).unwrap();
+    let relay = Relay::start(&site, &["--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
+    let secure = |port| relay.url(port).replacen(':', "s:", 1);
+    let cli = Cli::init_at(&site, &secure("cms_http"), &secure("display_ws"));
+    let beckon = |authority, words| run(cli.command(words).env("SSL_CERT_FILE", site.path(authority)));
+    let agent = Agent::new(&site, "lobby", Agent::RECORDER);
+    let join = ["join", &beckon("old-ca.pem", "invite").ok(), "--name", "lobby", "--deadline", "2m"];
+    run(agent.command(&join).env("SSL_CERT_FILE", site.path("old-ca.pem"))).ok();
+    let running = Process::start(agent.run_command().env("SSL_CERT_FILE", site.path("old-ca.pem")));
+    let command_works = |authority| {
+        let report = beckon(authority, "send command note --all --wait --json").exits(0).json();
+        assert_outcome(&report["displays"][0], "done", "");
+    };
+    command_works("old-ca.pem");
+
+    std::fs::copy(site.path("ca.key"), site.path("key.pem")).unwrap();
+    relay.process.signal(Signal::HUP);
+    assert!(relay.process.wait_for("nothing has changed").contains("does not go with"));
+    command_works("old-ca.pem");
+
+    make_certificate(&site);
+    relay.process.signal(Signal::HUP);
+    relay.process.wait_for("reloaded");
+    beckon("old-ca.pem", "invite").fails_with("certificate");
+    command_works("ca.pem");
+    assert!(running.lines_with("offline").is_empty());
+    let health = format!("{}/healthz", secure("admin"));
+    assert_eq!(run(site.command("curl").args(["--silent", "--cacert", "ca.pem", &health])).ok(), "ok");
+}
+
+#[test]
+fn sighup_changes_the_pace_and_the_log_level_and_a_bad_file_changes_nothing() {
+    let site = Site::default();
+    site.write("relay.toml", "pace = 0.001\npace_ceiling = 0.001");
+    let relay = Relay::start(&site, &["--config", "relay.toml"]);
+    let (player, sender) = (Subscriber::online(&relay, "sign"), relay.sender());
+    let bulk = |text| sender.send(json!({"channel": "sign", "key": "", "message": text, "qos": 5, "ttl": 86_400}));
+    let [_, second] = ["first", "second"].map(bulk);
+    assert_eq!(player.next_message(), "first");
+
+    site.write("relay.toml", "pace = 1000\nlog_level = 'debug'\nheartbeat = 'soon'");
+    relay.process.signal(Signal::HUP);
+    assert!(relay.process.wait_for("nothing has changed").contains("heartbeat"));
+    sender.final_status(sender.send(envelope("sign", "urgent", 8)));
+    assert_eq!(sender.status(second)["state"], "queued");
+    assert!(relay.process.lines_with("DEBUG").is_empty());
+
+    site.write("relay.toml", "pace = 1000\nlog_level = 'debug'\nheartbeat = '5s'");
+    relay.process.signal(Signal::HUP);
+    assert!(relay.process.wait_for("only at a restart").contains(r#""settings":"heartbeat""#));
+    assert_eq!([player.next_message(), player.next_message()], ["urgent", "second"]);
+    sender.send(envelope("sign", "traced", 8));
+    relay.process.wait_for("DEBUG");
+}
+
+#[test]
+fn a_drain_ends_connections_one_by_one_and_sigterm_cuts_it_short() {
+    let site = Site::default();
+    let mut relay = Relay::start(&site, &["--drain-time", "1h"]);
+    let _players = ["a", "b", "c"].map(|channel| Subscriber::online(&relay, channel));
+    relay.process.signal(Signal::USR1);
+    until("the first has gone", || (relay.api("overview")["online"] == 2).then_some(()));
+    assert_eq!(relay.get("/healthz"), (503, "the relay is stopping\n".into()));
+    assert!(TcpStream::connect(relay.address("display_zmq")).is_err());
+    relay.process.stop();
+
+    relay.revive();
+    assert_eq!(["a", "b", "c"].map(|channel| relay.presence(channel)["last_end"].take()), ["the relay stopped"; 3]);
+    relay.process.signal(Signal::USR1);
+    assert_eq!(relay.process.exit_status(), Some(0));
+}
+
+#[test]
+fn only_a_trusted_proxy_may_say_where_a_display_is() {
+    let site = Site::default();
+    for (trusted, expected) in [("127.0.0.0/8,10.0.0.0/8", "203.0.113.9:"), ("off", "127.")] {
+        let relay = Relay::start(&site, &["--trusted-proxies", trusted]);
+        relay.announce_key("key");
+        let mut request = relay.url("display_ws").into_client_request().unwrap();
+        request.headers_mut().insert("x-forwarded-for", "198.51.100.1, 203.0.113.9, 10.1.1.1".parse().unwrap());
+        let (mut socket, _) = tungstenite::client(request, TcpStream::connect(relay.address("display_ws")).unwrap()).unwrap();
+        socket.send(json!({"type": "init", "key": "key", "channel": "web"}).to_string().into()).unwrap();
+        relay.wait_until_online(&["web"]);
+        assert!(relay.presence("web")["address"].as_str().unwrap().starts_with(expected));
+    }
+
+    let relay = Relay::start(&site, &[]);
+    let binary = [b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c".as_slice(), &[203, 0, 113, 9, 10, 0, 0, 1, 0, 7, 0, 1]].concat();
+    for (channel, header) in [("text", b"PROXY TCP4 203.0.113.9 10.0.0.1 7 1\r\n".to_vec()), ("binary", binary)] {
+        let mut stream = TcpStream::connect(relay.address("display_zmq")).unwrap();
+        stream.write_all(&[header, Player::opening(channel)].concat()).unwrap();
+        relay.wait_until_online(&[channel]);
+        assert_eq!(relay.presence(channel)["address"], "203.0.113.9:7");
+    }
+}
