@@ -10,7 +10,8 @@ import { duration, number } from "./words.js";
 const PERIOD_MS = 10_000;
 /** The upper ends of the API's `delays`. The last stands for anything longer. */
 const DELAYS_MS = [5, 10, 25, 50, 100, 250, 500, 1e3, 2500, 5e3, 1e4, 3e4, 6e4, 12e4, 6e5, 6e5];
-const DELAY_AXIS_MS = [1e6, 1e4, 100, 1];
+/** The scale is logarithmic. */
+const DELAY_TOP_MS = 1e6;
 
 /** @param {Overview} overview @param {number} minutes */
 export function plots({ now, periods }, minutes) {
@@ -36,14 +37,14 @@ function rates(periods, minutes) {
 /** @param {(Period | undefined)[]} periods @param {number} minutes */
 function delays(periods, minutes) {
   const within = (/** @type {number} */ share) => periods.map((period) => period && quantile(period.delays, share));
-  const heights = (/** @type {number} */ share) => within(share).map((ms) => ms && Math.log(ms) / Math.log(DELAY_AXIS_MS[0]));
+  const heights = (/** @type {number} */ share) => within(share).map((ms) => ms && Math.log(ms) / Math.log(DELAY_TOP_MS));
   const series = [
     { name: "99% within", tone: "doubt", heights: heights(0.99) },
     { name: "half within", tone: "busy", heights: heights(0.5) },
   ];
   const slowest = Math.max(...within(0.99).map((ms) => ms ?? 0));
   const summary = slowest ? `99% were confirmed within ${duration(slowest)}` : "No deliveries";
-  return card("Time until a display confirms", plot(series, DELAY_AXIS_MS.map(duration), minutes, summary, "dots"));
+  return card("Time until a display confirms", plot(series, ["1,000 s", "10 s", "100 ms", "1 ms"], minutes, summary, "dots"));
 }
 
 /** @param {number[]} counts @param {number} share */

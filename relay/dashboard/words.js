@@ -7,7 +7,7 @@ export const STATES = {
   done: { word: "done", tone: "good", meaning: "The agent carried it out." },
   sent: { word: "delivered", tone: "good", meaning: "The player's connection took it, which is all that a stock player can show." },
   received: { word: "running", tone: "busy", meaning: "The agent has it, and has not reported yet." },
-  sending: { word: "on its way", tone: "busy", meaning: "It was written to the display, which has not confirmed it yet." },
+  sending: { word: "under way", tone: "busy", meaning: "It was written to the display, which has not confirmed it yet." },
   queued: { word: "waiting", tone: "quiet", meaning: "It waits for its turn, or for the display to connect." },
   cancelled: { word: "cancelled", tone: "quiet", meaning: "It was withdrawn, and did not run." },
   unconfirmed: { word: "unconfirmed", tone: "doubt", meaning: "It may or may not have run." },
@@ -39,7 +39,7 @@ export function nameOf({ name, channel }) {
 }
 
 /** @param {Labelled} send */
-export const labelOf = ({ label, guessed }) => (guessed ? `sealed: probably a ${label}` : label);
+export const labelOf = ({ label, guessed }) => (guessed ? `probably a ${label}` : label);
 
 /** @param {number} value */
 export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 1 });

@@ -37,7 +37,7 @@ await see("To 800 displays");
 await see("Dropped off afterwards, and connected again");
 await look("send");
 await follow("still away");
-await page.waitForFunction("document.querySelectorAll('tbody tr').length === 3");
+await page.locator("tbody tr:nth-child(3):last-child").waitFor();
 await see("has not come back");
 
 await follow("Problems");
@@ -53,7 +53,7 @@ await see("First page");
 
 // By keyboard alone, to a display whose name is markup.
 await page.keyboard.type("/IMG SRC\n");
-await page.waitForFunction("document.activeElement.textContent === '<img src=x onerror=alert(1)>'");
+await page.locator("td a:focus", { hasText: "<img src=x onerror=alert(1)>" }).waitFor();
 await page.keyboard.press("Enter");
 await see("Timeline");
 await see("Came online");

@@ -35,7 +35,7 @@ fn every_documented_endpoint_needs_the_token_that_the_relay_made() {
         ("displays?onlin=true", "unknown field `onlin`"),
         ("messages?state=lost", "a state is one of"),
         ("sends?after=x", "not the next of an earlier page"),
-        ("sends/x", "16 hex digits"),
+        ("sends/x", "Cannot parse `id`"),
     ] {
         let (status, body) = relay.get_with(&format!("/api/v1/{query}"), &token);
         assert!(status == 400 && body.contains(cause), "{query}: {body}");

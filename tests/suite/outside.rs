@@ -103,6 +103,7 @@ fn a_zmtp_two_subscriber_gets_heartbeats_and_messages_and_outlives_a_restart() {
 pub fn assert_xibos_client_works(site: &Site, relay: &Relay, url: &str) {
     relay.announce_key("xmr_key");
     let mut node = site.command("node");
+    node.envs(url.starts_with("wss").then(|| ("NODE_EXTRA_CA_CERTS", site.path("ca.pem"))));
     let player = Process::start(
         node.arg("--experimental-websocket").arg(script("player.mjs")).args([url, "xmr_key", "web"]),
     );

@@ -9,6 +9,7 @@ use serde_json::json;
 use tungstenite::client::IntoClientRequest;
 
 use crate::assert_outcome;
+use crate::outside::assert_xibos_client_works;
 use crate::proxies::make_certificate;
 
 #[test]
@@ -44,6 +45,15 @@ fn tls_serves_the_main_loop_and_sighup_renews_the_certificate_unless_it_is_bad()
     assert!(running.lines_with("offline").is_empty());
     let health = format!("{}/healthz", secure("admin"));
     assert_eq!(run(site.command("curl").args(["--silent", "--cacert", "ca.pem", &health])).ok(), "ok");
+}
+
+#[test]
+#[ignore = "needs openssl, Node, Xibo's client and php-curl"]
+fn xibos_websocket_client_works_over_tls_while_its_cms_posts_plainly() {
+    let site = Site::default();
+    make_certificate(&site);
+    let relay = Relay::start(&site, &["--tls-cert", "cert.pem", "--tls-key", "key.pem", "--tls-ports", "display_ws"]);
+    assert_xibos_client_works(&site, &relay, &format!("wss://{}", relay.address("display_ws")));
 }
 
 #[test]
