@@ -2,6 +2,8 @@
 
 pub mod address;
 pub mod files;
+#[cfg(feature = "link")]
+pub mod link;
 pub mod logging;
 pub mod service;
 pub mod store;

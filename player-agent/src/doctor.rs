@@ -2,31 +2,29 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use beckon_host::{Clock, address, files};
+use beckon_host::address::{Addresses, without_secrets};
+use beckon_host::link::{self, Link, Transport};
+use beckon_host::{Clock, files};
 use beckon_proto::Channel;
 use beckon_proto::keys::SigningKey;
 use beckon_proto::text::printable;
+use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use url::Url;
 
-use crate::config::relay_address;
+use crate::config::relay_addresses;
 use crate::content::Directions;
-use crate::device::{IN_MEMORY, Link, News, skew_trouble};
-use crate::join::{next_news, read_invite};
+use crate::device::{IN_MEMORY, skew_trouble};
+use crate::join::read_invite;
 use crate::setup::{NOT_JOINED, OTHER_HARDWARE, Setup};
 use crate::state::{self, Part, Store};
-use crate::transport::Transport;
 use crate::trouble::{Kind, Trouble};
 
-/// Longer than a stock XMR's heartbeat, which is all that it ever says.
-const PROBE_LIMIT: Duration = Duration::from_secs(40);
-
 /// What was checked, and what is wrong with it.
-type Finding = (&'static str, Option<Trouble>);
+type Finding = (String, Option<Trouble>);
 
 fn describe(trouble: Option<&Trouble>) -> Value {
     trouble.map_or_else(
@@ -46,7 +44,7 @@ fn print(report: &Value, as_json: bool) -> Result<()> {
                 .as_str()
                 .map_or_else(|| value.to_string().replace("null", "-"), |text| printable(text).to_string())
         };
-        let key = key.replace('_', " ");
+        let key = if key.contains("://") { key.clone() } else { key.replace('_', " ") };
         match (value.get("kind"), value.get("advice")) {
             (Some(kind), Some(advice)) => writeln!(
                 out,
@@ -77,7 +75,7 @@ pub fn status(folder: &Path, as_json: bool) -> Result<()> {
         "link": trouble(Part::Link)?,
         "collection": trouble(Part::Collection)?,
         "name": membership.as_ref().map(|membership| &membership.name),
-        "relay": membership.as_ref().map(|membership| address::without_secrets(&membership.display_url)),
+        "relay": membership.as_ref().map(|membership| membership.display_urls.to_string()),
         "cms_key": membership.as_ref().map(|membership| membership.trust.current()),
         "channel": identity.channel(),
         "public_key": identity.opening.sealing_key(),
@@ -96,7 +94,7 @@ pub async fn doctor(setup: &Setup<'_>, as_json: bool) -> Result<bool> {
     let state = [(is_copied, OTHER_HARDWARE), (!setup.ledger_is_durable()?, IN_MEMORY)]
         .into_iter()
         .find(|(is_so, _)| *is_so);
-    let mut findings: Vec<Finding> = vec![("state", state.map(|(_, reason)| Kind::Device.because(reason)))];
+    let mut findings: Vec<Finding> = vec![("state".into(), state.map(|(_, reason)| Kind::Device.because(reason)))];
     if membership.is_none() && config.xibo().is_none() {
         findings.extend(check_joining(setup, &store).await?);
     } else if !is_copied {
@@ -104,20 +102,20 @@ pub async fn doctor(setup: &Setup<'_>, as_json: bool) -> Result<bool> {
         if let Some(collector) = setup.collector(&store, director)? {
             let trust = store.trust()?;
             let checked = tokio::task::spawn_blocking(move || collector.check(trust.as_ref())).await?;
-            findings.push(("content", checked.err().map(|error| Trouble::of(&error, Kind::Other))));
+            findings.push(("content".into(), checked.err().map(|error| Trouble::of(&error, Kind::Other))));
         }
-        findings.extend(store.trouble(Part::Collection)?.map(|trouble| ("last_collection", Some(trouble))));
+        findings.extend(store.trouble(Part::Collection)?.map(|trouble| ("last_collection".into(), Some(trouble))));
         match (membership, directions.try_recv()) {
             (Some(membership), _) => {
-                findings.extend(probe(config.relay().unwrap_or(Ok(membership.display_url)), None).await?)
+                findings.extend(probe(config.relay().unwrap_or(Ok(membership.display_urls)), None).await?)
             }
             (None, Ok(directions)) => {
-                findings.extend(probe(directions.relay.clone(), Some(directions)).await?)
+                findings.extend(probe(directions.relay.clone(), Some(&directions)).await?)
             }
             (None, Err(_)) => {}
         }
     }
-    print(&findings.iter().map(|(name, trouble)| (*name, describe(trouble.as_ref()))).collect(), as_json)?;
+    print(&findings.iter().map(|(name, trouble)| (name.as_str(), describe(trouble.as_ref()))).collect(), as_json)?;
     Ok(findings.iter().all(|(_, trouble)| trouble.is_none()))
 }
 
@@ -127,38 +125,53 @@ async fn check_joining(setup: &Setup<'_>, store: &Store) -> Result<Vec<Finding>>
         Kind::NotAuthorised.because(format_args!("{reason} (its state is in {})", setup.state_dir.display()))
     };
     let invite = match setup.config.join.as_ref().map(read_invite) {
-        None => return Ok(vec![("fleet", Some(not_joined(NOT_JOINED)))]),
-        Some(Err(error)) => return Ok(vec![("fleet", Some(Trouble::of(&error, Kind::NotAuthorised)))]),
+        None => return Ok(vec![("fleet".into(), Some(not_joined(NOT_JOINED)))]),
+        Some(Err(error)) => return Ok(vec![("fleet".into(), Some(Trouble::of(&error, Kind::NotAuthorised)))]),
         Some(Ok(invite)) => invite,
     };
     let mut findings =
-        probe(setup.config.relay().unwrap_or_else(|| relay_address(&invite.display_url)), None).await?;
+        probe(setup.config.relay().unwrap_or_else(|| relay_addresses(&invite.display_urls)), None).await?;
     findings.push((
-        "fleet",
+        "fleet".into(),
         Some(store.trouble(Part::Link)?.unwrap_or_else(|| not_joined("it joins when the agent is run"))),
     ));
     Ok(findings)
 }
 
+/// Tries every address at once. With several, each finding is named for its own.
+async fn probe(urls: Result<Addresses, Trouble>, xibo: Option<&Directions>) -> Result<Vec<Finding>> {
+    let urls = match urls {
+        Ok(urls) => urls,
+        Err(trouble) => return Ok(vec![("relay".into(), Some(trouble))]),
+    };
+    let probed = try_join_all(urls.iter().map(|url| probe_one(url, xibo))).await?;
+    let (mut findings, mut clock) = (Vec::new(), None);
+    for (url, Probed { trouble, skew }) in urls.iter().zip(probed) {
+        let name = if urls.len() > 1 { format!("relay {}", without_secrets(url)) } else { "relay".into() };
+        findings.push((name, trouble));
+        clock = clock.or(skew);
+    }
+    findings.extend(clock.map(|trouble| ("clock".into(), trouble)));
+    Ok(findings)
+}
+
+struct Probed {
+    trouble: Option<Trouble>,
+    /// Absent if there was no other clock to compare with.
+    skew: Option<Option<Trouble>>,
+}
+
 /// Connects as a made-up display, since using our own channel would displace the agent that is running.
-async fn probe(url: Result<Url, Trouble>, xibo: Option<Directions>) -> Result<Vec<Finding>> {
+async fn probe_one(url: &Url, xibo: Option<&Directions>) -> Result<Probed> {
     let (identity, clock) = (SigningKey::generate(&mut rand::rng()), Clock::start());
     let made_up = identity.verifying_key();
     let channel = if xibo.is_some() { made_up.to_string().parse()? } else { Channel::of_agent(&made_up) };
     let (mut link, mut transport) =
-        (Link::new(identity, rand::make_rng()), Transport::new(url.clone(), channel));
+        (Link::new(identity, rand::make_rng()), Transport::new(Ok(url.clone().into()), channel));
     if let Some(Directions { key, cms_time, .. }) = xibo {
-        transport.relocate(url, key);
-        cms_time.into_iter().for_each(|time| link.note_relay_time(time, clock.now()));
+        transport.relocate(Ok(url.clone().into()), key.clone());
+        cms_time.iter().for_each(|&time| link.note_relay_time(time, clock.now()));
     }
-    let trouble = match tokio::time::timeout(PROBE_LIMIT, next_news(&mut link, &mut transport, clock)).await {
-        Ok(News::Offline(trouble)) => Some(trouble),
-        Ok(_) => None,
-        Err(_) => Some(Kind::Silence.because("the relay sent neither a challenge nor a heartbeat")),
-    };
-    let now = clock.now();
-    Ok([("relay", trouble)]
-        .into_iter()
-        .chain(link.relay_time(now).map(|relay| ("clock", skew_trouble(now.wall, relay))))
-        .collect())
+    let (trouble, now) = (link::probe(&mut link, &mut transport, clock).await.err(), clock.now());
+    Ok(Probed { trouble, skew: link.relay_time(now).map(|relay| skew_trouble(now.wall, relay)) })
 }

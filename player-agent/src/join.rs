@@ -3,43 +3,26 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use beckon_host::address::Addresses;
+use beckon_host::link::{Link, News, Transport, next_news};
 use beckon_host::{Clock, files, wall_clock};
 use beckon_proto::Name;
 use beckon_proto::invite::{Invite, Join};
 use beckon_proto::link::Upstream;
 use beckon_proto::rotation::Trust;
 use tokio::time::timeout;
-use url::Url;
 
-use crate::config::{self, Config, relay_address};
-use crate::device::{Event, Link, News};
+use crate::config::{self, Config, relay_addresses};
+use crate::device::Event;
 use crate::hardware::Hardware;
 use crate::printer::Printer;
 use crate::state::{Identity, Membership, Part, Store};
-use crate::transport::Transport;
 use crate::trouble::{Kind, Trouble};
 
 /// One try at an unattended join, after which the invite file is read again.
 const ATTEMPT: Duration = Duration::from_secs(120);
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
-
-/// Drives a link until it has news.
-pub async fn next_news(link: &mut Link, transport: &mut Transport, clock: Clock) -> News {
-    loop {
-        let mut news = link.advance(clock.now());
-        while let Some(traffic) = link.next_traffic() {
-            transport.carry(traffic);
-        }
-        if news.is_none() {
-            let wait = link.wake_at().saturating_sub(clock.now().uptime);
-            news = timeout(wait, transport.hear()).await.ok().and_then(|heard| link.hear(heard, clock.now()));
-        }
-        if let Some(news) = news {
-            return news;
-        }
-    }
-}
 
 pub fn read_invite(settings: &config::Join) -> Result<Invite> {
     files::read_text(&settings.invite_file)?
@@ -60,15 +43,15 @@ impl Applicant<'_> {
     pub async fn join(
         &self,
         invite: &Invite,
-        relay: Option<Result<Url, Trouble>>,
+        relay: Option<Result<Addresses, Trouble>>,
         limit: Duration,
         mut tell: impl FnMut(&Trouble),
     ) -> Result<(Name, bool)> {
-        let display_url = relay_address(&invite.display_url)?;
+        let display_urls = relay_addresses(&invite.display_urls)?;
         let Identity { signing, opening } = &self.identity;
         let request = invite.join(self.name.clone(), signing.verifying_key(), opening.sealing_key());
         let mut transport =
-            Transport::new(relay.unwrap_or_else(|| Ok(display_url.clone())), self.identity.channel());
+            Transport::new(relay.unwrap_or_else(|| Ok(display_urls.clone())), self.identity.channel());
         let (mut link, clock) = (Link::new(signing.clone(), rand::make_rng()), Clock::start());
         let mut trouble =
             Kind::Silence.because("no answer came; is it a Beckon relay, and is its port open?");
@@ -76,6 +59,7 @@ impl Applicant<'_> {
         let known = self.store.trust()?.filter(|trust| trust.has_known(invite.cms));
         let mut trust = known.unwrap_or_else(|| Trust::new(invite.cms));
         link.cms_key = Some(trust.current());
+        link.addresses = transport.addresses();
         let exchange = async {
             loop {
                 match next_news(&mut link, &mut transport, clock).await {
@@ -98,7 +82,7 @@ impl Applicant<'_> {
         let answered = timeout(limit, exchange).await;
         let name_is_taken = answered.unwrap_or(Err(trouble))?;
         let name = if name_is_taken { request.other_name(Join::USUAL_DIGITS) } else { self.name.clone() };
-        let membership = Membership { name: name.clone(), trust, display_url };
+        let membership = Membership { name: name.clone(), trust, display_urls };
         self.store.become_display(&self.identity, Some(&membership), self.hardware)?;
         Ok((name, name_is_taken))
     }

@@ -6,7 +6,6 @@ pub mod cli;
 pub mod config;
 pub mod device;
 pub mod state;
-pub mod trouble;
 
 mod content;
 mod doctor;
@@ -18,4 +17,5 @@ mod printer;
 mod program;
 mod run;
 mod setup;
-mod transport;
+
+pub use beckon_host::link::trouble;

@@ -102,6 +102,7 @@ async fn serve(
     };
     let (clock, identity) = (Clock::start(), store.identity()?.signing);
     let mut device = Device::new(store, identity, authority, config.clone(), boot, clock.now());
+    device.set_addresses(transport.addresses());
     let (mut jobs, mut stop_by) = (JoinSet::new(), None);
     loop {
         while let Some(output) = device.poll(clock.now()) {
@@ -134,6 +135,7 @@ async fn serve(
             }
             Some(Directions { relay, key, takes_unsealed, cms_time }) = directions.recv() => if follows_xibo {
                 let has_moved = transport.relocate(relay, key);
+                device.set_addresses(transport.addresses());
                 device.handle(Input::Registered(Registered { cms_time, has_moved, takes_unsealed }), clock.now());
             },
             () = sleep(wake_at.saturating_sub(now)) => {}

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use beckon_host::link::Transport;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::config::{Config, Source};
@@ -10,7 +11,6 @@ use crate::content::{Collector, Directions, Origin, Publisher, XiboCms};
 use crate::device::Authority;
 use crate::hardware::{self, Hardware};
 use crate::state::Store;
-use crate::transport::Transport;
 use crate::trouble::Kind;
 
 pub const NOT_JOINED: &str = "this display has not joined; run `beckon-agent join TOKEN` first, or set join.invite_file or collect.xibo";
@@ -42,15 +42,15 @@ impl<'a> Setup<'a> {
     /// An agent that has joined a Beckon CMS takes instructions from no other, wherever it collects.
     pub fn authority(&self, store: &Store) -> Result<(Authority, Transport)> {
         if let Some(membership) = store.membership()? {
-            let (identity, url) =
-                (store.identity()?, self.config.relay().unwrap_or(Ok(membership.display_url)));
+            let (identity, urls) =
+                (store.identity()?, self.config.relay().unwrap_or(Ok(membership.display_urls)));
             let (channel, keys) = (
                 identity.channel(),
                 [identity.opening].into_iter().chain(store.previous_opening_key()?).collect(),
             );
             Ok((
                 Authority::Beckon { trust: membership.trust, channel: channel.clone(), keys },
-                Transport::new(url, channel),
+                Transport::new(urls, channel),
             ))
         } else if self.config.xibo().is_some() {
             let (identity, unknown) =

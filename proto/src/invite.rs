@@ -19,14 +19,15 @@ const CHECK_BYTES: usize = 4;
 /// Everything that an agent needs to join. `Display` writes it as a token.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Invite {
-    pub display_url: String,
+    /// Separated by commas.
+    pub display_urls: String,
     pub cms: VerifyingKey,
     secret: [u8; 16],
 }
 
 impl Invite {
-    pub fn generate(display_url: String, cms: VerifyingKey, rng: &mut impl CryptoRng) -> Self {
-        Self { display_url, cms, secret: rng.random() }
+    pub fn generate(display_urls: String, cms: VerifyingKey, rng: &mut impl CryptoRng) -> Self {
+        Self { display_urls, cms, secret: rng.random() }
     }
 
     /// Names the invite to the relay, which can check a join with it but cannot make one.
@@ -49,7 +50,7 @@ impl Invite {
 
 impl fmt::Display for Invite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut bytes = [self.cms.0.as_slice(), &self.secret, self.display_url.as_bytes()].concat();
+        let mut bytes = [self.cms.0.as_slice(), &self.secret, self.display_urls.as_bytes()].concat();
         bytes.extend_from_slice(&Sha256::digest(&bytes)[..CHECK_BYTES]);
         write!(f, "{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(bytes))
     }
@@ -76,9 +77,9 @@ fn decode(encoded: &str) -> Option<Invite> {
     let (content, check) = bytes.split_last_chunk::<CHECK_BYTES>()?;
     let (cms, rest) = content.split_first_chunk()?;
     let (secret, url) = rest.split_first_chunk()?;
-    let display_url = String::from_utf8(url.to_vec()).ok()?;
+    let display_urls = String::from_utf8(url.to_vec()).ok()?;
     Sha256::digest(content).starts_with(check).then_some(Invite {
-        display_url,
+        display_urls,
         cms: VerifyingKey(*cms),
         secret: *secret,
     })

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use beckon_host::{address, files};
+use beckon_host::address::Addresses;
+use beckon_host::files;
 use beckon_proto::text::printable;
 use beckon_proto::{Action, Code};
 use serde::Deserialize;
@@ -25,7 +26,7 @@ const COLLECTION_TIMEOUT: Duration = Duration::from_hours(1);
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// Takes the place of the address from the invite, or from a Xibo CMS. A bad one must not stop the agent.
-    relay: String,
+    relay: Option<Relays>,
     pub boot_id_file: Option<PathBuf>,
     pub serial_file: Option<PathBuf>,
     /// Overrules the finding that the state folder is in memory.
@@ -37,6 +38,13 @@ pub struct Config {
     collect: Collect,
     hook: Hook,
     screenshot: Screenshot,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, expecting = "expected an address, or a list of addresses")]
+enum Relays {
+    Text(String),
+    List(Vec<String>),
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -130,8 +138,12 @@ impl Config {
     }
 
     /// Nothing, if the owner has left it to the invite or the CMS.
-    pub fn relay(&self) -> Option<Result<Url, Trouble>> {
-        (!self.relay.trim().is_empty()).then(|| relay_address(&self.relay))
+    pub fn relay(&self) -> Option<Result<Addresses, Trouble>> {
+        let text = match self.relay.as_ref()? {
+            Relays::Text(text) => text.clone(),
+            Relays::List(list) => list.join(","),
+        };
+        (!text.trim().is_empty()).then(|| relay_addresses(&text))
     }
 
     pub fn source(&self) -> Option<Source<'_>> {
@@ -200,14 +212,14 @@ impl Config {
     }
 }
 
-/// Reads a relay's address from the owner or from a Xibo CMS.
-pub fn relay_address(text: &str) -> Result<Url, Trouble> {
+/// Reads a relay's addresses from the owner or from a Xibo CMS.
+pub fn relay_addresses(text: &str) -> Result<Addresses, Trouble> {
     match text.trim() {
         "" => Err(Kind::Address.because("there is no relay address")),
         word if word.eq_ignore_ascii_case("disabled") => {
             Err(Kind::Address.because("the relay address is DISABLED"))
         }
-        text => address::display_url(text)
-            .map_err(|error| Kind::Address.because(format_args!("the relay address is malformed: {error}"))),
+        text => Addresses::of_display_ports(text)
+            .map_err(|error| Kind::Address.because(format_args!("the relay address is malformed: {error:#}"))),
     }
 }

@@ -6,24 +6,23 @@ mod event;
 mod guard;
 mod job;
 mod keys;
-mod link;
-mod relay_clock;
 mod schedule;
 mod work;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+use beckon_host::link::{Link, News};
 use beckon_proto::keys::SigningKey;
 use beckon_proto::link::Upstream;
 use beckon_proto::{Body, MessageId, Now, Outcome, Timestamp};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
+pub use beckon_host::link::{Heard, Traffic};
 pub use event::Event;
 pub use guard::{Authority, IN_MEMORY};
 pub use job::{Ending, Job, Request, Task};
-pub use link::{Heard, Link, News, Traffic};
 
 use crate::config::Config;
 use crate::state::{Admission, Lane, Part, Report, Store};
@@ -114,6 +113,11 @@ impl Device {
 
     pub fn into_store(self) -> Store {
         self.store
+    }
+
+    /// Says how many addresses the transport takes in turn.
+    pub fn set_addresses(&mut self, count: usize) {
+        self.link.addresses = count;
     }
 
     /// Starts nothing more. What is running may still end, and be recorded.

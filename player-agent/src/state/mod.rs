@@ -5,13 +5,13 @@ mod ledger;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use beckon_host::address::Addresses;
 use beckon_host::store::{Format, Json, Parsed};
 use beckon_proto::keys::{OpeningKey, SigningKey};
 use beckon_proto::rotation::Trust;
 use beckon_proto::{Channel, Name};
 use rusqlite::{Connection, OptionalExtension, params};
 use sha2::{Digest, Sha256};
-use url::Url;
 
 use crate::hardware::Hardware;
 use crate::trouble::Trouble;
@@ -56,7 +56,7 @@ pub struct XiboIdentity {
 pub struct Membership {
     pub name: Name,
     pub trust: Trust,
-    pub display_url: Url,
+    pub display_urls: Addresses,
 }
 
 pub struct Store {
@@ -126,12 +126,12 @@ impl Store {
     }
 
     pub fn membership(&self) -> Result<Option<Membership>> {
-        let select = "SELECT name, trust, display_url FROM agent WHERE trust NOT NULL";
+        let select = "SELECT name, trust, display_urls FROM agent WHERE trust NOT NULL";
         let row = self.connection.query_row(select, [], |row| row.try_into()).optional()?;
-        Ok(row.map(|(Parsed(name), Json(trust), Parsed(display_url))| Membership {
+        Ok(row.map(|(Parsed(name), Json(trust), Parsed(display_urls))| Membership {
             name,
             trust,
-            display_url,
+            display_urls,
         }))
     }
 
@@ -148,9 +148,9 @@ impl Store {
             insert_identity(&transaction, identity)?;
         }
         let (name, url) =
-            membership.map(|member| (member.name.as_str(), member.display_url.as_str())).unzip();
+            membership.map(|member| (member.name.as_str(), member.display_urls.in_full())).unzip();
         let values = params![name, membership.map(|member| Json(&member.trust)), url, Json(hardware)];
-        transaction.execute("UPDATE agent SET name = ?, trust = ?, display_url = ?, hardware = ?", values)?;
+        transaction.execute("UPDATE agent SET name = ?, trust = ?, display_urls = ?, hardware = ?", values)?;
         Ok(transaction.commit()?)
     }
 

@@ -9,7 +9,7 @@ CREATE TABLE agent (
     -- Set by joining.
     name        TEXT,
     trust       TEXT,
-    display_url TEXT,
+    display_urls TEXT,
     -- The latest expiry that was evicted from the ledger.
     floor       INTEGER,
     -- The relay's last notice of a missed message.

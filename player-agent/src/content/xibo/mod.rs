@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use beckon_host::address::without_secrets;
+use beckon_host::address::{Addresses, without_secrets};
 use beckon_proto::{Channel, Name};
 use reqwest::redirect::Policy;
 use serde_json::json;
@@ -44,7 +44,7 @@ pub struct XiboCms {
     name: Name,
     allow_unsealed: bool,
     /// The owner's choice, in place of the CMS's.
-    relay: Option<Result<Url, Trouble>>,
+    relay: Option<Result<Addresses, Trouble>>,
     hardware_key: String,
     channel: Channel,
     public_key: String,
@@ -55,7 +55,7 @@ impl XiboCms {
     pub fn new(
         config: &Xibo,
         name: Name,
-        relay: Option<Result<Url, Trouble>>,
+        relay: Option<Result<Addresses, Trouble>>,
         identity: &XiboIdentity,
         directions: UnboundedSender<Directions>,
     ) -> Result<Self> {

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use beckon_host::address::Addresses;
 use beckon_proto::Timestamp;
-use url::Url;
 
 use super::XiboCms;
 use super::soap::{self, Value, Xmds};
-use crate::config::relay_address;
+use crate::config::relay_addresses;
 use crate::content::library::Library;
 use crate::trouble::{Kind, Trouble};
 
@@ -23,7 +23,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What the link needs to know.
 pub struct Directions {
-    pub relay: Result<Url, Trouble>,
+    pub relay: Result<Addresses, Trouble>,
     pub key: String,
     pub takes_unsealed: bool,
     pub cms_time: Option<Timestamp>,
@@ -56,7 +56,7 @@ impl XiboCms {
             let setting =
                 |name| soap::child(root, name).and_then(|node| node.text()).unwrap_or_default().trim();
             let (socket, key) = (self.socket_url(setting("xmrWebSocketAddress")), setting("xmrCmsKey"));
-            let socket = socket.ok().filter(|url| self.may_trust_unsealed(url) && !key.is_empty());
+            let socket = socket.ok().filter(|urls| self.may_trust_unsealed(urls) && !key.is_empty());
             let wanted_code = if socket.is_some() { UNSEALED_CODE } else { SEALED_CODE };
             if known_code.replace(code.clone()).as_ref() != Some(&code) || code != wanted_code {
                 code = wanted_code.into();
@@ -66,7 +66,7 @@ impl XiboCms {
             let relay = socket
                 .filter(|_| setting("xmrType") == "ws")
                 .map_or_else(|| self.sealed_url(setting("xmrNetworkAddress")), Ok);
-            let takes_unsealed = relay.as_ref().is_ok_and(|url| self.may_trust_unsealed(url));
+            let takes_unsealed = relay.as_ref().is_ok_and(|urls| self.may_trust_unsealed(urls));
             return Ok(Registration {
                 directions: Directions { relay, key: key.into(), takes_unsealed, cms_time: xmds.time },
                 interval: setting("collectInterval").parse().map_or(DEFAULT_INTERVAL, |seconds: u32| {
@@ -94,23 +94,23 @@ impl XiboCms {
     }
 
     /// With no address of its own, the WebSocket is behind the CMS's web server.
-    fn socket_url(&self, setting: &str) -> Result<Url, Trouble> {
+    fn socket_url(&self, setting: &str) -> Result<Addresses, Trouble> {
         let beside_cms = format!("ws{}xmr", self.url.as_str().trim_start_matches("http"));
         self.relay
             .clone()
-            .unwrap_or_else(|| relay_address(if setting.is_empty() { &beside_cms } else { setting }))
+            .unwrap_or_else(|| relay_addresses(if setting.is_empty() { &beside_cms } else { setting }))
     }
 
-    fn sealed_url(&self, setting: &str) -> Result<Url, Trouble> {
-        let url = self.relay.clone().unwrap_or_else(|| relay_address(setting))?;
-        if url.scheme() == "tcp" {
-            Ok(url)
+    fn sealed_url(&self, setting: &str) -> Result<Addresses, Trouble> {
+        let urls = self.relay.clone().unwrap_or_else(|| relay_addresses(setting))?;
+        if urls.iter().all(|url| url.scheme() == "tcp") {
+            Ok(urls)
         } else {
             Err(Kind::Address.because("the CMS seals messages for ZeroMQ, which needs a tcp:// address"))
         }
     }
 
-    fn may_trust_unsealed(&self, relay: &Url) -> bool {
-        relay.scheme() == "wss" || (relay.scheme() == "ws" && self.allow_unsealed)
+    fn may_trust_unsealed(&self, relay: &Addresses) -> bool {
+        relay.iter().all(|url| url.scheme() == "wss" || (url.scheme() == "ws" && self.allow_unsealed))
     }
 }

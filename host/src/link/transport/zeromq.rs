@@ -1,30 +1,30 @@
 //! The link over libzmq. The socket is an XSUB, since a SUB cannot send.
 
 use std::os::fd::{AsRawFd, RawFd};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use beckon_host::zeromq::Connection;
+use crate::zeromq::Connection;
 use beckon_proto::link::{MAX_DOWNSTREAM_BYTES, ZMTP_MARKER};
 use beckon_proto::{Body, Channel};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use url::Url;
 
-use super::{CLOSED, CONNECT_LIMIT, Ends, Never, connect_directly};
-use crate::device::Heard;
-use crate::trouble::Kind;
+use super::{CLOSED, Ends, Never, connect_directly};
+use crate::link::Heard;
+use crate::link::trouble::Kind;
 
-pub async fn talk(url: Url, channel: Channel, mut ends: Ends) -> Result<Never> {
+pub async fn talk(url: Url, channel: Channel, limit: Duration, mut ends: Ends) -> Result<Never> {
     let address = url.clone();
-    let open = move || Connection::open(zmq::XSUB, &address, MAX_DOWNSTREAM_BYTES, CONNECT_LIMIT);
+    let open = move || Connection::open(zmq::XSUB, &address, MAX_DOWNSTREAM_BYTES, limit);
     let started = Instant::now();
     let connection = match tokio::task::spawn_blocking(open).await? {
         Ok(connection) => connection,
         Err(error) => {
             // libzmq does not say why, so find out with a plain connection.
-            let kind = if started.elapsed() < CONNECT_LIMIT { Kind::Closed } else { Kind::Silence };
-            connect_directly(&url).await?;
+            let kind = if started.elapsed() < limit { Kind::Closed } else { Kind::Silence };
+            connect_directly(&url, limit).await?;
             return Err(kind.because(error).into());
         }
     };

@@ -1,4 +1,4 @@
-//! One connection to the relay at a time, over either transport.
+//! One connection to the relay at a time, over either transport, and each to the next of its addresses.
 
 mod websocket;
 mod zeromq;
@@ -7,21 +7,27 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use beckon_host::address::host_and_port;
+use crate::address::{Addresses, host_and_port, without_secrets};
 use beckon_proto::{Channel, to_json};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use url::Url;
 
-use crate::device::{Heard, Traffic};
-use crate::trouble::{Kind, Trouble};
+use crate::link::{Heard, Traffic};
+use crate::link::trouble::{Kind, Trouble};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// While another address has yet to be tried. A slow link gets the full limit on the second round.
+const HASTY_LIMIT: Duration = Duration::from_millis(1500);
 const CLOSED: &str = "the relay closed the connection";
 
 pub struct Transport {
-    url: Result<Url, Trouble>,
+    urls: Result<Addresses, Trouble>,
+    /// Picks the address. It starts at random, to spread a fleet over its relays.
+    turn: usize,
+    /// Attempts since a relay was last heard.
+    unanswered: usize,
     /// What a Xibo CMS gave for opening a WebSocket.
     key: String,
     channel: Channel,
@@ -47,15 +53,24 @@ struct Ends {
 }
 
 impl Transport {
-    pub fn new(url: Result<Url, Trouble>, channel: Channel) -> Self {
-        Self { url, key: String::new(), channel, attempt: None }
+    pub fn new(urls: Result<Addresses, Trouble>, channel: Channel) -> Self {
+        let turn = rand::random::<u16>().into();
+        Self { urls, turn, unanswered: 0, key: String::new(), channel, attempt: None }
+    }
+
+    pub fn addresses(&self) -> usize {
+        self.urls.as_ref().map_or(1, |urls| urls.len())
+    }
+
+    fn url(&self) -> Result<Url, Trouble> {
+        self.urls.clone().map(|urls| urls[self.turn % urls.len()].clone())
     }
 
     /// Takes effect at the next attempt, and returns whether that should be now.
-    pub fn relocate(&mut self, url: Result<Url, Trouble>, key: String) -> bool {
+    pub fn relocate(&mut self, urls: Result<Addresses, Trouble>, key: String) -> bool {
         // A connection outlives the key that opened it.
-        let has_moved = url != self.url || (key != self.key && self.attempt.is_none());
-        (self.url, self.key) = (url, key);
+        let has_moved = urls != self.urls || (key != self.key && self.attempt.is_none());
+        (self.urls, self.key) = (urls, key);
         has_moved
     }
 
@@ -64,9 +79,12 @@ impl Transport {
             Traffic::Connect => {
                 let ((heard, incoming), (outgoing, to_say)) = (mpsc::channel(1), mpsc::unbounded_channel());
                 let (channel, ends) = (self.channel.clone(), Ends { heard, to_say });
-                let talking: Pin<Box<dyn Future<Output = _>>> = match self.url.clone() {
-                    Ok(url) if url.scheme() == "tcp" => Box::pin(zeromq::talk(url, channel, ends)),
-                    Ok(url) => Box::pin(websocket::talk(url, self.key.clone(), channel, ends)),
+                let is_hasty = self.addresses() > 1 && self.unanswered < self.addresses();
+                let limit = if is_hasty { HASTY_LIMIT } else { CONNECT_LIMIT };
+                (self.turn, self.unanswered) = (self.turn + 1, self.unanswered + 1);
+                let talking: Pin<Box<dyn Future<Output = _>>> = match self.url() {
+                    Ok(url) if url.scheme() == "tcp" => Box::pin(zeromq::talk(url, channel, limit, ends)),
+                    Ok(url) => Box::pin(websocket::talk(url, self.key.clone(), channel, limit, ends)),
                     Err(trouble) => Box::pin(async { Err(trouble.into()) }),
                 };
                 self.attempt = Some(Attempt { talking, incoming, outgoing, failure: None });
@@ -81,6 +99,19 @@ impl Transport {
 
     /// Drives the connection until there is something to hear. It is safe to cancel.
     pub async fn hear(&mut self) -> Heard {
+        match (self.next_heard().await, self.url()) {
+            (Heard::Closed(trouble), Ok(url)) if self.addresses() > 1 => {
+                Heard::Closed(trouble.kind.because(format_args!("{}: {trouble}", without_secrets(&url))))
+            }
+            (closed @ Heard::Closed(_), _) => closed,
+            (heard, _) => {
+                self.unanswered = 0;
+                heard
+            }
+        }
+    }
+
+    async fn next_heard(&mut self) -> Heard {
         let Some(attempt) = &mut self.attempt else { return std::future::pending().await };
         if attempt.failure.is_none() {
             tokio::select! {
@@ -95,13 +126,13 @@ impl Transport {
     }
 }
 
-async fn connect_directly(url: &Url) -> Result<TcpStream> {
+async fn connect_directly(url: &Url, limit: Duration) -> Result<TcpStream> {
     let (address, timed_out) = (host_and_port(url), |kind: Kind| kind.because("no answer came in time"));
     let connect = async {
         let found: Vec<_> =
-            timeout(CONNECT_LIMIT, lookup_host(&address)).await.map_err(|_| timed_out(Kind::Dns))??.collect();
+            timeout(limit, lookup_host(&address)).await.map_err(|_| timed_out(Kind::Dns))??.collect();
         anyhow::Ok(
-            timeout(CONNECT_LIMIT, TcpStream::connect(&*found))
+            timeout(limit, TcpStream::connect(&*found))
                 .await
                 .map_err(|_| timed_out(Kind::TimedOut))??,
         )

@@ -1,10 +1,11 @@
 //! The link over `ws` or `wss`, directly or through the proxy in `HTTPS_PROXY`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use beckon_host::address::host_and_port;
-use beckon_host::tls;
+use crate::address::host_and_port;
+use crate::tls;
 use beckon_proto::link::{MAX_DOWNSTREAM_BYTES, Opening};
 use beckon_proto::seal::xibo::UNSEALED;
 use beckon_proto::{Body, Channel, to_json};
@@ -23,16 +24,16 @@ use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use tower_service::Service;
 use url::Url;
 
-use super::{CLOSED, CONNECT_LIMIT, Ends, Never, connect_directly};
-use crate::device::Heard;
-use crate::trouble::Kind;
+use super::{CLOSED, Ends, Never, connect_directly};
+use crate::link::Heard;
+use crate::link::trouble::Kind;
 
 trait Stream: AsyncRead + AsyncWrite + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
 
-pub async fn talk(url: Url, key: String, channel: Channel, mut ends: Ends) -> Result<Never> {
-    let tcp = connect(&url).await?;
-    let opened = tokio::time::timeout(CONNECT_LIMIT, open(&url, tcp)).await;
+pub async fn talk(url: Url, key: String, channel: Channel, limit: Duration, mut ends: Ends) -> Result<Never> {
+    let tcp = connect(&url, limit).await?;
+    let opened = tokio::time::timeout(limit, open(&url, tcp)).await;
     let mut socket = opened
         .map_err(|_| Kind::Silence.because("the server accepted the connection, and then said nothing"))??;
     let is_stock = !channel.is_agent();
@@ -93,10 +94,10 @@ async fn open(url: &Url, tcp: TcpStream) -> Result<WebSocketStream<Box<dyn Strea
 }
 
 /// Plain `ws` is tunnelled as well, since few proxies pass on an upgrade.
-async fn connect(url: &Url) -> Result<TcpStream> {
+async fn connect(url: &Url, limit: Duration) -> Result<TcpStream> {
     let target: Uri = format!("https://{}", host_and_port(url)).parse()?;
     let Some(proxy) = Matcher::from_env().intercept(&target) else {
-        return connect_directly(url).await;
+        return connect_directly(url, limit).await;
     };
     let mut tunnel = Tunnel::new(proxy.uri().clone(), HttpConnector::new());
     if let Some(credentials) = proxy.basic_auth() {
@@ -106,6 +107,6 @@ async fn connect(url: &Url) -> Result<TcpStream> {
         Kind::Proxy.because(format_args!("the proxy at {} failed: {cause:#}", proxy.uri()))
     };
     let tunnelled =
-        tokio::time::timeout(2 * CONNECT_LIMIT, tunnel.call(target)).await.map_err(|error| failed(&error))?;
+        tokio::time::timeout(2 * limit, tunnel.call(target)).await.map_err(|error| failed(&error))?;
     Ok(tunnelled.map_err(|error| failed(&anyhow::Error::from(error)))?.into_inner())
 }

@@ -14,7 +14,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::relay_clock::RelayClock;
-use crate::trouble::{Kind, Trouble};
+use crate::link::trouble::{Kind, Trouble};
 
 const PINGS: u8 = 8;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -82,8 +82,12 @@ enum Phase {
 }
 
 pub struct Link {
-    pub(super) identity: SigningKey,
-    pub(crate) cms_key: Option<VerifyingKey>,
+    pub identity: SigningKey,
+    pub cms_key: Option<VerifyingKey>,
+    /// How many addresses the transport takes in turn.
+    pub addresses: usize,
+    /// Connections that have failed since the back-off last grew.
+    failures: usize,
     was_displaced: bool,
     pings_left: u8,
     rng: StdRng,
@@ -104,6 +108,8 @@ impl Link {
         Self {
             identity,
             cms_key: None,
+            addresses: 1,
+            failures: 0,
             was_displaced: false,
             pings_left: 0,
             rng,
@@ -152,6 +158,7 @@ impl Link {
     /// Ends any connection, and connects again at once.
     pub fn start_again(&mut self, now: Now) {
         (self.phase, self.backoff, self.deadline) = (Phase::Resting, FIRST_BACKOFF, now.uptime);
+        self.failures = 0;
         self.traffic = [Traffic::Disconnect].into();
     }
 
@@ -188,15 +195,25 @@ impl Link {
         self.phase = Phase::Resting;
         self.traffic = [Traffic::Disconnect].into();
         // Jitter keeps a fleet that lost its relay at once from returning at once.
-        self.deadline = now.uptime + self.backoff.mul_f64(self.rng.random_range(0.25..1.0));
-        self.backoff = (2 * self.backoff).min(LONGEST_BACKOFF);
+        self.deadline = now.uptime + self.next_pause().mul_f64(self.rng.random_range(0.25..1.0));
         let is_new = !self.troubles_told.contains(&trouble.kind);
         self.troubles_told.extend(is_new.then_some(trouble.kind));
         is_new.then_some(News::Offline(trouble))
     }
 
+    /// Every address gets its turn before the back-off grows.
+    fn next_pause(&mut self) -> Duration {
+        self.failures += 1;
+        if self.failures < self.addresses {
+            return FIRST_BACKOFF;
+        }
+        let pause = self.backoff;
+        (self.failures, self.backoff) = (0, (2 * pause).min(LONGEST_BACKOFF));
+        pause
+    }
+
     fn come_online(&mut self, phase: Phase) -> Option<News> {
-        (self.phase, self.backoff) = (phase, FIRST_BACKOFF);
+        (self.phase, self.backoff, self.failures) = (phase, FIRST_BACKOFF, 0);
         (self.has_been_online, self.was_displaced) = (true, false);
         self.troubles_told.clear();
         Some(News::Online { receipts: self.takes_results() })
