@@ -4,13 +4,13 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use beckon_host::{address, files};
+use beckon_host::address::{Addresses, without_secrets};
+use beckon_host::files;
 use beckon_proto::SendId;
-use url::Url;
 
 use crate::arguments::Global;
 use crate::registry::{Cms, Registry};
-use crate::relay::Relay;
+use crate::relay::{Endpoint, Relay};
 
 pub struct Home {
     pub registry: Registry,
@@ -27,10 +27,13 @@ impl Home {
         let no_fleet = || format!("{} holds no fleet; run `beckon init` first", global.home.display());
         let registry = Registry::open_existing(&global.home)?.with_context(no_fleet)?;
         let cms = registry.cms()?.with_context(no_fleet)?;
-        let url = global.relay_url()?.unwrap_or_else(|| cms.relay.clone());
-        // The stored token is for the stored relay, and is shown to no other.
-        let token = global.token()?.or_else(|| cms.token.clone().filter(|_| url == cms.relay));
-        let relay = Relay::new(url, token, global.deadline);
+        let (urls, given_token) = (global.relay_urls()?.unwrap_or_else(|| cms.relays.clone()), global.token()?);
+        let mut relay = Relay::new(urls.iter().map(|url| {
+            // The stored token is for the stored relays, and is shown to no other.
+            let token = given_token.clone().or_else(|| cms.token.clone().filter(|_| cms.relays.contains(url)));
+            Endpoint::new(url.clone(), token, global.deadline)
+        }));
+        relay.prefer(&registry.working_relay()?);
         Ok(Self { registry, cms, relay, json: global.json, is_cut_off: false, folder: global.home.clone() })
     }
 
@@ -44,17 +47,26 @@ impl Home {
         self.lock(&format!("send-{:x}", send.0[7] % 16))
     }
 
-    fn lock(&self, name: &str) -> Result<File> {
+    pub fn lock(&self, name: &str) -> Result<File> {
         let file = files::open_private(&self.folder.join("locks").join(name))?;
         file.lock().with_context(|| format!("cannot take the lock {name}"))?;
         Ok(file)
     }
 }
 
+impl Drop for Home {
+    fn drop(&mut self) {
+        if self.relay.has_several_addresses() {
+            // Without it, the next command only waits for a dead address once more.
+            drop(self.registry.set_working_relay(&without_secrets(self.relay.url())));
+        }
+    }
+}
+
 impl Global {
     /// Parsed here, since a usage error would print the URL with its token.
-    pub fn relay_url(&self) -> Result<Option<Url>> {
-        self.relay.as_deref().map(address::cms_url).transpose().context("--relay")
+    pub fn relay_urls(&self) -> Result<Option<Addresses>> {
+        self.relay.as_deref().map(Addresses::of_cms_ports).transpose().context("--relay")
     }
 
     pub fn token(&self) -> Result<Option<String>> {

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use beckon_host::address;
+use beckon_host::address::Addresses;
 use beckon_proto::text::parse_duration;
 use beckon_proto::{Channel, Name};
 use clap::{Args, Subcommand, value_parser};
-use url::Url;
 
 use super::Targets;
 
@@ -25,9 +24,9 @@ pub(crate) struct InviteArguments {
     /// How long it can be used
     #[arg(long, value_name = "TIME", default_value = "24h", value_parser = parse_duration)]
     pub expires: Duration,
-    /// Where these displays reach the relay [default: the one given to init]
-    #[arg(long, value_name = "URL", value_parser = address::display_url)]
-    pub display_url: Option<Url>,
+    /// Where these displays reach the relay [default: as given to init]
+    #[arg(long, value_name = "URLS", value_parser = Addresses::of_display_ports)]
+    pub display_url: Option<Addresses>,
 }
 
 #[derive(Subcommand)]

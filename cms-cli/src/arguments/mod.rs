@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use beckon_host::{address, files, wall_clock};
+use beckon_host::address::Addresses;
+use beckon_host::{files, wall_clock};
 use beckon_proto::text::parse_duration;
 use beckon_proto::{Code, Name, Qos, State, Timestamp, Ttl};
 use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand, value_parser};
-use url::Url;
 
 pub(crate) use fleet::{
     AddArguments, DisplayCommand, GroupCommand, ImportArguments, InviteArguments, InviteCommand, KeyCommand,
@@ -44,8 +44,8 @@ pub(crate) struct Global {
     #[arg(long, global = true, env = "BECKON_HOME", value_name = "DIR")]
     #[arg(default_value_os_t = files::default_folder("beckon"))]
     pub home: PathBuf,
-    /// The relay's CMS port, as tcp://HOST:PORT or http(s)://HOST:PORT [default: the one given to init]
-    #[arg(long, global = true, env = "BECKON_RELAY", hide_env_values = true, value_name = "URL")]
+    /// The relay's CMS port, as tcp://HOST:PORT or http(s)://HOST:PORT. For a cluster, several with commas between [default: as given to init]
+    #[arg(long, global = true, env = "BECKON_RELAY", hide_env_values = true, value_name = "URLS")]
     pub relay: Option<String>,
     /// A file that holds the relay's token. BECKON_TOKEN may hold the token itself
     #[arg(long, global = true, env = "BECKON_TOKEN_FILE", value_name = "FILE")]
@@ -63,9 +63,9 @@ pub(crate) struct Global {
 pub(crate) enum Command {
     /// Make the CMS's key and an empty fleet, or change the addresses of one that exists
     Init {
-        /// Where displays reach the relay, as tcp://HOST:9505 or ws(s)://HOST/PATH
-        #[arg(long, value_name = "URL", value_parser = address::display_url)]
-        display_url: Option<Url>,
+        /// Where displays reach the relay, as tcp://HOST:9505 or ws(s)://HOST/PATH. For a cluster, several with commas between
+        #[arg(long, value_name = "URLS", value_parser = Addresses::of_display_ports)]
+        display_url: Option<Addresses>,
         /// Be another home of the fleet whose `beckon key export` is in this file. BECKON_SECRET may hold the secret itself
         #[arg(long, value_name = "FILE")]
         secret_file: Option<PathBuf>,

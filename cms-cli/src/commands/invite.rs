@@ -1,7 +1,7 @@
 //! `invite`.
 
 use anyhow::{Context, Result, bail, ensure};
-use beckon_host::address::without_secrets;
+use beckon_host::address::{is_loopback, without_secrets};
 use beckon_host::wall_clock;
 use beckon_proto::Name;
 use beckon_proto::api::{FleetRequest, InviteTerms};
@@ -34,8 +34,8 @@ fn make(
     InviteArguments { group, uses, expires, display_url, .. }: &InviteArguments,
 ) -> Result<()> {
     ensure!(expires.as_secs() > 0, "--expires must be one second or more");
-    let url = display_url.as_ref().unwrap_or(&home.cms.display_url).clone();
-    let token = Token::generate(url.to_string(), home.cms.trust().oldest_honoured(), &mut rand::rng());
+    let urls = display_url.as_ref().unwrap_or(&home.cms.display_urls).clone();
+    let token = Token::generate(urls.in_full(), home.cms.trust().oldest_honoured(), &mut rand::rng());
     let terms = InviteTerms {
         key: token.verifying_key(),
         fleet: home.cms.fleet(),
@@ -53,10 +53,10 @@ fn make(
     }
     let (displays, time) = (count(*uses as usize, "display"), show_duration(*expires));
     note(format_args!("invite {id} lets {displays} join within {time}, by `beckon-agent join TOKEN`"));
-    if url.host_str().is_some_and(|host| host == "localhost" || host == "[::1]" || host.starts_with("127.")) {
+    if let Some(url) = urls.iter().find(|url| is_loopback(url)) {
         note(format_args!(
-            "it names {}, so it works on this machine only; see --display-url",
-            without_secrets(&url)
+            "it names {}, which works on this machine only; see --display-url",
+            without_secrets(url)
         ));
     }
     print::line(token)

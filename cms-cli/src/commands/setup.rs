@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use beckon_host::address::{self, without_secrets};
+use beckon_host::address::Addresses;
 use beckon_host::files;
 use serde_json::json;
-use url::Url;
 
 use crate::arguments::Global;
 use crate::home::Home;
@@ -15,8 +14,8 @@ use crate::registry::{Cms, Registry};
 
 const DEFAULT_RELAY: &str = "tcp://127.0.0.1:50001";
 
-pub fn init(global: &Global, display_url: Option<Url>, secret_file: Option<&Path>) -> Result<()> {
-    let (relay, token) = (global.relay_url()?, global.token()?);
+pub fn init(global: &Global, display_urls: Option<Addresses>, secret_file: Option<&Path>) -> Result<()> {
+    let (relays, token) = (global.relay_urls()?, global.token()?);
     let secret =
         secret_file.map(files::read_text).transpose()?.or_else(|| std::env::var("BECKON_SECRET").ok());
     let given = secret.as_deref().map(Cms::from_secret).transpose()?;
@@ -31,18 +30,22 @@ pub fn init(global: &Global, display_url: Option<Url>, secret_file: Option<&Path
         );
     }
     let cms = match given.or(existing) {
-        Some(old) => Cms {
-            token: token.or(old.token.filter(|_| relay.as_ref().is_none_or(|relay| *relay == old.relay))),
-            relay: relay.unwrap_or(old.relay),
-            display_url: display_url.unwrap_or(old.display_url),
-            ..old
-        },
+        Some(old) => {
+            let relays = relays.unwrap_or_else(|| old.relays.clone());
+            let is_same_cluster = relays.iter().any(|relay| old.relays.contains(relay));
+            Cms {
+                token: token.or(old.token.filter(|_| is_same_cluster)),
+                relays,
+                display_urls: display_urls.unwrap_or(old.display_urls),
+                ..old
+            }
+        }
         None => {
-            let relay = relay.map_or_else(|| address::cms_url(DEFAULT_RELAY), Ok)?;
-            let same_host =
-                || address::display_url(&format!("tcp://{}:9505", relay.host_str().unwrap_or_default()));
-            let display_url = display_url.map_or_else(same_host, Ok)?;
-            Cms::generate(relay, token, display_url)
+            let relays = relays.map_or_else(|| Addresses::of_cms_ports(DEFAULT_RELAY), Ok)?;
+            let same_hosts = relays.iter().map(|relay| format!("tcp://{}:9505,", relay.host_str().unwrap_or_default()));
+            let same_hosts: String = same_hosts.collect();
+            let display_urls = display_urls.map_or_else(|| Addresses::of_display_ports(&same_hosts), Ok)?;
+            Cms::generate(relays, token, display_urls)
         }
     };
     registry.save_cms(&cms)?;
@@ -50,7 +53,7 @@ pub fn init(global: &Global, display_url: Option<Url>, secret_file: Option<&Path
         Home::open(global)?.pull().context("this home is set up, but could not read the fleet")?;
     }
     let (home, relay, display_url) =
-        (global.home.display(), without_secrets(&cms.relay), without_secrets(&cms.display_url));
+        (global.home.display(), cms.relays.to_string(), cms.display_urls.to_string());
     if global.json {
         return print::json(
             &json!({"home": home.to_string(), "new": is_new, "relay": relay, "display_url": display_url}),

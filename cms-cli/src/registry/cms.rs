@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use beckon_host::address::Addresses;
 use beckon_host::store::{Json, Parsed};
 use beckon_proto::api::Tag;
 use beckon_proto::keys::SigningKey;
@@ -10,7 +11,6 @@ use beckon_proto::rotation::{Succession, Trust};
 use beckon_proto::to_json;
 use rusqlite::{OptionalExtension, params};
 use sha2::{Digest, Sha256};
-use url::Url;
 
 use super::Registry;
 
@@ -21,9 +21,9 @@ pub struct Cms {
     pub key: SigningKey,
     pub id_secret: [u8; 32],
     pub chain: Vec<Succession>,
-    pub relay: Url,
+    pub relays: Addresses,
     pub token: Option<String>,
-    pub display_url: Url,
+    pub display_urls: Addresses,
     pub is_shared: bool,
 }
 
@@ -33,15 +33,15 @@ fn derive<const N: usize>(secret: &[u8], parts: &[&[u8]]) -> [u8; N] {
 }
 
 impl Cms {
-    pub fn generate(relay: Url, token: Option<String>, display_url: Url) -> Self {
+    pub fn generate(relays: Addresses, token: Option<String>, display_urls: Addresses) -> Self {
         let key = SigningKey::generate(&mut rand::rng());
         Self {
             key,
             id_secret: rand::random(),
             chain: Vec::new(),
-            relay,
+            relays,
             token,
-            display_url,
+            display_urls,
             is_shared: false,
         }
     }
@@ -68,7 +68,7 @@ impl Cms {
 
     /// All that another home needs.
     pub fn to_secret(&self) -> String {
-        let rest = to_json(&(&self.chain, self.relay.as_str(), &self.token, self.display_url.as_str()));
+        let rest = to_json(&(&self.chain, self.relays.in_full(), &self.token, self.display_urls.in_full()));
         let bytes = [&self.key.secret(), &self.id_secret, rest.as_bytes()].concat();
         format!(
             "{SECRET_PREFIX}{}",
@@ -86,16 +86,16 @@ impl Cms {
                 bytes.split_last_chunk::<4>().filter(|(content, check)| derive(content, &[]) == **check)?;
             let (key, rest) = content.split_first_chunk()?;
             let (id_secret, rest) = rest.split_first_chunk()?;
-            let (chain, relay, token, display_url): (_, String, _, String) =
+            let (chain, relays, token, display_urls): (_, String, _, String) =
                 serde_json::from_slice(rest).ok()?;
-            let (relay, display_url) = (relay.parse().ok()?, display_url.parse().ok()?);
+            let (relays, display_urls) = (relays.parse().ok()?, display_urls.parse().ok()?);
             Some(Self {
                 key: SigningKey::from_secret(key),
                 id_secret: *id_secret,
                 chain,
-                relay,
+                relays,
                 token,
-                display_url,
+                display_urls,
                 is_shared: true,
             })
         };
@@ -105,10 +105,10 @@ impl Cms {
 
 impl Registry {
     pub fn cms(&self) -> Result<Option<Cms>> {
-        let select = "SELECT signing_key, id_secret, chain, relay, token, display_url, is_shared FROM cms";
+        let select = "SELECT signing_key, id_secret, chain, relays, token, display_urls, is_shared FROM cms";
         let row = self.0.query_row(select, [], |row| row.try_into()).optional()?;
-        Ok(row.map(|(key, id_secret, Json(chain), Parsed(relay), token, Parsed(display_url), is_shared)| {
-            Cms { key: SigningKey::from_secret(&key), id_secret, chain, relay, token, display_url, is_shared }
+        Ok(row.map(|(key, id_secret, Json(chain), Parsed(relays), token, Parsed(display_urls), is_shared)| {
+            Cms { key: SigningKey::from_secret(&key), id_secret, chain, relays, token, display_urls, is_shared }
         }))
     }
 
@@ -116,16 +116,16 @@ impl Registry {
     pub fn save_cms(&mut self, cms: &Cms) -> Result<()> {
         let transaction = self.0.transaction()?;
         transaction.execute(
-            "INSERT INTO cms (only_row, signing_key, id_secret, chain, relay, token, display_url, is_shared)
+            "INSERT INTO cms (only_row, signing_key, id_secret, chain, relays, token, display_urls, is_shared)
              VALUES (1, ?1, ?2, ?3, ?4, ?5, ?6, ?7)
-             ON CONFLICT DO UPDATE SET relay = ?4, token = ?5, display_url = ?6, is_shared = is_shared OR ?7",
+             ON CONFLICT DO UPDATE SET relays = ?4, token = ?5, display_urls = ?6, is_shared = is_shared OR ?7",
             params![
                 cms.key.secret(),
                 cms.id_secret,
                 Json(&cms.chain),
-                cms.relay.as_str(),
+                cms.relays.in_full(),
                 cms.token,
-                cms.display_url.as_str(),
+                cms.display_urls.in_full(),
                 cms.is_shared
             ],
         )?;
@@ -139,6 +139,17 @@ impl Registry {
             transaction.execute("UPDATE shared SET changes = changes + 1", [])?;
         }
         Ok(transaction.commit()?)
+    }
+
+    pub fn working_relay(&self) -> Result<String> {
+        Ok(self.0.query_row("SELECT working_relay FROM cms", [], |row| row.get(0))?)
+    }
+
+    pub fn set_working_relay(&self, address: &str) -> Result<()> {
+        if self.working_relay()? != address {
+            self.0.execute("UPDATE cms SET working_relay = ?", [address])?;
+        }
+        Ok(())
     }
 
     /// The key that is to follow is on disk before the relay hears of it.

@@ -37,6 +37,8 @@ pub enum Stage {
     /// It went to the relay, and no answer is on record.
     Offered,
     Accepted,
+    /// It may have gone, and must not go again. The reason stands unless the relay knows better.
+    Doubtful(String),
     /// As the relay last reported it, for when its history no longer reaches so far.
     Finished(State),
     /// The relay has no part in its outcome: it never got there, or went to a stock XMR.

@@ -6,9 +6,11 @@ CREATE TABLE cms (
     id_secret   BLOB NOT NULL,
     -- The successions that lead to the key, as JSON.
     chain       TEXT NOT NULL,
-    relay       TEXT NOT NULL,
+    -- Addresses are separated by commas. The next command starts with the relay that the last one ended with.
+    relays      TEXT NOT NULL,
+    working_relay TEXT NOT NULL DEFAULT '',
     token       TEXT,
-    display_url TEXT NOT NULL,
+    display_urls TEXT NOT NULL,
     -- Whether another home may have changed the fleet, and the serial of the last change that was read.
     is_shared   INTEGER NOT NULL,
     read_through INTEGER NOT NULL DEFAULT 0,

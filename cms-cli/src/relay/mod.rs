@@ -1,9 +1,10 @@
 //! Asking the relay, over either of its CMS ports.
 
+mod endpoint;
 mod http;
 mod zeromq;
 
-use std::time::Duration;
+use std::collections::VecDeque;
 
 use beckon_host::address::without_secrets;
 use beckon_proto::api::{
@@ -12,8 +13,10 @@ use beckon_proto::api::{
 };
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::rotation::{RekeyOrder, Rekeyed};
-use beckon_proto::{Channel, Envelope, MessageId, to_json};
+use beckon_proto::{Channel, Envelope, MessageId};
 use url::Url;
+
+pub use endpoint::Endpoint;
 
 /// Ids or channels in one request, so that no answer keeps the relay busy for long.
 const PAGE: usize = 2000;
@@ -42,6 +45,20 @@ impl RelayError {
             Self::StockXmr => false,
         }
     }
+
+    /// What two attempts at one request come to. Once it may have arrived, nothing shows that it did not.
+    fn followed_by(self, next: Self) -> Self {
+        match (self, next) {
+            (Self::NoAnswer { relay, cause }, other) | (other, Self::NoAnswer { relay, cause }) => {
+                Self::NoAnswer { relay, cause: format!("{cause}; {other}") }
+            }
+            (_, lasting) if !lasting.may_pass() => lasting,
+            (Self::Unreachable { relay, cause }, other) | (other, Self::Unreachable { relay, cause }) => {
+                Self::Unreachable { relay, cause: format!("{cause}; {other}") }
+            }
+            (_, unavailable) => unavailable,
+        }
+    }
 }
 
 /// How one exchange went, in terms that both ports share.
@@ -54,60 +71,64 @@ enum Exchange {
     Lost(anyhow::Error),
 }
 
-enum Port {
-    ZeroMq(zeromq::Port),
-    Http(http::Port),
-}
-
+/// The addresses are of one cluster, so any of them answers alike, and a request may be repeated at another.
 pub struct Relay {
-    url: Url,
-    token: Option<String>,
-    deadline: Duration,
-    port: Port,
+    /// The one in use is first.
+    endpoints: VecDeque<Endpoint>,
+    /// Whether the last request was answered only after an attempt that may also have arrived.
+    was_repeated: bool,
 }
 
 type Result<T> = std::result::Result<T, RelayError>;
 
 impl Relay {
-    pub fn new(url: Url, token: Option<String>, deadline: Duration) -> Self {
-        let port = if url.scheme() == "tcp" {
-            Port::ZeroMq(Default::default())
-        } else {
-            Port::Http(Default::default())
-        };
-        Self { url, token, deadline, port }
+    /// There must be at least one.
+    pub fn new(endpoints: impl IntoIterator<Item = Endpoint>) -> Self {
+        Self { endpoints: endpoints.into_iter().collect(), was_repeated: false }
     }
 
-    fn exchange(&mut self, json: impl FnOnce(Option<&str>) -> String) -> Result<Vec<u8>> {
-        let (url, token) = (&self.url, self.token.as_deref());
-        let exchange = match &mut self.port {
-            Port::ZeroMq(port) => port.exchange(url, &json(token.or(url.password())), self.deadline),
-            Port::Http(port) => port.exchange(url, token, json(None), self.deadline),
-        };
-        let relay = without_secrets(url);
-        match exchange {
-            Exchange::Answer(bytes) => Ok(bytes),
-            Exchange::NotUnderstood => Err(RelayError::StockXmr),
-            Exchange::Refused(refusal) => Err(RelayError::Refused(refusal)),
-            Exchange::NotSent(cause) => Err(RelayError::Unreachable { relay, cause: format!("{cause:#}") }),
-            Exchange::Lost(cause) => Err(RelayError::NoAnswer { relay, cause: format!("{cause:#}") }),
-        }
+    /// Each address by itself.
+    pub fn split(self) -> Vec<Self> {
+        self.endpoints.into_iter().map(|endpoint| Self::new([endpoint])).collect()
     }
 
-    /// Makes a request, and takes from the reply what `pick` expects there.
-    fn ask<T>(&mut self, request: &Request, pick: impl FnOnce(Reply) -> Option<T>) -> Result<T> {
-        let answer = self.exchange(|token| request.encode(token))?;
-        match serde_json::from_slice(&answer) {
-            Ok(Reply::Refused(Refusal { kind: RefusalKind::InDoubt, reason })) => {
-                Err(RelayError::NoAnswer { relay: without_secrets(&self.url), cause: reason })
+    pub fn url(&self) -> &Url {
+        self.endpoints[0].url()
+    }
+
+    pub fn has_several_addresses(&self) -> bool {
+        self.endpoints.len() > 1
+    }
+
+    pub fn was_repeated(&self) -> bool {
+        self.was_repeated
+    }
+
+    /// Starts with this address, as [`without_secrets`] writes it, if it is one of the relay's.
+    pub fn prefer(&mut self, address: &str) {
+        let place = self.endpoints.iter().position(|endpoint| without_secrets(endpoint.url()) == address);
+        self.endpoints.rotate_left(place.unwrap_or(0));
+    }
+
+    /// Makes a request, and takes from the reply what `pick` expects there. Each address is tried once at most.
+    fn ask<T>(&mut self, request: &Request, pick: impl Fn(Reply) -> Option<T>) -> Result<T> {
+        let (mut failure, mut untried) = (None::<RelayError>, self.endpoints.len());
+        loop {
+            self.was_repeated = matches!(failure, Some(RelayError::NoAnswer { .. }));
+            let endpoint = &mut self.endpoints[0];
+            let answer = endpoint.ask(request).and_then(|reply| pick(reply).ok_or_else(|| endpoint.not_a_relay()));
+            let Err(error) = answer else { return answer };
+            let moves_on = error.may_pass();
+            let error = match failure {
+                Some(earlier) => earlier.followed_by(error),
+                None => error,
+            };
+            self.endpoints.rotate_left(moves_on.into());
+            untried -= 1;
+            if !moves_on || untried == 0 {
+                return Err(error);
             }
-            Ok(Reply::Refused(refusal)) => Err(RelayError::Refused(refusal)),
-            reply => reply.ok().and_then(pick).ok_or_else(|| {
-                let relay = without_secrets(&self.url);
-                RelayError::Refused(Refusal::invalid(format_args!(
-                    "{relay} does not answer as a relay's CMS port does"
-                )))
-            }),
+            failure = Some(error);
         }
     }
 
@@ -127,11 +148,9 @@ impl Relay {
     }
 
     /// Sends one envelope as a Xibo CMS would, and returns whether it was taken.
+    /// XMR drops no repeats, so no other address is tried.
     pub fn offer(&mut self, envelope: &Envelope) -> Result<bool> {
-        match self.exchange(|_| to_json(envelope)) {
-            Err(RelayError::StockXmr) => Ok(false),
-            answer => answer.map(|_| true),
-        }
+        self.endpoints[0].offer(envelope)
     }
 
     pub fn invite(&mut self, terms: InviteTerms) -> Result<()> {

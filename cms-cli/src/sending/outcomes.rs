@@ -64,6 +64,7 @@ impl Row {
         let (standing, is_final, reason) = match &message.stage {
             Stage::Settled(state, reason) => (Standing::Known(*state), true, Some(reason.as_str())),
             Stage::Accepted | Stage::Finished(_) => (Standing::Known(State::Queued), false, None),
+            Stage::Doubtful(reason) => (Standing::Known(State::Unconfirmed), false, Some(reason.as_str())),
             Stage::Unsent if has_timed_out => (Standing::Known(State::Expired), true, Some(NEVER_SUBMITTED)),
             _ if send.spooled => (Standing::Spooled, false, None),
             _ => (Standing::Unsubmitted, false, None),
@@ -102,8 +103,9 @@ pub fn update(rows: &mut [Row], send: &Send, statuses: Vec<MessageStatus>) {
                 (row.reason, row.exit_status, row.output) = (reason, exit_status, output);
                 row.content_version = content_version;
             }
-            None => match row.message.stage {
+            None => match row.message.stage.clone() {
                 Stage::Finished(state) => row.settle(state, "the relay no longer has the details"),
+                Stage::Doubtful(reason) => row.settle(State::Unconfirmed, &reason),
                 Stage::Offered if !has_timed_out => {}
                 _ => row.settle(
                     State::Unconfirmed,
@@ -137,7 +139,7 @@ impl Home {
 
     fn remember(&mut self, rows: &[Row]) -> Result<()> {
         let finished = |row: &Row| match (row.standing, &row.message.stage) {
-            (Standing::Known(state), Stage::Accepted | Stage::Offered)
+            (Standing::Known(state), Stage::Accepted | Stage::Offered | Stage::Doubtful(_))
                 if row.is_final && state != State::Unconfirmed =>
             {
                 Some((row.message.id, Stage::Finished(state)))

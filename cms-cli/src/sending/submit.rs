@@ -91,17 +91,30 @@ impl Home {
         };
         let mut stages = vec![Stage::Accepted; messages.len()];
         for item in refused {
-            if let Some(stage) = stages.get_mut(item.index) {
-                *stage = Stage::Settled(State::Rejected, format!("the relay refused it: {}", item.reason));
-            }
+            let Some(message) = messages.get(item.index) else { continue };
+            // One relay of a cluster may refuse what another is still storing.
+            let may_be_elsewhere = self.relay.was_repeated() || self.may_be_at_another_address(message);
+            stages[item.index] = if may_be_elsewhere {
+                Stage::Doubtful(format!("one attempt got no answer, and the next was refused: {}", item.reason))
+            } else {
+                Stage::Settled(State::Rejected, format!("the relay refused it: {}", item.reason))
+            };
         }
         self.registry.set_stages(ids().zip(&stages))
+    }
+
+    fn may_be_at_another_address(&self, message: &Message) -> bool {
+        message.stage == Stage::Offered && self.relay.has_several_addresses()
     }
 
     /// XMR drops no repeats, so the doubt is on disk before the message leaves.
     fn offer_to_stock_xmr(&mut self, message: &Message, envelope: &Envelope) -> Result<()> {
         let settled = |state, reason: &str| Stage::Settled(state, reason.into());
         if !envelope.harmless {
+            if self.may_be_at_another_address(message) {
+                let doubt = "an attempt got no answer, and a stock XMR would not drop a repeat";
+                return self.registry.set_stages([(message.id, &Stage::Doubtful(doubt.into()))]);
+            }
             let doubt = settled(State::Unconfirmed, "it went to a stock XMR, which did not answer");
             self.registry.set_stages([(message.id, &doubt)])?;
         }

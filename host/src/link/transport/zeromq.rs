@@ -24,7 +24,7 @@ pub async fn talk(url: Url, channel: Channel, limit: Duration, mut ends: Ends) -
         Err(error) => {
             // libzmq does not say why, so find out with a plain connection.
             let kind = if started.elapsed() < limit { Kind::Closed } else { Kind::Silence };
-            connect_directly(&url, limit).await?;
+            connect_directly(&url, limit / 3).await?;
             return Err(kind.because(error).into());
         }
     };
