@@ -1,7 +1,7 @@
 //! What every command works with: the registry, the CMS's key, and the way to the relay.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use beckon_host::address::{Addresses, without_secrets};
@@ -19,6 +19,8 @@ pub struct Home {
     pub json: bool,
     /// Set once the relay has failed this command, so that it is not waited for again over housekeeping.
     pub is_cut_off: bool,
+    /// Set once this command has looked for its mark on the relay.
+    pub has_checked_mark: bool,
     folder: PathBuf,
 }
 
@@ -27,14 +29,17 @@ impl Home {
         let no_fleet = || format!("{} holds no fleet; run `beckon init` first", global.home.display());
         let registry = Registry::open_existing(&global.home)?.with_context(no_fleet)?;
         let cms = registry.cms()?.with_context(no_fleet)?;
-        let (urls, given_token) = (global.relay_urls()?.unwrap_or_else(|| cms.relays.clone()), global.token()?);
-        let mut relay = Relay::new(urls.iter().map(|url| {
-            // The stored token is for the stored relays, and is shown to no other.
-            let token = given_token.clone().or_else(|| cms.token.clone().filter(|_| cms.relays.contains(url)));
-            Endpoint::new(url.clone(), token, global.deadline)
-        }));
+        let mut relay = global.relay_of(&cms)?;
         relay.prefer(&registry.working_relay()?);
-        Ok(Self { registry, cms, relay, json: global.json, is_cut_off: false, folder: global.home.clone() })
+        Ok(Self {
+            registry,
+            cms,
+            relay,
+            json: global.json,
+            is_cut_off: false,
+            has_checked_mark: false,
+            folder: global.home.clone(),
+        })
     }
 
     /// Waits until no other process is working on the spool. The lock lasts as long as the file.
@@ -69,8 +74,23 @@ impl Global {
         self.relay.as_deref().map(Addresses::of_cms_ports).transpose().context("--relay")
     }
 
-    pub fn token(&self) -> Result<Option<String>> {
-        let token = self.token_file.as_deref().map(files::read_text).transpose()?;
-        Ok(token.or_else(|| std::env::var("BECKON_TOKEN").ok()).map(|token| token.trim().to_owned()))
+    pub fn relay_of(&self, cms: &Cms) -> Result<Relay> {
+        let (urls, given_token) = (self.relay_urls()?.unwrap_or_else(|| cms.relays.clone()), self.token()?);
+        Ok(Relay::new(urls.iter().map(|url| {
+            // The stored token is for the stored relays, and is shown to no other.
+            let token =
+                given_token.clone().or_else(|| cms.token.clone().filter(|_| cms.relays.contains(url)));
+            Endpoint::new(url.clone(), token, self.deadline)
+        })))
     }
+
+    pub fn token(&self) -> Result<Option<String>> {
+        read_token(self.token_file.as_deref(), "BECKON_TOKEN")
+    }
+}
+
+/// From the file or else from the variable, so that it is never on a command line.
+pub fn read_token(file: Option<&Path>, variable: &str) -> Result<Option<String>> {
+    let token = file.map(files::read_text).transpose()?;
+    Ok(token.or_else(|| std::env::var(variable).ok()).map(|token| token.trim().to_owned()))
 }

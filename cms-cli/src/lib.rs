@@ -8,6 +8,7 @@ mod home;
 mod import;
 mod newcomers;
 mod print;
+mod recovery;
 mod registry;
 mod relay;
 mod sending;
@@ -21,6 +22,8 @@ use std::process::ExitCode;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
     AllWell = 0,
+    /// What went wrong is in the report.
+    Trouble = 1,
     NotAllSucceeded = 3,
     Spooled = 4,
 }

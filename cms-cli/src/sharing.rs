@@ -10,16 +10,17 @@ use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 
 use crate::home::Home;
 use crate::print::note;
-use crate::registry::{Cms, Content, Record};
+use crate::registry::{Cms, Content, Record, Recovery};
 use crate::relay::RelayError;
 
 /// Records in one request, well inside its limit.
 const BATCH: u32 = 250;
-const SUPERSEDED: &str = "another home has replaced the fleet's key; run `beckon key export` there, and \
-    `beckon init --secret-file FILE` here. Or, if `beckon key rotate` was interrupted here, run it again";
+const SUPERSEDED: &str = "another home has replaced the fleet's key, or this one was restored from before \
+    `beckon key rotate`. Restore a newer backup; or run `beckon key export` in a home that has the key, and \
+    `beckon init --secret-file FILE` here; or, if `beckon key rotate` was interrupted here, run it again";
 
 impl Cms {
-    fn book(&self) -> Tag {
+    pub fn book(&self) -> Tag {
         Tag(self.current(&[b"book"]))
     }
 
@@ -52,7 +53,19 @@ impl Home {
     pub fn catch_up(&mut self) -> Result<()> {
         let caught_up =
             self.pull().and_then(|()| self.pick_up_newcomers()).and_then(|()| self.pick_up_new_keys());
+        if caught_up.as_ref().is_err_and(|error| error.is::<RelayError>()) && !self.may_be_behind()? {
+            self.is_cut_off = true;
+            return Ok(());
+        }
         if self.tolerate(caught_up, "the fleet may have changed lately")? { self.share() } else { Ok(()) }
+    }
+
+    /// Whether anyone else could have changed the fleet.
+    fn may_be_behind(&self) -> Result<bool> {
+        Ok(self.cms.is_shared
+            || self.registry.recovery()?.must_retell
+            || !self.registry.open_invites()?.is_empty()
+            || !self.registry.rekeying()?.is_empty())
     }
 
     /// Tells the relay what has changed here or, if it is out of reach, leaves that for the next command.
@@ -79,14 +92,18 @@ impl Home {
     }
 
     pub fn pull(&mut self) -> Result<()> {
-        // A lone home asks only so as to notice that the relay has lost the chain of keys.
-        if !self.cms.is_shared && self.cms.chain.is_empty() {
+        self.check_mark()?;
+        let Recovery { must_retell, restored, .. } = self.registry.recovery()?;
+        // Nobody else writes to a lone home's book. A backup may be from before the home was shared.
+        if !self.cms.is_shared && self.cms.chain.is_empty() && !must_retell && restored.is_none() {
             return Ok(());
         }
         let (mut after, known_born) = self.registry.bookmark()?;
         let mut page = self.relay.shared(self.cms.book(), after)?;
-        let (born, was_lost) =
-            (page.born, page.born == 0 || page.latest < after || ![0, page.born].contains(&known_born));
+        let (born, was_lost) = (
+            page.born,
+            must_retell || page.born == 0 || page.latest < after || ![0, page.born].contains(&known_born),
+        );
         if was_lost && after > 0 {
             (after, page) = (0, self.relay.shared(self.cms.book(), 0)?);
         }
@@ -102,9 +119,7 @@ impl Home {
         }
         if was_lost {
             self.registry.share_everything_again(born)?;
-            if !self.cms.chain.is_empty() {
-                self.relay.tell(FleetRequest::Succeed { chain: self.cms.chain.clone() })?;
-            }
+            self.retell()?;
         }
         Ok(())
     }
@@ -134,6 +149,7 @@ impl Home {
                 records,
                 labels,
             })?;
+            self.leave_mark()?;
             self.registry.mark_shared(&unshared)?;
         }
     }

@@ -86,6 +86,11 @@ pub fn display_url(text: &str) -> Result<Url> {
     parse(text, &["tcp", "ws", "wss"], "tcp://HOST:9505 or ws(s)://HOST:8080")
 }
 
+/// Reads the URL of a relay's admin port.
+pub fn admin_url(text: &str) -> Result<Url> {
+    parse(text, &["http", "https"], "http(s)://HOST:8082")
+}
+
 fn parse(text: &str, schemes: &[&str], example: &str) -> Result<Url> {
     let url = Url::parse(text.trim())
         .ok()

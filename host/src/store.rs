@@ -73,13 +73,8 @@ impl Format {
         // Closing would otherwise fold the log into a file that we have found reason not to touch.
         keep_log_on_close(connection, true)?;
         let version = self.version(connection)?;
-        if check_pages
-            && connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? != "ok"
-        {
-            bail!(rusqlite::Error::SqliteFailure(
-                rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_CORRUPT),
-                Some("its pages are inconsistent".into())
-            ));
+        if check_pages {
+            self::check_pages(connection)?;
         }
         keep_log_on_close(connection, false)?;
         connection.execute_batch(
@@ -118,6 +113,17 @@ impl Format {
         transaction.pragma_update(None, "user_version", u32::try_from(self.migrations.len())?)?;
         transaction.commit().context("cannot write its tables")
     }
+}
+
+/// Reads the whole store, and fails as SQLite would on damage.
+pub fn check_pages(connection: &Connection) -> Result<()> {
+    if connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? != "ok" {
+        bail!(rusqlite::Error::SqliteFailure(
+            rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_CORRUPT),
+            Some("its pages are inconsistent".into())
+        ));
+    }
+    Ok(())
 }
 
 /// With `keep`, closing the connection leaves the main file exactly as it is.

@@ -94,7 +94,8 @@ pub async fn doctor(setup: &Setup<'_>, as_json: bool) -> Result<bool> {
     let state = [(is_copied, OTHER_HARDWARE), (!setup.ledger_is_durable()?, IN_MEMORY)]
         .into_iter()
         .find(|(is_so, _)| *is_so);
-    let mut findings: Vec<Finding> = vec![("state".into(), state.map(|(_, reason)| Kind::Device.because(reason)))];
+    let mut findings: Vec<Finding> =
+        vec![("state".into(), state.map(|(_, reason)| Kind::Device.because(reason)))];
     if membership.is_none() && config.xibo().is_none() {
         findings.extend(check_joining(setup, &store).await?);
     } else if !is_copied {
@@ -104,7 +105,9 @@ pub async fn doctor(setup: &Setup<'_>, as_json: bool) -> Result<bool> {
             let checked = tokio::task::spawn_blocking(move || collector.check(trust.as_ref())).await?;
             findings.push(("content".into(), checked.err().map(|error| Trouble::of(&error, Kind::Other))));
         }
-        findings.extend(store.trouble(Part::Collection)?.map(|trouble| ("last_collection".into(), Some(trouble))));
+        findings.extend(
+            store.trouble(Part::Collection)?.map(|trouble| ("last_collection".into(), Some(trouble))),
+        );
         match (membership, directions.try_recv()) {
             (Some(membership), _) => {
                 findings.extend(probe(config.relay().unwrap_or(Ok(membership.display_urls)), None).await?)
@@ -115,7 +118,10 @@ pub async fn doctor(setup: &Setup<'_>, as_json: bool) -> Result<bool> {
             (None, Err(_)) => {}
         }
     }
-    print(&findings.iter().map(|(name, trouble)| (name.as_str(), describe(trouble.as_ref()))).collect(), as_json)?;
+    print(
+        &findings.iter().map(|(name, trouble)| (name.as_str(), describe(trouble.as_ref()))).collect(),
+        as_json,
+    )?;
     Ok(findings.iter().all(|(_, trouble)| trouble.is_none()))
 }
 
@@ -126,7 +132,9 @@ async fn check_joining(setup: &Setup<'_>, store: &Store) -> Result<Vec<Finding>>
     };
     let invite = match setup.config.join.as_ref().map(read_invite) {
         None => return Ok(vec![("fleet".into(), Some(not_joined(NOT_JOINED)))]),
-        Some(Err(error)) => return Ok(vec![("fleet".into(), Some(Trouble::of(&error, Kind::NotAuthorised)))]),
+        Some(Err(error)) => {
+            return Ok(vec![("fleet".into(), Some(Trouble::of(&error, Kind::NotAuthorised)))]);
+        }
         Some(Ok(invite)) => invite,
     };
     let mut findings =

@@ -110,13 +110,14 @@ fn a_removed_display_gets_nothing_more_even_if_the_relay_was_down() {
 #[test]
 fn a_rotation_that_was_interrupted_is_finished_and_a_revocation_still_follows() {
     let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
+    let relay = Relay::start(&site, &[]);
     let cli = Cli::init(&site, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     cli.run("send command note --all --ttl 1h").ok();
-    relay.process.stop();
-    (0..2).for_each(|_| cli.run("key rotate").fails_with("not finished; run it again"));
-    relay.revive();
+    let lossy = crate::failover::losing_replies(&site, &relay, "succeed");
+    for relay in [lossy.url(""), format!("tcp://{}", site.free_address())] {
+        cli.run(&format!("key rotate --relay {relay}")).fails_with("not finished; run it again");
+    }
     assert_eq!(cli.json("key rotate --revoke", 0)["revoked"], true);
 
     let running = agent.start();

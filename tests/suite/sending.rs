@@ -1,8 +1,6 @@
 //! `beckon send`, and the commands that follow a send up.
 
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use beckon_tests::{Agent, Cli, Player, Relay, Site, WebPlayer, until};
 use serde_json::json;
@@ -51,18 +49,6 @@ fn parallel_sends_are_separate_unless_they_share_a_key() {
     assert_outcome(&cli.json("status monday", 0)["displays"][0], "done", "");
 }
 
-/// Passes one HTTP request on, and hangs up when the reply comes.
-fn lose_one_reply(listener: &TcpListener, relay: SocketAddr) {
-    let (mut client, mut server) = (listener.accept().unwrap().0, TcpStream::connect(relay).unwrap());
-    let (mut request, mut chunk) = (Vec::new(), [0; 4096]);
-    while !request.ends_with(b"]}") {
-        let read = client.read(&mut chunk).unwrap();
-        request.extend(&chunk[..read]);
-    }
-    server.write_all(&request).unwrap();
-    server.read_exact(&mut [0]).unwrap();
-}
-
 #[test]
 fn a_resubmission_after_a_lost_reply_delivers_once() {
     let site = Site::default();
@@ -71,12 +57,8 @@ fn a_resubmission_after_a_lost_reply_delivers_once() {
     cli.run("display add web --channel web --websocket").ok();
     relay.announce_key("key");
     let mut player = WebPlayer::online(&relay, "key", "web");
-    let listener = TcpListener::bind((site.ip, 0)).unwrap();
-    let lossy = format!("send command reboot --all --relay http://{}", listener.local_addr().unwrap());
-    std::thread::scope(|scope| {
-        scope.spawn(|| lose_one_reply(&listener, relay.address("cms_http")));
-        cli.run(&lossy).exits(4);
-    });
+    let lossy = crate::failover::losing_replies(&site, &relay, "submit");
+    cli.run(&format!("send command reboot --all --relay {}", lossy.url(""))).exits(4);
     assert!(player.next_message().unwrap().contains("reboot"));
 
     assert_eq!(cli.json("flush", 0)["spooled"], 0);

@@ -123,6 +123,34 @@ pub(crate) enum Command {
     },
     /// Submit the sends that were spooled while the relay was down
     Flush,
+    /// Try each step from here to a display port and back, and say what to do about any trouble
+    Doctor {
+        /// The display ports to try [default: as given to init]
+        #[arg(long, value_name = "URLS", value_parser = Addresses::of_display_ports)]
+        display_url: Option<Addresses>,
+    },
+    /// Follow a relay's events: displays that come and go, sends, and outcomes. It needs no home
+    #[command(after_help = "Example:\n  BECKON_ADMIN_TOKEN=$(beckon-relay token) beckon watch")]
+    Watch(WatchArguments),
+    /// Copy this home, with the CMS's key, into one file. Other commands may run meanwhile
+    Backup { file: PathBuf },
+    /// Bring back a home from a backup, and catch up with the relay. What it replaces is kept beside it
+    Restore {
+        file: PathBuf,
+        /// The relay has lost nothing, so it knows each --id KEY that was used since the backup
+        #[arg(long)]
+        relay_is_intact: bool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct WatchArguments {
+    /// The relay's admin port [default: the relay's host at port 8082, or else http://localhost:8082]
+    #[arg(long, env = "BECKON_ADMIN", hide_env_values = true, value_name = "URL")]
+    pub admin: Option<String>,
+    /// A file that holds what `beckon-relay token` prints. BECKON_ADMIN_TOKEN may hold the token itself
+    #[arg(long, env = "BECKON_ADMIN_TOKEN_FILE", value_name = "FILE")]
+    pub admin_token_file: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -3,14 +3,14 @@
 use anyhow::{Context, Result};
 use beckon_host::wall_clock;
 use beckon_proto::api::{FleetRequest, Refusal, RefusalKind};
-use beckon_proto::keys::{SealingKey, SigningKey};
-use beckon_proto::rotation::{RekeyOrder, Succession};
+use beckon_proto::keys::SigningKey;
+use beckon_proto::rotation::Succession;
 use serde_json::json;
 
 use crate::arguments::{KeyCommand, Targets};
 use crate::home::Home;
 use crate::print::{count, note};
-use crate::registry::{Cms, Display, Kind};
+use crate::registry::{Cms, Kind};
 use crate::relay::RelayError;
 
 pub fn run(home: &mut Home, command: &KeyCommand) -> Result<()> {
@@ -67,7 +67,7 @@ fn finish_rotation(home: &mut Home, key: SigningKey, link: Succession) -> Result
     let told = told.map_err(Into::into).and_then(|()| home.close_book(&old));
     // Orders that still wait were signed with the old key.
     let waiting = home.registry.rekeying()?;
-    told.and_then(|()| order_new_keys(home, &waiting))
+    told.and_then(|()| home.order_new_keys(&waiting))
         .context("the rotation is not finished; run it again")?;
     home.registry.save_cms(&home.cms)?;
     home.share()
@@ -83,6 +83,7 @@ fn announce_rotation(home: &Home) -> Result<()> {
     if home.cms.is_shared {
         note("the fleet's other homes need the new secret, from `beckon key export`");
     }
+    note("take a new backup with `beckon backup FILE`: the old ones lack this key");
     let key = home.cms.key.verifying_key();
     home.confirm(
         "Replaced the CMS's key. Each agent follows when it next connects.",
@@ -104,20 +105,11 @@ fn rotate_displays(home: &mut Home, targets: &Targets) -> Result<()> {
     }
     // First, so that no answer can come that nobody will ask for.
     home.registry.mark_rekeying(&agents)?;
-    order_new_keys(home, &agents)?;
+    home.order_new_keys(&agents)?;
     home.push()?;
     let sentence = format!(
         "Told {} to make a new key. Each does so when it next connects.",
         count(agents.len(), "agent")
     );
     home.confirm(sentence, &json!({"displays": agents.iter().map(|agent| &agent.name).collect::<Vec<_>>()}))
-}
-
-fn order_new_keys(home: &mut Home, agents: &[Display]) -> Result<()> {
-    let order = |agent: &Display| {
-        let key = SealingKey::from_der(&agent.public_key).with_context(|| agent.name.to_string())?;
-        Ok(RekeyOrder::sign(&home.cms.key, agent.channel.clone(), key.fingerprint()))
-    };
-    let orders = agents.iter().map(order).collect::<Result<Vec<_>>>()?;
-    Ok(home.relay.rekey(&orders)?)
 }

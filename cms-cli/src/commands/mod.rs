@@ -1,6 +1,8 @@
 //! What each subcommand does.
 
+mod backup;
 mod display;
+mod doctor;
 mod group;
 mod history;
 mod invite;
@@ -8,6 +10,7 @@ mod key;
 mod publish;
 mod send;
 mod setup;
+mod watch;
 
 use anyhow::Result;
 
@@ -48,6 +51,12 @@ fn dispatch(global: &Global, command: Command) -> Result<Exit> {
         Command::Cancel { id } => send::cancel(&mut home()?, &id),
         Command::Retry { id, force, ttl, manner } => send::retry(&mut fleet()?, &id, force, ttl, &manner),
         Command::Flush => send::flush(&mut fleet()?),
+        Command::Doctor { display_url } => doctor::run(global, display_url),
+        Command::Watch(arguments) => watch::run(global, &arguments),
+        Command::Backup { file } => backup::back_up(global, &file).map(all_well),
+        Command::Restore { file, relay_is_intact } => {
+            backup::restore(global, &file, relay_is_intact).map(all_well)
+        }
     }
 }
 

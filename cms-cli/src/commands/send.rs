@@ -55,8 +55,11 @@ pub fn cancel(home: &mut Home, id: &str) -> Result<Exit> {
     // First, so that it stays here even if the relay cannot be told.
     home.registry.set_spooled(send.id, false)?;
     send.spooled = false;
+    // That a restored relay has no record of a message does not show that it never arrived.
+    let was_offered = home.rows(&send)?.iter().any(|row| row.message.stage == Stage::Offered);
+    let checked = if was_offered { home.check_mark() } else { Ok(()) };
     let mut rows = home.rows(&send)?;
-    let told = home.withdraw(&send, &mut rows);
+    let told = checked.and_then(|()| Ok(home.withdraw(&send, &mut rows)?));
     let cancelled = Stage::Settled(State::Cancelled, "it never reached the relay".into());
     let never_arrived =
         rows.iter().filter(|row| row.standing == Standing::Unsubmitted && (told.is_ok() || !row.is_open()));
@@ -83,6 +86,7 @@ pub fn retry(home: &mut Home, id: &str, force: bool, ttl: Option<Ttl>, manner: &
             // That retry may have worked, so this one could run it twice.
             (_, Some(later)) => retried_as = Some(later),
             (Standing::Known(State::Unconfirmed), None) if !force => unconfirmed += 1,
+            (_, None) if earlier.has_lost_past && !force => unconfirmed += 1,
             (_, None) => {
                 if let Some(display) = home.registry.display_at(row.message.display)? {
                     displays.push(display);
@@ -95,8 +99,9 @@ pub fn retry(home: &mut Home, id: &str, force: bool, ttl: Option<Ttl>, manner: &
         note(format_args!("left out the displays that were retried before; see `beckon status {later}`"));
     }
     if unconfirmed > 0 {
+        let how = if earlier.has_lost_past { ", or been retried before this home was restored" } else { "" };
         note(format_args!(
-            "left out {} where it may have run; --force includes them",
+            "left out {} where it may have run{how}; --force includes them",
             count(unconfirmed, "display")
         ));
     }

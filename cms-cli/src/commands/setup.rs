@@ -42,7 +42,8 @@ pub fn init(global: &Global, display_urls: Option<Addresses>, secret_file: Optio
         }
         None => {
             let relays = relays.map_or_else(|| Addresses::of_cms_ports(DEFAULT_RELAY), Ok)?;
-            let same_hosts = relays.iter().map(|relay| format!("tcp://{}:9505,", relay.host_str().unwrap_or_default()));
+            let same_hosts =
+                relays.iter().map(|relay| format!("tcp://{}:9505,", relay.host_str().unwrap_or_default()));
             let same_hosts: String = same_hosts.collect();
             let display_urls = display_urls.map_or_else(|| Addresses::of_display_ports(&same_hosts), Ok)?;
             Cms::generate(relays, token, display_urls)
@@ -67,7 +68,7 @@ pub fn init(global: &Global, display_urls: Option<Addresses>, secret_file: Optio
         "Kept the"
     };
     print::line(format_args!(
-        "{made} fleet in {home}. Back that folder up: it holds the key that displays trust."
+        "{made} fleet in {home}. Keep a copy from `beckon backup FILE`: it holds the key that displays trust."
     ))?;
     print::line(format_args!("Sends go to {relay}, and invited displays connect to {display_url}."))
 }

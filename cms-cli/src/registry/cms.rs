@@ -107,9 +107,17 @@ impl Registry {
     pub fn cms(&self) -> Result<Option<Cms>> {
         let select = "SELECT signing_key, id_secret, chain, relays, token, display_urls, is_shared FROM cms";
         let row = self.0.query_row(select, [], |row| row.try_into()).optional()?;
-        Ok(row.map(|(key, id_secret, Json(chain), Parsed(relays), token, Parsed(display_urls), is_shared)| {
-            Cms { key: SigningKey::from_secret(&key), id_secret, chain, relays, token, display_urls, is_shared }
-        }))
+        Ok(row.map(
+            |(key, id_secret, Json(chain), Parsed(relays), token, Parsed(display_urls), is_shared)| Cms {
+                key: SigningKey::from_secret(&key),
+                id_secret,
+                chain,
+                relays,
+                token,
+                display_urls,
+                is_shared,
+            },
+        ))
     }
 
     /// A key that is already there gives way only to one that is further along the same chain.

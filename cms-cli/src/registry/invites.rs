@@ -34,6 +34,13 @@ pub struct Invite {
     is_closed: bool,
 }
 
+impl Invite {
+    /// Until it expires.
+    pub fn can_be_used(&self) -> bool {
+        self.uses_left > 0 && !self.is_revoked && !self.is_closed
+    }
+}
+
 pub(super) fn select(connection: &Connection, filter: &str, values: impl Params) -> Result<Vec<Invite>> {
     let mut select = connection.prepare_cached(&format!("SELECT * FROM invites {filter}"))?;
     let invites = select.query_map(values, |row| {

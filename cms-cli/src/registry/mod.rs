@@ -1,23 +1,29 @@
 //! The CLI's own records, in SQLite. Several processes may use them at once.
 
+mod backup;
 mod cms;
 mod displays;
 mod groups;
 mod invites;
+mod recovery;
 mod sends;
 mod sharing;
 
+use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
-use beckon_host::store::Format;
+use anyhow::{Context, Result, anyhow};
+use beckon_host::files;
+use beckon_host::store::{self, Format};
 use beckon_proto::Name;
 use rusqlite::{Connection, TransactionBehavior};
 
+pub use backup::Restored;
 pub use cms::Cms;
 pub use displays::{Change, Display, Entry, Kind};
 pub use invites::{Enrolment, Invite};
-pub use sends::{Message, Send, Stage};
+pub use recovery::Recovery;
+pub use sends::{KEEP, LOST_IN_RESTORE, Message, Send, Stage};
 pub use sharing::{Content, Record};
 
 const FORMAT: Format = Format {
@@ -29,18 +35,37 @@ const FORMAT: Format = Format {
 };
 const FILE: &str = "registry.db";
 
-pub struct Registry(Connection);
+pub struct Registry(Connection, #[expect(dead_code, reason = "held for its lock")] Option<File>);
+
+/// Shared by every command, and taken whole by a restore.
+fn home_lock(home: &Path) -> Result<File> {
+    files::open_private(&home.join("locks/home"))
+}
 
 impl Registry {
     pub fn open(home: &Path) -> Result<Self> {
+        let lock = home_lock(home)?;
+        lock.lock_shared().context("cannot lock the home")?;
+        Ok(Self(Self::open_unlocked(home)?.0, Some(lock)))
+    }
+
+    fn open_unlocked(home: &Path) -> Result<Self> {
         let mut connection = FORMAT.open(&home.join(FILE))?;
         // A transaction that began as a reader could not wait its turn to write.
         connection.set_transaction_behavior(TransactionBehavior::Immediate);
-        Ok(Self(connection))
+        Ok(Self(connection, None))
+    }
+
+    pub fn exists(home: &Path) -> bool {
+        home.join(FILE).exists()
     }
 
     pub fn open_existing(home: &Path) -> Result<Option<Self>> {
-        home.join(FILE).exists().then(|| Self::open(home)).transpose()
+        Self::exists(home).then(|| Self::open(home)).transpose()
+    }
+
+    pub fn check_pages(&self) -> Result<()> {
+        store::check_pages(&self.0)
     }
 
     /// Names the registry in an error that came from it.

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::Registry;
 
 /// Counted from a send's timeout. By default the relay keeps outcomes as long.
-const KEEP: Duration = Duration::from_hours(7 * 24);
+pub const KEEP: Duration = Duration::from_hours(7 * 24);
+pub const LOST_IN_RESTORE: &str =
+    "a restore lost the record of whether it has gone; `beckon retry --force` sends it";
 
 #[derive(Clone)]
 pub struct Send {
@@ -19,6 +21,8 @@ pub struct Send {
     pub instruction: Instruction,
     pub qos: Qos,
     pub spooled: bool,
+    /// Whether a restore may have lost the record of a retry.
+    pub has_lost_past: bool,
 }
 
 #[derive(Clone)]
@@ -58,29 +62,23 @@ fn id_range(send: SendId) -> [Vec<u8>; 2] {
 
 fn select_sends(connection: &Connection, filter: &str, values: impl Params) -> Result<Vec<Send>> {
     let read = |row: &Row<'_>| {
-        let (id, Json(action), created, Json(ttl), Json(qos), spooled, act_at): (
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            Option<i64>,
-        ) = row.try_into()?;
+        let (id, Json(action), created, Json(ttl), Json(qos), spooled, act_at, has_lost_past) =
+            row.try_into()?;
         Ok(Send {
             id: SendId(id),
             instruction: Instruction {
                 action,
                 created: Timestamp(created),
                 ttl,
-                act_at: act_at.map(Timestamp),
+                act_at: Option::map(act_at, Timestamp),
             },
             qos,
             spooled,
+            has_lost_past,
         })
     };
     let select = format!(
-        "SELECT id, action, created, CAST(ttl AS TEXT), CAST(qos AS TEXT), spooled, act_at FROM sends {filter}"
+        "SELECT id, action, created, CAST(ttl AS TEXT), CAST(qos AS TEXT), spooled, act_at, has_lost_past FROM sends {filter}"
     );
     Ok(connection.prepare_cached(&select)?.query_map(values, read)?.collect::<Result<_, _>>()?)
 }
@@ -90,6 +88,14 @@ fn delete_send(connection: &Connection, send: SendId) -> Result<()> {
     connection.execute("DELETE FROM messages WHERE id BETWEEN ? AND ?", [first, last])?;
     connection.execute("DELETE FROM sends WHERE id = ?", [send.0])?;
     Ok(())
+}
+
+/// Keeps every message at this stage from being submitted.
+pub(super) fn doubt(connection: &Connection, stage: &Stage) -> Result<()> {
+    let doubtful = Stage::Doubtful(LOST_IN_RESTORE.into());
+    Ok(connection
+        .execute("UPDATE messages SET stage = ? WHERE stage = ?", [Json(&doubtful), Json(stage)])
+        .map(drop)?)
 }
 
 impl Registry {
@@ -102,8 +108,17 @@ impl Registry {
             delete_send(&transaction, old.id)?;
         }
         let added = transaction.execute(
-            "INSERT OR IGNORE INTO sends (id, action, created, ttl, qos, spooled, act_at) VALUES (?, ?, ?, ?, ?, 0, ?)",
-            params![send.id.0, Json(action), created.0, ttl.seconds(), send.qos.level(), act_at.map(|at| at.0)],
+            "INSERT OR IGNORE INTO sends (id, action, created, ttl, qos, spooled, act_at, has_lost_past)
+             VALUES (?, ?, ?, ?, ?, 0, ?, ?)",
+            params![
+                send.id.0,
+                Json(action),
+                created.0,
+                ttl.seconds(),
+                send.qos.level(),
+                act_at.map(|at| at.0),
+                send.has_lost_past
+            ],
         )?;
         if added == 0 {
             return Ok(false);
@@ -153,6 +168,13 @@ impl Registry {
     /// Oldest first.
     pub fn spooled_sends(&self) -> Result<Vec<Send>> {
         select_sends(&self.0, "WHERE spooled ORDER BY sequence", [])
+    }
+
+    /// Those with a message that the relay is not known to have, oldest first.
+    pub fn unfinished_sends(&self) -> Result<Vec<Send>> {
+        let filter =
+            "WHERE id IN (SELECT substr(id, 1, 8) FROM messages WHERE stage IN (?, ?)) ORDER BY sequence";
+        select_sends(&self.0, filter, [Json(Stage::Unsent), Json(Stage::Offered)])
     }
 
     pub fn set_spooled(&self, send: SendId, spooled: bool) -> Result<()> {

@@ -59,24 +59,18 @@ impl Registry {
     /// Displays before invites, so that no home passes over a join whose display it has yet to get.
     pub fn unshared(&mut self, limit: u32) -> Result<Vec<Unshared>> {
         let snapshot = self.0.transaction_with_behavior(rusqlite::TransactionBehavior::Deferred)?;
-        let mut rows = Vec::new();
+        let mut unshared = Vec::new();
         for kind in ["NOT NULL", "IS NULL"] {
-            let select = format!("SELECT * FROM shared WHERE changes > 0 AND channel {kind} LIMIT ?");
-            let room = limit - rows.len() as u32;
-            rows.extend(
-                snapshot.prepare_cached(&select)?.query_map([room], |row| row.try_into())?.collect::<Result<
-                    Vec<_>,
-                    _,
-                >>(
-                )?,
-            );
+            let room = limit as usize - unshared.len();
+            unshared
+                .extend(select(&snapshot, &format!("WHERE changes > 0 AND channel {kind} LIMIT {room}"))?);
         }
-        let unshared =
-            |(subject, channel, revision, changes): (Vec<u8>, Option<Parsed<Channel>>, i64, i64)| {
-                let content = content_of(&snapshot, &subject, channel.map(|channel| channel.0))?;
-                Ok(Unshared { record: Record { subject, revision: revision + 1, content }, changes })
-            };
-        rows.into_iter().map(unshared).collect()
+        Ok(unshared)
+    }
+
+    /// Every display and invite, as the relay has it or is about to.
+    pub(super) fn records(&self) -> Result<Vec<Record>> {
+        Ok(select(&self.0, "")?.into_iter().map(|unshared| unshared.record).collect())
     }
 
     /// What has changed again meanwhile stays to be shared.
@@ -122,6 +116,19 @@ impl Registry {
         transaction.execute("UPDATE cms SET read_through = ?, book_born = ?", [through, born])?;
         Ok(transaction.commit()?)
     }
+}
+
+fn select(connection: &Connection, filter: &str) -> Result<Vec<Unshared>> {
+    let mut select = connection.prepare(&format!("SELECT * FROM shared {filter}"))?;
+    let read = |row: rusqlite::Result<(Vec<u8>, Option<Parsed<Channel>>, i64, i64)>| {
+        let (subject, channel, revision, changes) = row?;
+        let content = content_of(connection, &subject, channel.map(|channel| channel.0))?;
+        Ok(Unshared {
+            record: Record { subject, revision: revision + i64::from(changes > 0), content },
+            changes,
+        })
+    };
+    select.query_map([], |row| row.try_into())?.map(read).collect()
 }
 
 fn content_of(connection: &Connection, subject: &[u8], channel: Option<Channel>) -> Result<Content> {

@@ -17,7 +17,13 @@ CREATE TABLE cms (
     book_born   INTEGER NOT NULL DEFAULT 0,
     -- A rotation that has begun: the next key and its succession, until the relay has them.
     next_key    BLOB,
-    next_link   TEXT
+    next_link   TEXT,
+    -- For restores, of the relay and of this home. recovery.rs describes them.
+    home_id     BLOB NOT NULL DEFAULT (randomblob(16)),
+    mark        INTEGER NOT NULL DEFAULT 0,
+    must_retell INTEGER NOT NULL DEFAULT 0,
+    restored    INTEGER,
+    relay_was_intact INTEGER NOT NULL DEFAULT 0
 );
 
 -- Old Linux players share a channel, and differ only in their keys.
@@ -91,7 +97,8 @@ CREATE TABLE sends (
     ttl      INTEGER NOT NULL,
     qos      INTEGER NOT NULL,
     spooled  INTEGER NOT NULL,
-    act_at   INTEGER
+    act_at   INTEGER,
+    has_lost_past INTEGER NOT NULL
 );
 CREATE INDEX spool ON sends (sequence) WHERE spooled;
 CREATE INDEX by_age ON sends (created);

@@ -55,7 +55,9 @@ impl Endpoint {
 
     pub(super) fn not_a_relay(&self) -> RelayError {
         let relay = without_secrets(&self.url);
-        RelayError::Refused(Refusal::invalid(format_args!("{relay} does not answer as a relay's CMS port does")))
+        RelayError::Refused(Refusal::invalid(format_args!(
+            "{relay} does not answer as a relay's CMS port does"
+        )))
     }
 
     fn exchange(&mut self, json: impl FnOnce(Option<&str>) -> String) -> Result<Vec<u8>> {

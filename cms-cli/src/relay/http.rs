@@ -17,7 +17,7 @@ pub struct Port(Option<Client>);
 
 impl Port {
     pub fn exchange(&mut self, url: &Url, token: Option<&str>, json: String, deadline: Duration) -> Exchange {
-        let client = match self.0.take().map_or_else(|| client(url, deadline), Ok) {
+        let client = match self.0.take().map_or_else(|| client(url, deadline, Duration::ZERO), Ok) {
             Ok(client) => self.0.insert(client),
             Err(error) => return Exchange::NotSent(error),
         };
@@ -29,19 +29,24 @@ impl Port {
         request.send().and_then(interpret).unwrap_or_else(|error| {
             let exchange =
                 if error.is_connect() || error.is_builder() { Exchange::NotSent } else { Exchange::Lost };
-            exchange(anyhow!("{}", anyhow::Error::from(error.without_url()).root_cause()))
+            exchange(root_cause(error))
         })
     }
 }
 
-fn client(url: &Url, deadline: Duration) -> Result<Client> {
+/// `wait` is how long the relay may rightly hold back its answer.
+pub fn client(url: &Url, deadline: Duration, wait: Duration) -> Result<Client> {
     Ok(Client::builder()
         .tls_backend_preconfigured(tls::client_config(url)?)
         .redirect(reqwest::redirect::Policy::none())
         // Shorter, so that a relay that was never reached is known not to have the request.
         .connect_timeout(deadline.mul_f32(0.9))
-        .timeout(deadline)
+        .timeout(deadline.saturating_add(wait))
         .build()?)
+}
+
+pub fn root_cause(error: reqwest::Error) -> anyhow::Error {
+    anyhow!("{}", anyhow::Error::from(error.without_url()).root_cause())
 }
 
 fn interpret(response: Response) -> reqwest::Result<Exchange> {

@@ -1,5 +1,7 @@
 //! Asking the relay, over either of its CMS ports.
 
+pub mod admin;
+
 mod endpoint;
 mod http;
 mod zeromq;
@@ -116,7 +118,8 @@ impl Relay {
         loop {
             self.was_repeated = matches!(failure, Some(RelayError::NoAnswer { .. }));
             let endpoint = &mut self.endpoints[0];
-            let answer = endpoint.ask(request).and_then(|reply| pick(reply).ok_or_else(|| endpoint.not_a_relay()));
+            let answer =
+                endpoint.ask(request).and_then(|reply| pick(reply).ok_or_else(|| endpoint.not_a_relay()));
             let Err(error) = answer else { return answer };
             let moves_on = error.may_pass();
             let error = match failure {

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use beckon_host::wall_clock;
 use beckon_proto::{Action, Code, Instruction, Qos, Timestamp, Ttl};
 
+pub use ids::fresh as fresh_send_id;
 pub use outcomes::Standing;
 pub use report::Detail;
 
@@ -17,7 +18,7 @@ use crate::Exit;
 use crate::arguments::Manner;
 use crate::home::Home;
 use crate::print::{count, note};
-use crate::registry::{Display, Message, Send, Stage};
+use crate::registry::{Display, KEEP, Kind, LOST_IN_RESTORE, Message, Recovery, Send, Stage};
 use crate::relay::RelayError;
 
 pub struct Order<'a> {
@@ -48,7 +49,8 @@ impl Home {
             }
         }
         let mut rows = self.rows(&send)?;
-        if !send.spooled && (manner.wait.is_wanted() || !is_new) {
+        let is_doubtful = rows.iter().any(|row| matches!(row.message.stage, Stage::Doubtful(_)));
+        if !send.spooled && (manner.wait.is_wanted() || !is_new || is_doubtful) {
             self.follow(&send, &mut rows, &manner.wait)?;
         }
         self.report(&send, &rows, if manner.wait.is_wanted() { Detail::Outcomes } else { Detail::Problems })
@@ -66,16 +68,24 @@ impl Home {
             Some(key) => ids::keyed(&self.cms, key.as_str()),
             None => ids::fresh(instruction.created),
         };
+        // The key may have been used between the backup and the restore. An agent would know, and so would a
+        // relay that has lost nothing.
+        let Recovery { restored, relay_was_intact, .. } = self.registry.recovery()?;
+        let has_lost_past = order.key.is_some() && restored.is_some_and(|at| instruction.created < at + KEEP);
+        let could_run_twice = has_lost_past && !relay_was_intact && !order.action.is_harmless();
         let message = |display: &Display| Message {
             id: ids::message(&self.cms, id, display),
             display: display.row,
             name: display.name.clone(),
-            stage: Stage::Unsent,
+            stage: match could_run_twice && display.kind() != Kind::Agent {
+                true => Stage::Doubtful(LOST_IN_RESTORE.into()),
+                false => Stage::Unsent,
+            },
             retry: None,
         };
         let mut messages: Vec<_> = order.displays.iter().map(message).collect();
         messages.sort_unstable_by_key(|message| message.id);
-        let send = Send { id, instruction, qos: order.qos, spooled: false };
+        let send = Send { id, instruction, qos: order.qos, spooled: false, has_lost_past };
         if self.registry.add_send(&send, &messages, order.retries)? {
             return Ok((send, true));
         }

@@ -97,7 +97,11 @@ pub fn update(rows: &mut [Row], send: &Send, statuses: Vec<MessageStatus>) {
     let mut statuses: HashMap<_, _> = statuses.into_iter().map(|status| (status.id, status)).collect();
     let has_timed_out = time_left(send, wall_clock()).is_none();
     for row in rows.iter_mut().filter(|row| row.is_open()) {
-        match statuses.remove(&row.message.id) {
+        // A restored relay doubts outcomes that it once knew.
+        let has_run = matches!(row.message.stage, Stage::Finished(State::Sent | State::Done | State::Failed));
+        let is_stale =
+            |status: &MessageStatus| has_run && status.state == State::Unconfirmed;
+        match statuses.remove(&row.message.id).filter(|status| !is_stale(status)) {
             Some(MessageStatus { state, is_final, reason, exit_status, output, content_version, .. }) => {
                 (row.standing, row.is_final) = (Standing::Known(state), is_final);
                 (row.reason, row.exit_status, row.output) = (reason, exit_status, output);

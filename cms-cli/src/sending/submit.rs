@@ -18,14 +18,25 @@ const BATCH: usize = 500;
 /// A message, and its envelope or the reason that it will never have one.
 type Sealed<'a> = (&'a Message, Result<Envelope, Stage>);
 
+/// For a step that a stock XMR neither knows nor needs.
+fn unless_stock_xmr(result: Result<()>) -> Result<()> {
+    result.or_else(|error| {
+        if matches!(error.downcast_ref(), Some(RelayError::StockXmr)) { Ok(()) } else { Err(error) }
+    })
+}
+
 impl Home {
     /// Submits whatever of `send` the relay may not have, and returns how many messages that was.
     /// Ids stay the same, so the relay drops those that it has.
     pub(super) fn submit(&mut self, send: &Send) -> Result<usize> {
         let (_lock, mut pending) = (self.lock_send(send.id)?, Vec::new());
-        for message in
-            self.registry.messages(send.id)?.into_iter().filter(|message| message.stage.is_pending())
-        {
+        let mut messages = self.registry.messages(send.id)?;
+        // A relay that has been restored would not drop a repeat.
+        if messages.iter().any(|message| message.stage == Stage::Offered) {
+            unless_stock_xmr(self.check_mark())?;
+            messages = self.registry.messages(send.id)?;
+        }
+        for message in messages.into_iter().filter(|message| message.stage.is_pending()) {
             pending.push((self.registry.display_at(message.display)?, message));
         }
         let cms = self.cms.key.clone();
@@ -76,6 +87,9 @@ impl Home {
 
     fn submit_batch(&mut self, messages: &[&Message], envelopes: &[Envelope]) -> Result<()> {
         let ids = || messages.iter().map(|message| message.id);
+        if envelopes.iter().any(|envelope| !envelope.harmless) {
+            unless_stock_xmr(self.leave_mark())?;
+        }
         self.registry.set_stages(ids().map(|id| (id, &Stage::Offered)))?;
         let refused = match self.relay.submit(envelopes.to_vec()) {
             Ok(refused) => refused,
@@ -95,7 +109,10 @@ impl Home {
             // One relay of a cluster may refuse what another is still storing.
             let may_be_elsewhere = self.relay.was_repeated() || self.may_be_at_another_address(message);
             stages[item.index] = if may_be_elsewhere {
-                Stage::Doubtful(format!("one attempt got no answer, and the next was refused: {}", item.reason))
+                Stage::Doubtful(format!(
+                    "one attempt got no answer, and the next was refused: {}",
+                    item.reason
+                ))
             } else {
                 Stage::Settled(State::Rejected, format!("the relay refused it: {}", item.reason))
             };
@@ -113,7 +130,7 @@ impl Home {
         if !envelope.harmless {
             if self.may_be_at_another_address(message) {
                 let doubt = "an attempt got no answer, and a stock XMR would not drop a repeat";
-                return self.registry.set_stages([(message.id, &Stage::Doubtful(doubt.into()))]);
+                return self.registry.set_stages([(message.id, &settled(State::Unconfirmed, doubt))]);
             }
             let doubt = settled(State::Unconfirmed, "it went to a stock XMR, which did not answer");
             self.registry.set_stages([(message.id, &doubt)])?;

@@ -219,7 +219,8 @@ pub fn relay_addresses(text: &str) -> Result<Addresses, Trouble> {
         word if word.eq_ignore_ascii_case("disabled") => {
             Err(Kind::Address.because("the relay address is DISABLED"))
         }
-        text => Addresses::of_display_ports(text)
-            .map_err(|error| Kind::Address.because(format_args!("the relay address is malformed: {error:#}"))),
+        text => Addresses::of_display_ports(text).map_err(|error| {
+            Kind::Address.because(format_args!("the relay address is malformed: {error:#}"))
+        }),
     }
 }

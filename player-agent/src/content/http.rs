@@ -14,7 +14,7 @@ use reqwest::redirect::Policy;
 use url::Url;
 
 use super::download::Stream;
-use super::{Passing, passing};
+use super::{Passing, may_pass, passing};
 use crate::trouble::{Kind, Trouble};
 
 /// For the answer to begin, and then for each read.
@@ -46,9 +46,8 @@ pub fn send(request: RequestBuilder) -> Result<Response> {
         };
         let error = anyhow::Error::from(error.without_url());
         let kind = Trouble::of(&error, otherwise).kind;
-        (if is_proxied && kind != Kind::Tls { Kind::Proxy } else { kind })
-            .because(error.root_cause())
-            .passing()
+        let kind = if is_proxied && kind != Kind::Tls { Kind::Proxy } else { kind };
+        may_pass(kind.because(error.root_cause()))
     })
 }
 
@@ -108,7 +107,7 @@ pub fn open<'a>(client: &Client, url: &Url, offset: u64) -> Result<Stream<'a>> {
         let mut piece = vec![0; 64 * 1024];
         let length = response
             .read(&mut piece)
-            .map_err(|_| Kind::Closed.because("the download broke off").passing())?;
+            .map_err(|_| may_pass(Kind::Closed.because("the download broke off")))?;
         piece.truncate(length);
         Ok(piece)
     };

@@ -18,7 +18,7 @@ use url::Url;
 use super::download::{Digest, Wanted};
 use super::library::Library;
 use super::update::Update;
-use super::{http, passing};
+use super::{http, may_pass, passing};
 use crate::device::Request;
 use crate::trouble::Kind;
 
@@ -144,5 +144,5 @@ impl Publisher {
 fn verify(json: &[u8], trust: Option<&Trust>) -> Result<Manifest> {
     let kind = if Manifest::version_of(json).is_ok() { Kind::BadKey } else { Kind::Other };
     Manifest::verify_with(json, trust.context("a manifest needs a fleet")?)
-        .map_err(|error| kind.because(error).passing())
+        .map_err(|error| may_pass(kind.because(error)))
 }

@@ -44,14 +44,12 @@ impl std::fmt::Display for Passing {
     }
 }
 
-impl Trouble {
-    fn passing(self) -> anyhow::Error {
-        Passing { trouble: self, retry_after: None }.into()
-    }
+fn may_pass(trouble: Trouble) -> anyhow::Error {
+    Passing { trouble, retry_after: None }.into()
 }
 
 fn passing(cause: impl std::fmt::Display) -> anyhow::Error {
-    Kind::Other.because(cause).passing()
+    may_pass(Kind::Other.because(cause))
 }
 
 /// Keeps its kind, for whoever asks why a collection failed.

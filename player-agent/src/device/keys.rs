@@ -25,9 +25,11 @@ impl Device {
         let Authority::Beckon { trust, channel, keys } = &mut self.guard.authority else { return Ok(()) };
         let is_ordered =
             trust.vouches(|cms| order.is_from(cms).then_some((Timestamp(0), ())).ok_or(())).is_ok();
-        let named = keys.iter().position(|key| key.sealing_key().fingerprint() == order.retire);
-        let Some(named) = named.filter(|_| is_ordered && order.channel == *channel) else { return Ok(()) };
-        if named == 0 {
+        if !is_ordered || order.channel != *channel {
+            return Ok(());
+        }
+        // A CMS that was restored may name a key that is long gone, and is told the present one.
+        if keys[0].sealing_key().fingerprint() == order.retire {
             let key = OpeningKey::generate(&mut self.guard.rng);
             self.store.replace_opening_key(&key)?;
             *keys = vec![key, keys.remove(0)];

@@ -150,7 +150,8 @@ impl Store {
         let (name, url) =
             membership.map(|member| (member.name.as_str(), member.display_urls.in_full())).unzip();
         let values = params![name, membership.map(|member| Json(&member.trust)), url, Json(hardware)];
-        transaction.execute("UPDATE agent SET name = ?, trust = ?, display_urls = ?, hardware = ?", values)?;
+        transaction
+            .execute("UPDATE agent SET name = ?, trust = ?, display_urls = ?, hardware = ?", values)?;
         Ok(transaction.commit()?)
     }
 

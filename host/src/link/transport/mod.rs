@@ -6,16 +6,16 @@ mod zeromq;
 use std::pin::Pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use crate::address::{Addresses, host_and_port, without_secrets};
+use anyhow::{Context, Result};
 use beckon_proto::{Channel, to_json};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use url::Url;
 
-use crate::link::{Heard, Traffic};
 use crate::link::trouble::{Kind, Trouble};
+use crate::link::{Heard, Traffic};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// While another address has yet to be tried. A slow link gets the full limit on the second round.
@@ -131,11 +131,7 @@ async fn connect_directly(url: &Url, limit: Duration) -> Result<TcpStream> {
     let connect = async {
         let found: Vec<_> =
             timeout(limit, lookup_host(&address)).await.map_err(|_| timed_out(Kind::Dns))??.collect();
-        anyhow::Ok(
-            timeout(limit, TcpStream::connect(&*found))
-                .await
-                .map_err(|_| timed_out(Kind::TimedOut))??,
-        )
+        anyhow::Ok(timeout(limit, TcpStream::connect(&*found)).await.map_err(|_| timed_out(Kind::TimedOut))??)
     };
     connect.await.with_context(|| format!("cannot connect to {address}"))
 }

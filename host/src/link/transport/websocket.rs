@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use crate::address::host_and_port;
 use crate::tls;
+use anyhow::{Context, Result};
 use beckon_proto::link::{MAX_DOWNSTREAM_BYTES, Opening};
 use beckon_proto::seal::xibo::UNSEALED;
 use beckon_proto::{Body, Channel, to_json};

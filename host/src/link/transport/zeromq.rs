@@ -3,8 +3,8 @@
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
 use crate::zeromq::Connection;
+use anyhow::{Context, Result, ensure};
 use beckon_proto::link::{MAX_DOWNSTREAM_BYTES, ZMTP_MARKER};
 use beckon_proto::{Body, Channel};
 use tokio::io::Interest;

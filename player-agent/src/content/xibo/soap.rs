@@ -12,7 +12,7 @@ use reqwest::redirect::Policy;
 use roxmltree::{Document, Node};
 use url::Url;
 
-use crate::content::{http, passing};
+use crate::content::{http, may_pass, passing};
 use crate::trouble::Kind;
 
 /// The first that has XMR, and the last that we know.
@@ -133,6 +133,6 @@ fn read_reply(response: Response) -> Result<String> {
     ];
     Err(match lasting.into_iter().find(|(sign, _)| fault.contains(sign)) {
         Some((_, kind)) => says(kind).into(),
-        None => says(Kind::Other).passing(),
+        None => may_pass(says(Kind::Other)),
     })
 }

@@ -1,0 +1,51 @@
+//! `beckon watch`.
+
+use std::process::Command;
+
+use beckon_tests::{Answer, Program, Site, WebServer, run};
+use serde_json::{Value, json};
+
+fn watch(site: &Site, admin: &str, token: &str) -> Command {
+    let mut command = site.program(Program::Cli);
+    command.arg("watch").env("BECKON_ADMIN", admin).env("BECKON_ADMIN_TOKEN", token);
+    command
+}
+
+#[test]
+fn events_are_made_safe_to_show_and_unknown_ones_pass_only_as_json() {
+    let site = Site::default();
+    let admin = WebServer::start(&site, "admin");
+    let channel = "0123456789abcdef0123456789abcdef";
+    let events = json!([
+        {"type": "online", "at": 0, "channel": channel, "address": "192.0.2.1:4000"},
+        {"type": "eclipse", "at": 0},
+        {"type": "offline", "at": 0, "channel": channel, "name": "till", "reason": "gone\n\u{1b}[2J"},
+    ]);
+    let page = json!({"events": events, "next": "end", "missed": true});
+    admin.answer(move |asked| match asked.query.as_str() {
+        "" => Answer::Json(json!({"events": [], "next": "a&b", "missed": false})),
+        "after=a%26b&wait=true" => Answer::Json(page.clone()),
+        _ => Answer::Status("401 Unauthorized"),
+    });
+    let text = run(&mut watch(&site, &admin.url("behind/proxy"), "token")).exits(1);
+    assert_eq!(admin.take_requests()[0].path, "behind/proxy/api/v1/events");
+    assert!(text.stderr.contains("some events were missed"));
+    let lines: Vec<_> = text.stdout.lines().collect();
+    assert_eq!(lines[0], "1970-01-01 00:00:00  online       01234567… from 192.0.2.1:4000");
+    assert!(lines.len() == 2 && lines[1].contains("till: gone") && !lines[1].contains('\u{1b}'), "{lines:?}");
+
+    let printed = run(watch(&site, &admin.url(""), "token").arg("--json")).stdout;
+    assert_eq!(printed.lines().map(|line| line.parse::<Value>().unwrap()).collect::<Value>(), events);
+}
+
+#[test]
+fn the_admin_port_is_looked_for_beside_the_relay() {
+    let site = Site::default();
+    let watch = || run(site.program(Program::Cli).arg("watch").env("BECKON_ADMIN_TOKEN", "token"));
+    run(site.program(Program::Cli).args(["init", "--relay", &format!("tcp://{}", site.free_address())])).ok();
+    // A listener of our own, so that the default port is nobody else's.
+    let listener = std::net::TcpListener::bind((site.ip, 8082)).unwrap();
+    std::thread::spawn(move || drop(listener.accept()));
+    watch().fails_with(&format!("cannot reach the admin port at http://{}:8082", site.ip));
+    run(site.program(Program::Cli).arg("watch")).fails_with("beckon-relay token");
+}
