@@ -33,6 +33,7 @@ fn a_wrong_damaged_or_newer_file_is_refused_and_nothing_is_lost() {
     let stranger = Cli { site: &site, home: site.path("stranger") };
     stranger.run(&format!("init --relay {}", relay.url("cms_zmq"))).ok();
     stranger.run("backup strangers").ok();
+    stranger.run("backup good").fails_with("holds a CMS key that this home lacks");
 
     let before = std::fs::read(cli.home.join("registry.db")).unwrap();
     for (file, cause) in [

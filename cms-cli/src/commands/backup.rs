@@ -14,7 +14,7 @@ pub fn back_up(global: &Global, file: &Path) -> Result<()> {
     let mut home = Home::open(global)?;
     // So that it has the agents that have just joined. No trouble with that may cost the backup.
     home.catch_up().unwrap_or_else(|error| note(format_args!("{error:#}")));
-    Registry::back_up(&global.home, file)?;
+    Registry::back_up(&global.home, &home.cms, file)?;
     home.confirm(
         format_args!("Backed up to {}. Whoever holds that file can command the whole fleet.", file.display()),
         &json!({"file": file.to_string_lossy()}),

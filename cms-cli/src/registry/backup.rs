@@ -46,7 +46,15 @@ impl Predecessor {
 }
 
 impl Registry {
-    pub fn back_up(home: &Path, backup: &Path) -> Result<()> {
+    pub fn back_up(home: &Path, cms: &Cms, backup: &Path) -> Result<()> {
+        // A scheduled backup of a home that was just set up again must not destroy the only copy of the key.
+        if let Ok(Some(held)) = FORMAT.open_reader(backup).and_then(|earlier| Self(earlier, None).cms()) {
+            ensure!(
+                cms.trust().has_known(held.key.verifying_key()),
+                "{} holds a CMS key that this home lacks; restore it, or choose another file",
+                backup.display()
+            );
+        }
         FORMAT.back_up(&home.join(FILE), backup, |_| Ok(()))
     }
 
@@ -102,7 +110,8 @@ impl Registry {
         [Stage::Unsent, Stage::Offered].iter().try_for_each(|stage| sends::doubt(&self.0, stage))?;
         self.0.execute("UPDATE sends SET spooled = 0, has_lost_past = 1", [])?;
         self.0.execute(
-            "UPDATE cms SET restored = ?, relay_was_intact = ?, must_retell = 1, mark = 0, read_through = 0, book_born = 0",
+            "UPDATE cms SET restored = ?, relay_was_intact = ?, must_retell = 1,
+             home_id = randomblob(16), mark = 0, read_through = 0, book_born = 0",
             params![wall_clock().0, relay_is_intact],
         )?;
         Ok(withheld)

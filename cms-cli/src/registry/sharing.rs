@@ -120,8 +120,8 @@ impl Registry {
 
 fn select(connection: &Connection, filter: &str) -> Result<Vec<Unshared>> {
     let mut select = connection.prepare(&format!("SELECT * FROM shared {filter}"))?;
-    let read = |row: rusqlite::Result<(Vec<u8>, Option<Parsed<Channel>>, i64, i64)>| {
-        let (subject, channel, revision, changes) = row?;
+    let read = |row: rusqlite::Result<_>| {
+        let (subject, channel, revision, changes): (Vec<u8>, Option<Parsed<Channel>>, i64, i64) = row?;
         let content = content_of(connection, &subject, channel.map(|channel| channel.0))?;
         Ok(Unshared {
             record: Record { subject, revision: revision + i64::from(changes > 0), content },

@@ -99,8 +99,7 @@ pub fn update(rows: &mut [Row], send: &Send, statuses: Vec<MessageStatus>) {
     for row in rows.iter_mut().filter(|row| row.is_open()) {
         // A restored relay doubts outcomes that it once knew.
         let has_run = matches!(row.message.stage, Stage::Finished(State::Sent | State::Done | State::Failed));
-        let is_stale =
-            |status: &MessageStatus| has_run && status.state == State::Unconfirmed;
+        let is_stale = |status: &MessageStatus| has_run && status.state == State::Unconfirmed;
         match statuses.remove(&row.message.id).filter(|status| !is_stale(status)) {
             Some(MessageStatus { state, is_final, reason, exit_status, output, content_version, .. }) => {
                 (row.standing, row.is_final) = (Standing::Known(state), is_final);
