@@ -101,7 +101,8 @@ fn a_xibo_reboot_of_800_players_is_one_send_that_shows_who_came_back() {
     let sends = relay.api("sends")["items"].take();
     assert_eq!((column(&sends, "label"), &sends[0]["guessed"]), (vec!["command".into()], &json!(true)));
     let id = sends[0]["id"].as_str().unwrap();
-    let send = until("they are back", || Some(relay.api(&format!("sends/{id}"))).filter(|send| send["back"] == 782));
+    let send =
+        until("they are back", || Some(relay.api(&format!("sends/{id}"))).filter(|send| send["back"] == 782));
     assert_eq!([&send["states"]["sent"], &send["states"]["queued"], &send["away"]], [790, 10, 3]);
     let away = relay.api(&format!("messages?send={id}&link=away"))["items"].take();
     assert_eq!(column(&away, "channel"), ["player-784", "player-783", "player-782"]);
@@ -130,13 +131,17 @@ fn sends_and_events_carry_actions_and_names() {
     }
     let event = |kind: &str| events.iter().find(|event| event["type"] == kind).unwrap();
     assert_eq!([&event("send")["send"], &event("send")["label"]], [&report["id"], &json!("command fail")]);
-    assert_eq!([&event("online")["name"], &event("outcome")["name"], &event("outcome")["state"]], ["lobby", "lobby", "failed"]);
+    assert_eq!(
+        [&event("online")["name"], &event("outcome")["name"], &event("outcome")["state"]],
+        ["lobby", "lobby", "failed"]
+    );
 
     relay.announce_key("key");
     let mut player = WebPlayer::online(&relay, "key", "web");
     let instruction = json!({"action": "changeLayout", "layoutId": 7, "duration": 0, "downloadRequired": false,
         "changeMode": "replace", "createdDt": "2027-01-01T00:00:00+00:00", "ttl": 60});
-    relay.post(&json!({"channel": "web", "key": "", "message": instruction.to_string(), "isWebSocket": true}));
+    relay
+        .post(&json!({"channel": "web", "key": "", "message": instruction.to_string(), "isWebSocket": true}));
     player.next_message().unwrap();
     assert_eq!(column(&relay.api("sends")["items"], "label"), ["change-layout 7", "command fail"]);
 

@@ -1,6 +1,6 @@
 //! `beckon doctor`.
 
-use beckon_tests::{Agent, Answer, Cli, Program, Relay, Site, WebServer, run};
+use beckon_tests::{Agent, Answer, Cli, Program, Relay, Site, WebServer, run, until};
 use serde_json::Value;
 
 use crate::column;
@@ -50,6 +50,10 @@ fn a_message_goes_round_through_each_display_port_and_disturbs_no_display() {
     });
     assert_eq!(column(&cli.json("display list", 0), "name"), ["lobby"]);
     assert_eq!(running.lines().len(), 1);
+    until("the relay lists only the display", || {
+        (column(&relay.api_list("displays?"), "name") == ["lobby"]).then_some(())
+    });
+    assert_eq!(column(&relay.api_list("sends?"), "label")[0], "doctor");
 }
 
 #[test]

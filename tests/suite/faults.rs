@@ -181,7 +181,8 @@ fn a_full_disk_refuses_messages_clearly_and_recovers_with_no_restart() {
     }
     assert_eq!(relay.sender().exchange(envelope("sign", &"refused".repeat(9000), 8).to_string()), "");
     let player = Subscriber::online(&relay, "sign");
-    let (_, reason) = until("/healthz fails", || Some(relay.get("/healthz")).filter(|answer| answer.0 == 503));
+    let (_, reason) =
+        until("/healthz fails", || Some(relay.get("/healthz")).filter(|answer| answer.0 == 503));
     assert!(reason.contains("disk is full"), "{reason}");
 
     std::fs::remove_file(ballast).unwrap();

@@ -27,14 +27,24 @@ fn the_metrics_count_what_happened_and_satisfy_promtool_and_the_alert_rules() {
     ] {
         assert!(metrics.lines().any(|found| found == line), "no {line} in {metrics}");
     }
-    assert!(metrics.lines().all(|line| line.starts_with(['#']) || line.starts_with("beckon_")) && !metrics.contains("secret"));
+    assert!(
+        metrics.lines().all(|line| line.starts_with(['#']) || line.starts_with("beckon_"))
+            && !metrics.contains("secret")
+    );
     site.write("metrics", &metrics);
     run(site.command("sh").args(["-c", "promtool check metrics < metrics"])).ok();
 
-    run(site.command("promtool").args(["test", "rules"]).arg(repository().join("tests/outside/alerts.test.yml"))).ok();
+    run(site
+        .command("promtool")
+        .args(["test", "rules"])
+        .arg(repository().join("tests/outside/alerts.test.yml")))
+    .ok();
     let rules = std::fs::read_to_string(repository().join("packaging/alerts.yml")).unwrap();
     for name in rules.split(|letter: char| !letter.is_alphanumeric() && letter != '_') {
-        assert!(!name.starts_with("beckon_") || metrics.contains(&format!("# TYPE {name} ")), "there is no {name}");
+        assert!(
+            !name.starts_with("beckon_") || metrics.contains(&format!("# TYPE {name} ")),
+            "there is no {name}"
+        );
     }
 }
 
@@ -46,7 +56,8 @@ fn a_runaway_client_cannot_flood_the_log() {
     (0..3000).for_each(|_| assert_eq!(sender.exchange("not JSON"), ""));
     let written = until("every refusal is logged or counted", || {
         let lines = relay.process.lines_with("refused a request");
-        let count = |line: &String| serde_json::from_str::<Value>(line).unwrap()["lines"].as_u64().unwrap_or(1);
+        let count =
+            |line: &String| serde_json::from_str::<Value>(line).unwrap()["lines"].as_u64().unwrap_or(1);
         (lines.iter().map(count).sum::<u64>() == 3000).then_some(lines.len())
     });
     assert!(written < 500, "{written} lines");

@@ -62,7 +62,8 @@ fn sighup_changes_the_pace_and_the_log_level_and_a_bad_file_changes_nothing() {
     site.write("relay.toml", "pace = 0.001\npace_ceiling = 0.001");
     let relay = Relay::start(&site, &["--config", "relay.toml"]);
     let (player, sender) = (Subscriber::online(&relay, "sign"), relay.sender());
-    let bulk = |text| sender.send(json!({"channel": "sign", "key": "", "message": text, "qos": 5, "ttl": 86_400}));
+    let bulk =
+        |text| sender.send(json!({"channel": "sign", "key": "", "message": text, "qos": 5, "ttl": 86_400}));
     let [_, second] = ["first", "second"].map(bulk);
     assert_eq!(player.next_message(), "first");
 
@@ -93,7 +94,10 @@ fn a_drain_ends_connections_one_by_one_and_sigterm_cuts_it_short() {
     relay.process.stop();
 
     relay.revive();
-    assert_eq!(["a", "b", "c"].map(|channel| relay.presence(channel)["last_end"].take()), ["the relay stopped"; 3]);
+    assert_eq!(
+        ["a", "b", "c"].map(|channel| relay.presence(channel)["last_end"].take()),
+        ["the relay stopped"; 3]
+    );
     relay.process.signal(Signal::USR1);
     assert_eq!(relay.process.exit_status(), Some(0));
 }
@@ -105,16 +109,23 @@ fn only_a_trusted_proxy_may_say_where_a_display_is() {
         let relay = Relay::start(&site, &["--trusted-proxies", trusted]);
         relay.announce_key("key");
         let mut request = relay.url("display_ws").into_client_request().unwrap();
-        request.headers_mut().insert("x-forwarded-for", "198.51.100.1, 203.0.113.9, 10.1.1.1".parse().unwrap());
-        let (mut socket, _) = tungstenite::client(request, TcpStream::connect(relay.address("display_ws")).unwrap()).unwrap();
+        request
+            .headers_mut()
+            .insert("x-forwarded-for", "198.51.100.1, 203.0.113.9, 10.1.1.1".parse().unwrap());
+        let (mut socket, _) =
+            tungstenite::client(request, TcpStream::connect(relay.address("display_ws")).unwrap()).unwrap();
         socket.send(json!({"type": "init", "key": "key", "channel": "web"}).to_string().into()).unwrap();
         relay.wait_until_online(&["web"]);
         assert!(relay.presence("web")["address"].as_str().unwrap().starts_with(expected));
     }
 
     let relay = Relay::start(&site, &[]);
-    let binary = [b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c".as_slice(), &[203, 0, 113, 9, 10, 0, 0, 1, 0, 7, 0, 1]].concat();
-    for (channel, header) in [("text", b"PROXY TCP4 203.0.113.9 10.0.0.1 7 1\r\n".to_vec()), ("binary", binary)] {
+    let binary =
+        [b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c".as_slice(), &[203, 0, 113, 9, 10, 0, 0, 1, 0, 7, 0, 1]]
+            .concat();
+    for (channel, header) in
+        [("text", b"PROXY TCP4 203.0.113.9 10.0.0.1 7 1\r\n".to_vec()), ("binary", binary)]
+    {
         let mut stream = TcpStream::connect(relay.address("display_zmq")).unwrap();
         stream.write_all(&[header, Player::opening(channel)].concat()).unwrap();
         relay.wait_until_online(&[channel]);

@@ -2,13 +2,45 @@
 
 use std::process::Command;
 
-use beckon_tests::{Answer, Program, Site, WebServer, run};
+use beckon_tests::{Agent, Answer, Cli, Process, Program, Relay, Site, WebServer, run};
 use serde_json::{Value, json};
 
 fn watch(site: &Site, admin: &str, token: &str) -> Command {
     let mut command = site.program(Program::Cli);
     command.arg("watch").env("BECKON_ADMIN", admin).env("BECKON_ADMIN_TOKEN", token);
     command
+}
+
+#[test]
+fn it_follows_a_relay_through_a_restart_with_no_home() {
+    let site = Site::default();
+    let mut relay = Relay::start(&site, &[]);
+    let (cli, admin) = (Cli::init(&site, &relay), relay.url("admin"));
+    let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
+    relay.wait_until_offline(&agent.channel());
+    run(&mut watch(&site, &admin, "wrong")).fails_with("401 Unauthorized");
+    run(&mut watch(&site, &relay.url("cms_http"), "wrong")).fails_with("admin port");
+
+    site.write("token", format!("\u{feff}{}\r\n", relay.admin_token()));
+    let text = Process::start(watch(&site, &admin, "").args(["--admin-token-file", "token"]));
+    let lines = Process::start(watch(&site, &admin, &relay.admin_token()).arg("--json"));
+    [&text, &lines].iter().for_each(|watcher| drop(watcher.wait_for("beckon: watching")));
+    let running = agent.start();
+    let id = cli.json("send command note --all --wait", 0)["id"].as_str().unwrap().to_owned();
+    text.wait_for("online       lobby from");
+    text.wait_for(&format!("{id}: command note"));
+    text.wait_for(&format!("done         lobby (message {id})"));
+    assert_eq!(lines.wait_for(r#""done""#).parse::<Value>().unwrap()["channel"], agent.channel());
+    drop(running);
+    text.wait_for("offline      lobby: ");
+
+    relay.process.kill();
+    text.wait_for("still trying");
+    relay.revive();
+    text.wait_for("some events were missed");
+    cli.run("send purge-all --all").ok();
+    text.wait_for(": purge-all");
+    assert!(!site.path(".local").exists());
 }
 
 #[test]
