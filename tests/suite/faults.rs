@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use beckon_proto::keys::OpeningKey;
 use beckon_proto::seal::xibo;
 use beckon_proto::{Body, MessageId};
-use beckon_tests::{Agent, Cable, Cli, Player, Process, Program, Relay, Site, Subscriber, envelope, run};
+use beckon_tests::{
+    Agent, Cable, Cli, Player, Process, Program, Relay, Site, Subscriber, envelope, run, until,
+};
 use serde_json::{Value, json};
 
 use crate::{assert_outcome, column, rounds};
