@@ -32,8 +32,8 @@ pub enum Input {
     Reports(Vec<Report>),
     HandedOver(Transport, Handover),
     Pace(Pace),
-    /// Answered as soon as it is read.
-    Ping(oneshot::Sender<()>),
+    /// Dropped as soon as it is read.
+    Ping(#[expect(dead_code, reason = "dropping it is the answer")] oneshot::Sender<()>),
     /// The relay will stop before long.
     Leave,
     Stop,
@@ -157,8 +157,7 @@ impl<S: Surroundings> Engine<S> {
             }
             Input::HandedOver(transport, handover) => self.shard.handed_over(transport, handover, now),
             Input::Pace(pace) => self.shard.core().handle(Event::Paced(pace), now),
-            Input::Ping(answer) => answer.send(()).unwrap_or_default(),
-            Input::Leave => {}
+            Input::Ping(_) | Input::Leave => {}
             Input::Stop => {
                 self.stop_by.get_or_insert(now.uptime + DRAIN_LIMIT);
                 self.shard.core().handle(Event::Draining, now);

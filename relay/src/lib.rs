@@ -12,6 +12,7 @@ pub mod shard;
 
 mod admin;
 mod alone;
+mod cluster;
 mod cms;
 mod display;
 mod engine;

@@ -3,7 +3,7 @@ use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use beckon_host::files;
 use beckon_host::logging::Logging;
 use beckon_relay::config::{self, Choices, Settings};
@@ -26,6 +26,9 @@ fn run() -> Result<()> {
     match arguments.subcommand() {
         Some(("check", check)) => choices.print(check.get_flag("json")),
         Some(("token", _)) => Ok(writeln!(stdout(), "{}", beckon_relay::admin_token(&settings)?)?),
+        Some(("backup" | "restore", _)) if settings.is_clustered() => {
+            bail!("a cluster's outbox is in JetStream, and not in this relay's data folder")
+        }
         Some(("backup", arguments)) => {
             backup::back_up(&settings.data_dir, &file(arguments))?;
             Ok(writeln!(stdout(), "Backed up the outbox to {}.", file(arguments).display())?)

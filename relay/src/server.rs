@@ -11,7 +11,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::admin::Admin;
-use crate::alone;
 use crate::cms::Cms;
 use crate::config::Settings;
 use crate::display::{Desk, Orders, Switchboard};
@@ -21,6 +20,7 @@ use crate::listen::{self, Listeners, Port, accept_all};
 use crate::metrics::METRICS;
 use crate::reload::Reloader;
 use crate::tls::Tls;
+use crate::{alone, cluster};
 
 /// Docker kills a container 10 s after asking it to stop.
 const STOP_LIMIT: Duration = Duration::from_secs(8);
@@ -40,10 +40,7 @@ struct Server {
 pub async fn run(settings: Settings, listeners: Listeners, reloader: Reloader) -> Result<()> {
     let mut stop = pin!(stop_signal()?);
     let (mut reload, mut drain) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined1())?);
-    let mut server = tokio::select! {
-        server = Server::start(&settings, listeners) => server?,
-        () = &mut stop => return Ok(()),
-    };
+    let mut server = Server::start(&settings, listeners)?;
     service::ready();
     let is_drained = loop {
         tokio::select! {
@@ -63,7 +60,7 @@ pub async fn run(settings: Settings, listeners: Listeners, reloader: Reloader) -
 }
 
 impl Server {
-    async fn start(settings: &Settings, listeners: Listeners) -> Result<Self> {
+    fn start(settings: &Settings, listeners: Listeners) -> Result<Self> {
         let ((engine, inbox), mut background) = (Handle::new(), JoinSet::new());
         let certificates = Port::WEB.map(|port| Tls::new(port, settings));
         let [cms_tls, display_tls, admin_tls] = certificates.clone();
@@ -83,7 +80,10 @@ impl Server {
             Switchboard::new(display_ports, engine.clone(), Desk::new(settings, display_tls), max_displays)?;
         let peers = Peers::start(settings, &engine, &mut background)?;
         // A task of its own takes its turn after the senders' tasks, and so finds all their requests.
-        let outbox = tokio::spawn(alone::start(settings, inbox, orders.clone(), peers.clone())?);
+        let outbox = match settings.cluster.clone() {
+            None => tokio::spawn(alone::start(settings, inbox, orders.clone(), peers.clone())?),
+            Some(access) => tokio::spawn(cluster::run(settings.clone(), access, inbox, orders.clone())),
+        };
 
         let cms = Arc::new(Cms::new(settings, engine.clone(), cms_tls, peers));
         let admin = Arc::new(Admin::new(settings, engine.clone(), admin_tls)?);

@@ -3,8 +3,12 @@
 //! Everything here panics on failure, and ends the processes that it started when it is dropped.
 
 mod agent;
+mod balancer;
 mod cli;
+mod cluster;
 mod namespace;
+mod nats;
+mod ordeal;
 mod players;
 mod process;
 mod programs;
@@ -16,8 +20,12 @@ mod wall;
 mod web;
 
 pub use agent::{Agent, fake_clock};
+pub use balancer::Rota;
 pub use cli::Cli;
+pub use cluster::{Cluster, wait_until_settled};
 pub use namespace::{Cable, Namespace};
+pub use nats::NatsServer;
+pub use ordeal::ordeal;
 pub use players::{Player, Subscriber, WebPlayer};
 pub use process::{Finished, Process, run};
 pub use programs::{Program, repository};

@@ -57,10 +57,13 @@ impl Player {
     }
 
     pub fn connect(address: SocketAddr, topic: &str) -> Self {
-        let mut stream = TcpStream::connect(address).unwrap();
+        Self::over(TcpStream::connect(address).unwrap(), topic).unwrap()
+    }
+
+    /// Nothing, if the connection has already ended.
+    pub fn over(mut stream: TcpStream, topic: &str) -> Option<Self> {
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.write_all(&Self::opening(topic)).unwrap();
-        Self { stream, is_greeted: false }
+        stream.write_all(&Self::opening(topic)).ok().map(|()| Self { stream, is_greeted: false })
     }
 
     /// Nothing, if the relay has closed the connection.

@@ -7,22 +7,38 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{Process, Program, Sender, Site, until};
+use crate::{NatsServer, Process, Program, Sender, Site, until, wait_until_settled};
 
 const PORTS: [&str; 5] = ["cms_zmq", "cms_http", "display_zmq", "display_ws", "admin"];
 
 pub struct Relay {
     pub process: Process,
     pub data_dir: PathBuf,
-    command: Command,
+    pub command: Command,
     addresses: HashMap<String, SocketAddr>,
+    /// The rest of its cluster, where a test is run again on one.
+    fellows: Option<Box<(Self, NatsServer)>>,
 }
 
 impl Relay {
+    /// With `BECKON_TEST_CLUSTER` set, it is one of two relays on a NATS server.
     pub fn start(site: &Site, flags: &[&str]) -> Self {
+        if std::env::var_os("BECKON_TEST_CLUSTER").is_none() {
+            return Self::join(site, "relay", "off", flags);
+        }
+        let server = NatsServer::alone(site, "");
+        let [mut relay, fellow] =
+            ["relay", "fellow"].map(|name| Self::join(site, name, &server.url(), flags));
+        wait_until_settled(&[&relay, &fellow]);
+        relay.fellows = Some(Box::new((fellow, server)));
+        relay
+    }
+
+    /// Returns once it listens, which is before it has any shard.
+    pub fn join(site: &Site, name: &str, cluster: &str, flags: &[&str]) -> Self {
         let mut command = site.program(Program::Relay);
-        command.args(flags);
-        Self::launch(site, "relay", command)
+        command.args(flags).env("BECKON_CLUSTER", cluster);
+        Self::launch(site, name, command)
     }
 
     /// Runs `command`, which ends in the relay, on free ports and with its data in the folder `name`.
@@ -39,13 +55,14 @@ impl Relay {
         let addresses: HashMap<_, SocketAddr> =
             process.lines_with(r#""listening""#).into_iter().map(address).collect();
         command.envs(addresses.iter().map(|(port, address)| (variable(port), address.to_string())));
-        Self { process, data_dir, command, addresses }
+        Self { process, data_dir, command, addresses, fellows: None }
     }
 
     /// Starts it again on the same ports, once it has ended.
     pub fn revive(&mut self) {
         self.process = Process::start(&mut self.command);
         self.process.wait_for(r#""ready""#);
+        self.fellows.iter().for_each(|fellows| wait_until_settled(&[self, &fellows.0]));
     }
 
     pub fn crash_and_revive(&mut self) {
@@ -104,6 +121,16 @@ impl Relay {
         let (status, body) = self.get_with(&format!("/api/v1/{path}"), &self.admin_token());
         assert_eq!(status, 200, "{body}");
         serde_json::from_str(&body).unwrap()
+    }
+
+    /// Nothing, if the relay cannot answer at present.
+    pub fn try_api(&self, path: &str) -> Option<Value> {
+        let (status, body) = self.get_with(&format!("/api/v1/{path}"), &self.admin_token());
+        (status != 503).then(|| serde_json::from_str(&body).unwrap())
+    }
+
+    pub fn metric(&self, name: &str) -> f64 {
+        self.get("/metrics").1.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
     }
 
     /// Every item of a list in the admin API, by following its pages. `path` ends in a query.

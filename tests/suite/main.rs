@@ -5,6 +5,7 @@ mod access;
 mod acting;
 mod admin;
 mod backups;
+mod cluster;
 mod collecting;
 mod dashboard;
 mod diagnosis;

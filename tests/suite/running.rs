@@ -52,7 +52,8 @@ fn tls_serves_the_main_loop_and_sighup_renews_the_certificate_unless_it_is_bad()
 fn xibos_websocket_client_works_over_tls_while_its_cms_posts_plainly() {
     let site = Site::default();
     make_certificate(&site);
-    let relay = Relay::start(&site, &["--tls-cert", "cert.pem", "--tls-key", "key.pem", "--tls-ports", "display_ws"]);
+    let relay =
+        Relay::start(&site, &["--tls-cert", "cert.pem", "--tls-key", "key.pem", "--tls-ports", "display_ws"]);
     assert_xibos_client_works(&site, &relay, &format!("wss://{}", relay.address("display_ws")));
 }
 

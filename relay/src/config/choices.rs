@@ -140,7 +140,9 @@ impl Choice {
     fn shown(&self) -> String {
         match self.text.rsplit_once('@') {
             _ if self.setting.is_secret() && !is_off(&self.text) => "(hidden)".into(),
-            Some((_, host)) if self.setting.name.starts_with("forward") => format!("(hidden)@{host}"),
+            Some((_, host)) if matches!(self.setting.name, "forward_zmq" | "forward_http" | "cluster") => {
+                format!("(hidden)@{host}")
+            }
             _ => self.text.clone(),
         }
     }

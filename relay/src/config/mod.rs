@@ -21,6 +21,7 @@ use url::Url;
 pub use choices::Choices;
 pub use table::command;
 
+use crate::cluster;
 use crate::cms::Allowed;
 use crate::delivery::{Pace, Rules};
 use crate::journal::Retention;
@@ -29,6 +30,7 @@ use crate::listen::{ListenAddress, Port};
 const OFF: &str = "off";
 const MIN_TOKEN_CHARS: usize = 16;
 
+#[derive(Clone)]
 pub struct Settings {
     pub data_dir: PathBuf,
     pub log_level: Level,
@@ -46,9 +48,14 @@ pub struct Settings {
     pub(crate) retention: Retention,
     pub(crate) forward_zmq: Option<Url>,
     pub(crate) forward_http: Option<Url>,
+    pub(crate) cluster: Option<cluster::Access>,
 }
 
 impl Settings {
+    pub fn is_clustered(&self) -> bool {
+        self.cluster.is_some()
+    }
+
     pub fn read(choices: &Choices) -> Result<Self> {
         let mut listen = Vec::new();
         for port in Port::ALL {
@@ -70,6 +77,11 @@ impl Settings {
         ensure!(
             token_in_file.is_none() || token_as_text.is_none(),
             "set cms_token or cms_token_file, not both"
+        );
+        let cluster = read_cluster(choices)?;
+        ensure!(
+            cluster.is_none() || (forward_zmq.is_none() && forward_http.is_none()),
+            "a cluster cannot forward; switch forward_zmq and forward_http off"
         );
         let hour = Duration::from_hours(1);
         Ok(Self {
@@ -105,16 +117,38 @@ impl Settings {
             },
             forward_zmq,
             forward_http,
+            cluster,
         })
     }
 }
 
 fn read_tls(choices: &Choices) -> Result<Option<Arc<ServerConfig>>> {
-    match (choices.read("tls_cert", file)?, choices.read("tls_key", file)?) {
-        (Some(certificate), Some(key)) => Ok(Some(Arc::new(tls::server_config(&certificate, &key)?))),
-        (None, None) => Ok(None),
-        _ => bail!("set both tls_cert and tls_key, or neither"),
-    }
+    let files = file_pair(choices, "tls_cert", "tls_key")?;
+    files.map(|(certificate, key)| tls::server_config(&certificate, &key).map(Arc::new)).transpose()
+}
+
+fn read_cluster(choices: &Choices) -> Result<Option<cluster::Access>> {
+    let shards = |text: &str| text.parse().ok().filter(|shards| (1..=128).contains(shards));
+    let access = cluster::Access {
+        servers: choices.read("cluster", |text| list(text, nats_url))?,
+        credentials_file: choices.read("cluster_credentials", file)?,
+        authority: choices.read("cluster_ca", file)?,
+        certificate_and_key: file_pair(choices, "cluster_cert", "cluster_key")?,
+        shards: choices
+            .read("cluster_shards", |text| shards(text).ok_or_else(|| anyhow!("expected 1 to 128")))?,
+    };
+    Ok(Some(access).filter(|access| !access.servers.is_empty()))
+}
+
+fn nats_url(text: &str) -> Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "nats" | "tls") && url.has_host());
+    url.ok_or_else(|| anyhow!("expected nats://HOST:PORT or tls://HOST:PORT"))
+}
+
+fn file_pair(choices: &Choices, one: &str, other: &str) -> Result<Option<(PathBuf, PathBuf)>> {
+    let files = (choices.read(one, file)?, choices.read(other, file)?);
+    ensure!(files.0.is_some() == files.1.is_some(), "set both {one} and {other}, or neither");
+    Ok(files.0.zip(files.1))
 }
 
 fn file(text: &str) -> Result<Option<PathBuf>> {

@@ -103,6 +103,22 @@ pub fn settings() -> Vec<Setting> {
             "A relay that gets keys, and messages for absent WebSocket players",
         ),
         setting(
+            "cluster",
+            "URLS",
+            &OFF,
+            "NATS servers, as nats://HOST:PORT or tls://HOST:PORT, through which to join a cluster",
+        ),
+        setting("cluster_credentials", "FILE", &OFF, "A NATS credentials file"),
+        setting(
+            "cluster_ca",
+            "FILE",
+            &OFF,
+            "The authority behind NATS's certificate, if the system does not trust it",
+        ),
+        setting("cluster_cert", "FILE", &OFF, "A client certificate for NATS"),
+        setting("cluster_key", "FILE", &OFF, "That certificate's key"),
+        setting("cluster_shards", "N", &16, "How many shards a new cluster has"),
+        setting(
             "drain_time",
             "TIME",
             &"60s",

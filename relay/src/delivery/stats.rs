@@ -18,6 +18,17 @@ pub struct Backlog {
     pub drain_seconds: f64,
 }
 
+impl Backlog {
+    /// Shards drain side by side.
+    pub fn add(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.paced += other.paced;
+        self.on_their_way += other.on_their_way;
+        self.running += other.running;
+        self.drain_seconds = self.drain_seconds.max(other.drain_seconds);
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Counters {
     accepted_by_qos: [u64; 10],

@@ -133,6 +133,14 @@ impl Send {
     pub fn key(&self) -> SendKey {
         SendKey(self.started, self.id)
     }
+
+    /// Takes in another shard's part of the same send.
+    pub fn add(&mut self, part: &Self) {
+        (self.started, self.updated) = (self.started.min(part.started), self.updated.max(part.updated));
+        self.states += part.states;
+        self.away = [self.away, part.away].into_iter().sum();
+        self.back = [self.back, part.back].into_iter().sum();
+    }
 }
 
 /// How many messages are in each state. The order of the fields is part of the outbox's format.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use beckon_host::store::{Json, Parsed};
-use beckon_proto::api::{MessageStatus, Presence};
-use beckon_proto::{Channel, Timestamp};
+use beckon_proto::api::{MessageStatus, Presence, Tag};
+use beckon_proto::{Channel, Name, Timestamp};
 use foldhash::{HashMap, HashSet};
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
@@ -67,10 +67,12 @@ pub(super) fn record(
             .execute(params![channel, DEPARTURES_KEPT])?;
     }
     // In a cluster, a connection that was given up for lost may turn out to have lasted.
-    if presence.online && !has_arrived {
-        connection
-            .prepare_cached("DELETE FROM departures WHERE channel = ? AND since = ?")?
-            .execute(params![channel, presence.since.0])?;
+    let forget = "DELETE FROM departures WHERE channel = ? AND since = ?";
+    if presence.online
+        && !has_arrived
+        && connection.prepare_cached(forget)?.execute(params![channel, presence.since.0])? > 0
+    {
+        news.events.push(event(at, Happening::Online { address: presence.address }));
     }
     Ok(())
 }
@@ -79,6 +81,15 @@ impl Reader<'_> {
     pub fn name_of(&self, channel: &str) -> Result<Option<String>> {
         let mut select = self.0.prepare_cached("SELECT name FROM displays WHERE channel = ?")?;
         Ok(select.query_row([channel], |row| row.get(0)).optional()?.flatten())
+    }
+
+    /// The display's fleet, and what it is called there.
+    pub fn label_of(&self, channel: &Channel) -> Result<Option<(Tag, Name)>> {
+        let mut select =
+            self.0.prepare_cached("SELECT fleet, name FROM displays WHERE channel = ? AND name NOT NULL")?;
+        select
+            .query_row([channel.as_str()], |row| Ok((Tag(row.get(0)?), row.get::<_, Parsed<_>>(1)?.0)))
+            .optional()
     }
 
     /// How many displays are online, and how many offline.

@@ -2,10 +2,10 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use beckon_proto::State;
 use beckon_proto::api::MessageStatus;
-use beckon_proto::{SendId, State};
 use foldhash::HashSet;
-use rusqlite::{CachedStatement, OptionalExtension, Result, params};
+use rusqlite::{CachedStatement, Result, params};
 
 use super::blocks::{self, BLOCK_MESSAGES};
 use super::runs::{self, Entry, Run};
@@ -141,14 +141,12 @@ impl Reader<'_> {
     }
 
     fn message(&self, entry: &Entry<'_>, position: Position) -> Result<Message> {
-        let mut select = self.0.prepare_cached("SELECT id, label FROM sends WHERE first = ?")?;
-        let (send, label): (Option<[u8; 8]>, _) =
-            select.query_row([entry.send(position)], |row| row.try_into()).optional()?.unwrap_or_default();
+        let (send, label) = sends::identify(self.0, entry.send(position))?;
         let ((label, guessed), channel) = (sends::label_or_guess(label, entry.qos()?), entry.channel()?);
         let mut message = Message {
             status: MessageStatus { channel: Some(channel.clone()), ..entry.status(position)? },
             name: self.name_of(entry.channel)?,
-            send: send.map(SendId),
+            send,
             label,
             guessed,
             dropped_off: None,

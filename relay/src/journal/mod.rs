@@ -10,6 +10,7 @@ mod reader;
 mod retention;
 mod runs;
 mod sends;
+mod split;
 mod write;
 
 use std::cell::RefCell;

@@ -59,8 +59,9 @@ impl<'a> Entry<'a> {
             exit_status: None,
             output: None,
             content_version: None,
-            into_send: send.map(|first| message.position - first),
+            into_send: None,
         };
+        entry.set_send(message.position, send);
         entry.advance(&message.progress, message.accepted);
         entry
     }
@@ -86,6 +87,10 @@ impl<'a> Entry<'a> {
     /// The key of its send.
     pub fn send(&self, position: Position) -> Option<Position> {
         self.into_send.map(|offset| position - offset)
+    }
+
+    pub fn set_send(&mut self, position: Position, send: Option<Position>) {
+        self.into_send = send.map(|first| position - first);
     }
 
     pub fn expires(&self) -> Timestamp {

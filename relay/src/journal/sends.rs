@@ -12,6 +12,22 @@ use crate::inquiry::{Event, Happening, Link, MessageSearch, News, Page, Send, Se
 
 const COLUMNS: &str = "id, label, CAST(qos AS TEXT), started, updated, states";
 
+/// What a send needs to know of a message, in case it is the first.
+#[derive(Clone, Copy)]
+pub(super) struct Member<'a> {
+    pub send: Option<SendId>,
+    pub label: Option<&'a str>,
+    pub qos: Qos,
+    pub position: Position,
+    pub accepted: Timestamp,
+}
+
+impl<'a> From<&'a Accepted> for Member<'a> {
+    fn from(&Accepted { send, ref label, qos, position, accepted, .. }: &'a Accepted) -> Self {
+        Self { send, label: label.as_ref().map(|label| label.as_str()), qos, position, accepted }
+    }
+}
+
 /// What one commit does to the tallies, by each send's key.
 #[derive(Default)]
 pub(super) struct Tallies {
@@ -24,7 +40,7 @@ impl Tallies {
     pub fn key_for(
         &mut self,
         connection: &Connection,
-        message: &Accepted,
+        message: Member<'_>,
         news: &mut News,
     ) -> Result<Option<Position>> {
         let Some(send) = message.send else { return Ok(None) };
@@ -34,7 +50,7 @@ impl Tallies {
         let key = match span(connection, send)? {
             Some((first, _)) => first,
             None => {
-                let (label, at) = (message.label.as_ref().map(|label| label.as_str()), message.accepted);
+                let (label, at) = (message.label, message.accepted);
                 connection
                     .prepare_cached("INSERT INTO sends VALUES (?1, ?1, ?2, ?3, ?4, ?5, ?4, ?6)")?
                     .execute(params![
@@ -91,6 +107,18 @@ impl Tallies {
 pub(super) fn span(connection: &Connection, send: SendId) -> Result<Option<(Position, Position)>> {
     let mut select = connection.prepare_cached("SELECT first, last FROM sends WHERE id = ?")?;
     select.query_row([send.0], |row| row.try_into()).optional()
+}
+
+/// The id and the label of the send with this key.
+pub(super) fn identify(
+    connection: &Connection,
+    key: Option<Position>,
+) -> Result<(Option<SendId>, Option<String>)> {
+    let mut select = connection.prepare_cached("SELECT id, label FROM sends WHERE first = ?")?;
+    Ok(select
+        .query_row([key], |row| Ok((Some(SendId(row.get(0)?)), row.get(1)?)))
+        .optional()?
+        .unwrap_or_default())
 }
 
 /// A label, and whether it is only a guess.

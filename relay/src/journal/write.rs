@@ -63,8 +63,10 @@ impl Writer<'_> {
         for run in accepted.chunk_by(runs::may_share_a_run) {
             let mut entries = Vec::with_capacity(run.len());
             for message in run {
-                let entry =
-                    Entry::new(message, self.tallies.key_for(self.connection, message, &mut self.news)?);
+                let entry = Entry::new(
+                    message,
+                    self.tallies.key_for(self.connection, message.into(), &mut self.news)?,
+                );
                 self.tallies.count(&entry, message.position, 1);
                 entries.push(entry);
             }
@@ -163,7 +165,7 @@ impl Writer<'_> {
     }
 }
 
-fn write_history(
+pub(super) fn write_history(
     connection: &Connection,
     first: Position,
     entries: &[Entry<'_>],

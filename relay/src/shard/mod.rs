@@ -172,20 +172,22 @@ impl Shard {
 
     /// Stores a join whose signature has been checked.
     pub fn join(&mut self, session: SessionId, join: &Join, now: Now) -> Result<()> {
+        self.answer_join(join, now).map(|answer| self.tell(session, answer))
+    }
+
+    fn answer_join(&mut self, join: &Join, now: Now) -> Result<Downstream> {
         let (channel, name) = (join.channel(), join.name.as_str());
         let added = self.journal().add_join(join, now.wall);
         let reason = match survive(added)? {
             Ok(Ok(name_is_taken)) => {
                 tracing::info!(channel = %channel.short(), name, name_is_taken, "joined");
-                self.tell(session, Downstream::Joined { name_is_taken });
-                return Ok(());
+                return Ok(Downstream::Joined { name_is_taken });
             }
             Ok(Err(reason)) => reason.to_owned(),
             Err(cause) => format!("the relay cannot write its outbox: {cause}"),
         };
         tracing::warn!(channel = %channel.short(), name, reason, "refused a join");
-        self.tell(session, Downstream::Refused { reason });
-        Ok(())
+        Ok(Downstream::Refused { reason })
     }
 
     fn tell(&mut self, session: SessionId, frame: Downstream) {

@@ -1,7 +1,9 @@
 //! What a CMS or an operator asks of a shard.
 
-use beckon_proto::api::{FleetRequest, InviteTerms, JoinCursor, Refusal, Reply};
-use beckon_proto::{Channel, Envelope, MessageId, Now};
+use beckon_proto::api::{FleetRequest, InviteTerms, JoinCursor, Refusal, Reply, Tag};
+use beckon_proto::invite::Join;
+use beckon_proto::link::Downstream;
+use beckon_proto::{Channel, Envelope, MessageId, Name, Now};
 use foldhash::HashSet;
 use rand::RngExt;
 use rusqlite::Result;
@@ -25,6 +27,8 @@ pub enum Task {
     AddKey(String),
     AddInvite(InviteTerms),
     Joins(Vec<JoinCursor>),
+    /// In a cluster, where an agent's connection is with another shard than the invites.
+    Join(Box<Join>),
     Fleet(FleetRequest),
     /// Accepted if a message could be stored now.
     Probe,
@@ -35,6 +39,7 @@ pub enum Task {
 pub enum Response {
     Reply(Reply),
     Finding(Box<Finding>),
+    Joined { answer: Box<Downstream>, name: Option<(Tag, Name)> },
 }
 
 impl From<Refusal> for Response {
@@ -47,7 +52,7 @@ impl Response {
     pub fn into_reply(self) -> Reply {
         match self {
             Self::Reply(reply) => reply,
-            Self::Finding(_) => Reply::Refused(misunderstood()),
+            _ => Reply::Refused(misunderstood()),
         }
     }
 
@@ -55,7 +60,7 @@ impl Response {
         match self {
             Self::Finding(finding) => Ok(*finding),
             Self::Reply(Reply::Refused(refusal)) => Err(refusal),
-            Self::Reply(_) => Err(misunderstood()),
+            _ => Err(misunderstood()),
         }
     }
 }
@@ -98,6 +103,13 @@ impl Shard {
                 ticket,
                 Box::new(move |reader| reader.joins(&cursors, now.wall).map(Response::Reply)),
             ),
+            Task::Join(join) => {
+                let (answer, channel) = (Box::new(self.answer_join(&join, now)?), join.channel());
+                self.look_up(
+                    ticket,
+                    Box::new(move |reader| Ok(Response::Joined { answer, name: reader.label_of(&channel)? })),
+                )
+            }
             Task::Ask(question) => {
                 let lookup = self.inquire(question, now);
                 self.look_up(ticket, lookup)

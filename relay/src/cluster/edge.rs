@@ -1,0 +1,171 @@
+//! This relay's displays, as their shards see them.
+//!
+//! A connection outlives its shard's owner. Each time that it is attached to an owner it gets a new session
+//! there, so that orders from an earlier one find nobody, and the session's numbers are shifted to follow on.
+
+use std::collections::BTreeMap;
+
+use beckon_proto::link::Downstream;
+use beckon_proto::{MessageId, Outcome};
+use foldhash::HashMap;
+
+use super::post::{Packet, Post};
+use super::{Layout, RelayId, ShardId};
+use crate::delivery::{Connected, Heard, SessionId, WINDOW};
+use crate::display::Report;
+use crate::shard::Order;
+
+/// A relay, and the epoch of its claim.
+pub type Tenure = (RelayId, u64);
+
+struct Link {
+    /// With the session that the connection knows.
+    connected: Connected,
+    /// Until the shard has accepted it.
+    key: Option<String>,
+    shard: ShardId,
+    /// The session that the shard knows.
+    remote: Option<SessionId>,
+    /// The deliveries passed on in all, and before this attachment.
+    forwarded: u64,
+    earlier: u64,
+    /// Those that no shard has stored yet. The agent would repeat them, but only at a heartbeat.
+    results: Vec<(MessageId, Box<Outcome>)>,
+}
+
+pub struct Edge {
+    layout: Layout,
+    links: HashMap<SessionId, Link>,
+    by_remote: HashMap<SessionId, SessionId>,
+    attached: BTreeMap<ShardId, Tenure>,
+    reports: BTreeMap<ShardId, Vec<Report>>,
+}
+
+impl Edge {
+    pub fn new(layout: Layout) -> Self {
+        let (links, by_remote, attached, reports) = Default::default();
+        Self { layout, links, by_remote, attached, reports }
+    }
+
+    pub fn connect(&mut self, connected: Connected, key: Option<String>) {
+        let (session, shard) = (connected.session, self.layout.shard_of(connected.channel.as_str()));
+        let link =
+            Link { connected, key, shard, remote: None, forwarded: 0, earlier: 0, results: Vec::new() };
+        self.links.insert(session, link);
+        if self.attached.contains_key(&shard) {
+            self.introduce(session);
+        }
+    }
+
+    fn introduce(&mut self, session: SessionId) {
+        let Some(link) = self.links.get_mut(&session) else { return };
+        let remote = SessionId(rand::random());
+        (link.remote, link.earlier) = (Some(remote), link.forwarded);
+        self.by_remote.insert(remote, session);
+        let connected = Connected { session: remote, ..link.connected.clone() };
+        link.connected.is_resumed = true;
+        let reports = self.reports.entry(link.shard).or_default();
+        reports.push(Report::Connect { connected, key: link.key.clone() });
+        reports.extend(
+            link.results
+                .iter()
+                .cloned()
+                .map(|(id, outcome)| Report::Heard(remote, Heard::Result { id, outcome })),
+        );
+    }
+
+    pub fn hear(&mut self, session: SessionId, mut heard: Heard) {
+        let Some(link) = self.links.get_mut(&session) else { return };
+        match &mut heard {
+            Heard::Acknowledged { count } | Heard::Disconnected { written: count, .. } => {
+                *count = count.saturating_sub(link.earlier)
+            }
+            Heard::Content { version } => {
+                link.connected.agent.iter_mut().for_each(|agent| agent.content_version = Some(*version))
+            }
+            Heard::Result { id, outcome } if link.results.len() < WINDOW as usize => {
+                link.results.retain(|(other, _)| other != id);
+                link.results.push((*id, outcome.clone()));
+            }
+            Heard::Result { .. } | Heard::Alive { .. } => {}
+        }
+        let (shard, remote) = (link.shard, link.remote);
+        if let Heard::Disconnected { .. } = heard {
+            self.links.remove(&session);
+            remote.and_then(|remote| self.by_remote.remove(&remote));
+        }
+        if let Some(remote) = remote {
+            self.tell_shard(shard, Report::Heard(remote, heard));
+        }
+    }
+
+    pub fn tell_shard(&mut self, shard: ShardId, report: Report) {
+        self.reports.entry(shard).or_default().push(report);
+    }
+
+    /// A shard's order, in the connection's terms.
+    pub fn translate(&mut self, remote: SessionId, mut order: Order) -> Option<(SessionId, Order)> {
+        let session = *self.by_remote.get(&remote)?;
+        let link = self.links.get_mut(&session)?;
+        match &mut order {
+            Order::Deliver { seq, .. } => {
+                *seq += link.earlier;
+                link.forwarded = link.forwarded.max(*seq);
+            }
+            Order::Admitted => link.key = None,
+            Order::Tell(frame) => {
+                if let Downstream::Stored { id } = **frame {
+                    link.results.retain(|(other, _)| *other != id);
+                    link.results.shrink_to_fit();
+                }
+            }
+            Order::Close(_) => {}
+        }
+        Some((session, order))
+    }
+
+    /// Has the shard's displays served under this tenure, or under none.
+    pub fn attach(&mut self, shard: ShardId, tenure: Option<Tenure>, post: &mut Post) {
+        if self.attached.get(&shard).copied() == tenure {
+            return;
+        }
+        self.detach(|attached, _| attached == shard, post);
+        if let Some(tenure) = tenure {
+            self.attached.insert(shard, tenure);
+            let sessions: Vec<_> = self
+                .links
+                .iter()
+                .filter(|(_, link)| link.shard == shard)
+                .map(|(&session, _)| session)
+                .collect();
+            sessions.into_iter().for_each(|session| self.introduce(session));
+        }
+    }
+
+    /// Ends the attachments that `is_meant` picks, and tells their owners how far each display got.
+    pub fn detach(&mut self, is_meant: impl Fn(ShardId, RelayId) -> bool, post: &mut Post) {
+        self.flush(post);
+        for (shard, (owner, _)) in
+            self.attached.extract_if(.., |&shard, &mut (owner, _)| is_meant(shard, owner))
+        {
+            let end = |link: &mut Link| {
+                let remote = link.remote.take()?;
+                self.by_remote.remove(&remote);
+                let (written, reason) =
+                    (link.forwarded - link.earlier, "its relay lost touch with the others".into());
+                Some(Report::Heard(remote, Heard::Disconnected { written, reason }))
+            };
+            let reports =
+                self.links.values_mut().filter(|link| link.shard == shard).filter_map(end).collect();
+            post.send(owner, Packet::Reports(shard, reports));
+        }
+    }
+
+    pub fn flush(&mut self, post: &mut Post) {
+        for (shard, reports) in std::mem::take(&mut self.reports) {
+            if let Some(&(owner, _)) = self.attached.get(&shard) {
+                post.send(owner, Packet::Reports(shard, reports));
+            }
+        }
+    }
+}

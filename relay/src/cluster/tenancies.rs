@@ -1,0 +1,224 @@
+//! The shards that this relay runs, and which relay each of their displays is connected to.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use beckon_host::files;
+use foldhash::HashMap;
+use tempfile::TempDir;
+use tokio::runtime;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+
+use super::members::Claim;
+use super::nats::Nats;
+use super::tenancy::{self, Status, Terms};
+use super::{RelayId, ShardId};
+use crate::config::Settings;
+use crate::delivery::{Heard, Pace, Rules, SessionId};
+use crate::display::Report;
+use crate::engine::Input;
+use crate::journal::Retention;
+use crate::shard::{Order, Response, Task, lock};
+
+/// A shard whose write has taken this long takes no more tasks, so that their refusal can be certain.
+const STALLED: Duration = Duration::from_secs(1);
+
+type Orders = (ShardId, Vec<(SessionId, Order)>);
+
+struct Held {
+    inbox: mpsc::UnboundedSender<Input>,
+    status: Arc<Mutex<Status>>,
+    edges: HashMap<SessionId, RelayId>,
+    pace: Option<Pace>,
+    is_stopping: bool,
+    /// Dropping it ends the tenancy at once.
+    lease: Option<oneshot::Sender<()>>,
+    _folder: TempDir,
+}
+
+impl Held {
+    /// If it has ended, that is about to be noticed.
+    fn send(&self, input: Input) {
+        drop(self.inbox.send(input));
+    }
+}
+
+pub enum News {
+    Orders(Vec<(RelayId, SessionId, Order)>),
+    Ended,
+}
+
+pub struct Tenancies {
+    nats: Nats,
+    settings: Settings,
+    held: BTreeMap<ShardId, Held>,
+    running: JoinSet<(ShardId, Result<()>)>,
+    order_sender: mpsc::UnboundedSender<Orders>,
+    orders: mpsc::UnboundedReceiver<Orders>,
+}
+
+impl Tenancies {
+    pub fn new(nats: Nats, settings: Settings) -> Result<Self> {
+        let folder = settings.data_dir.join("shards");
+        if folder.exists() {
+            std::fs::remove_dir_all(&folder).with_context(|| format!("cannot clear {}", folder.display()))?;
+        }
+        files::make_private_folder(&folder)?;
+        let (order_sender, orders) = mpsc::unbounded_channel();
+        Ok(Self { nats, settings, held: BTreeMap::new(), running: JoinSet::new(), order_sender, orders })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    pub fn claims(&self) -> Vec<Claim> {
+        let claim = |(&shard, held): (&ShardId, &Held)| {
+            let Status { epoch, paced, .. } = *lock(&held.status);
+            Some(Claim { shard, epoch: epoch.filter(|_| held.lease.is_some())?, paced })
+        };
+        self.held.iter().filter_map(claim).collect()
+    }
+
+    /// Does nothing if it is held already.
+    pub fn take_over(&mut self, shard: ShardId, pace: Pace) -> Result<()> {
+        if self.held.contains_key(&shard) {
+            return Ok(());
+        }
+        let folder =
+            TempDir::new_in(self.settings.data_dir.join("shards")).context("cannot make a shard's folder")?;
+        let ((sender, inbox), (lease, lease_ended)) = (mpsc::unbounded_channel(), oneshot::channel());
+        let (Settings { rules, retention, .. }, shards) = (&self.settings, usize::from(self.nats.layout.0));
+        let terms = Terms {
+            nats: self.nats.clone(),
+            shard,
+            folder: folder.path().into(),
+            rules: Rules {
+                pace,
+                max_messages: rules.max_messages.div_ceil(shards),
+                max_bytes: rules.max_bytes / shards as u64,
+                ..rules.clone()
+            },
+            retention: Retention {
+                bytes: retention.bytes / shards as u64,
+                events: retention.events / shards,
+                ..*retention
+            },
+            status: Arc::default(),
+            inbox,
+            orders: self.order_sender.clone(),
+        };
+        let (status, edges, lease) = (terms.status.clone(), HashMap::default(), Some(lease));
+        self.held.insert(
+            shard,
+            Held { inbox: sender, status, edges, pace: None, is_stopping: false, lease, _folder: folder },
+        );
+        let serving = async move {
+            tokio::select! {
+                ended = tenancy::serve(terms) => ended,
+                _ = lease_ended => Ok(()),
+            }
+        };
+        self.running.spawn_blocking(move || (shard, runtime::Handle::current().block_on(serving)));
+        Ok(())
+    }
+
+    /// Lets what is on its way arrive first.
+    pub fn release(&mut self, shard: ShardId) {
+        let Some(held) = self.held.get_mut(&shard) else { return };
+        let Status { epoch, writing_since, .. } = *lock(&held.status);
+        if epoch.is_none() || writing_since.is_some_and(|since| since.elapsed() > 3 * STALLED) {
+            held.lease = None;
+        } else if !std::mem::replace(&mut held.is_stopping, true) {
+            held.send(Input::Stop);
+        }
+    }
+
+    /// For a shard that another relay has taken since `epoch`.
+    pub fn abandon_if_before(&mut self, shard: ShardId, epoch: u64) {
+        if let Some(held) = self.held.get_mut(&shard) {
+            held.lease.take_if(|_| lock(&held.status).epoch.is_some_and(|ours| ours < epoch));
+        }
+    }
+
+    pub fn set_pace(&mut self, shard: ShardId, pace: Pace) {
+        if let Some(held) = self.held.get_mut(&shard)
+            && held.pace.replace(pace) != Some(pace)
+        {
+            held.send(Input::Pace(pace));
+        }
+    }
+
+    fn serving(&mut self, shard: ShardId) -> Option<&mut Held> {
+        self.held.get_mut(&shard).filter(|held| held.lease.is_some() && lock(&held.status).epoch.is_some())
+    }
+
+    /// An error says why the task was certainly not begun.
+    pub fn start_task(
+        &mut self,
+        shard: ShardId,
+        task: Task,
+    ) -> Result<oneshot::Receiver<Response>, &'static str> {
+        let held =
+            self.serving(shard).filter(|held| !held.is_stopping).ok_or("a shard is moving between relays")?;
+        if lock(&held.status).writing_since.is_some_and(|since| since.elapsed() > STALLED) {
+            return Err("JetStream is not acknowledging writes");
+        }
+        let (answer, response) = oneshot::channel();
+        held.send(Input::Task(task, answer));
+        Ok(response)
+    }
+
+    /// Returns whether this relay has the shard.
+    pub fn report(&mut self, shard: ShardId, edge: RelayId, reports: Vec<Report>) -> bool {
+        let Some(held) = self.serving(shard) else { return false };
+        for report in &reports {
+            match report {
+                Report::Connect { connected, .. } => drop(held.edges.insert(connected.session, edge)),
+                Report::Heard(session, Heard::Disconnected { .. }) => drop(held.edges.remove(session)),
+                _ => {}
+            }
+        }
+        held.send(Input::Reports(reports));
+        true
+    }
+
+    /// Ends the sessions of the displays on a relay that has not been heard properly. Returns the shards that are held.
+    pub fn cut_off(&mut self, edge: RelayId) -> Vec<ShardId> {
+        for held in self.held.values_mut() {
+            let end =
+                || Heard::Disconnected { written: u64::MAX, reason: "its relay stopped answering".into() };
+            let lost = held.edges.extract_if(|_, relay| *relay == edge);
+            let reports = lost.map(|(session, _)| Report::Heard(session, end())).collect();
+            held.send(Input::Reports(reports));
+        }
+        self.held.keys().copied().collect()
+    }
+
+    /// Safe to cancel. An error is one of this machine's, and the relay must leave its shards to the others.
+    pub async fn next(&mut self) -> Result<News> {
+        tokio::select! {
+            biased;
+            Some((shard, orders)) = self.orders.recv() => {
+                let edge_of = |session| self.held.get(&shard)?.edges.get(&session).copied();
+                let routed = orders.into_iter().filter_map(|(session, order)| Some((edge_of(session)?, session, order)));
+                Ok(News::Orders(routed.collect()))
+            }
+            Some(ended) = self.running.join_next() => {
+                let (shard, result) = ended?;
+                self.held.remove(&shard);
+                match result {
+                    Err(error) if error.is::<rusqlite::Error>() || error.is::<std::io::Error>() => {
+                        return Err(error.context(format!("cannot use the working copy of shard {shard}")));
+                    }
+                    Err(error) => tracing::warn!(shard, cause = format!("{error:#}"), "gave up a shard"),
+                    Ok(()) => tracing::debug!(shard, "released a shard"),
+                }
+                Ok(News::Ended)
+            }
+        }
+    }
+}
