@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod files;
+pub mod installed;
 pub mod logging;
 pub mod service;
 pub mod store;

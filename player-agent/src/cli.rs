@@ -6,13 +6,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use beckon_host::files;
+use beckon_host::{files, installed};
 use beckon_proto::invite::Invite;
 use beckon_proto::text::parse_duration;
 use clap::{Args, Parser, Subcommand};
 
 use crate::join::Applicant;
-use crate::setup::Setup;
+use crate::setup::{NeedsJoin, Setup};
 use crate::state::Identity;
 use crate::{config, doctor, run};
 
@@ -20,14 +20,16 @@ const EXAMPLES: &str = "\
 Examples:
   beckon-agent join \"$TOKEN\" --name lobby
   beckon-agent run --config /etc/beckon/agent.toml
-  beckon-agent doctor --config /etc/beckon/agent.toml";
+  beckon-agent doctor --config /etc/beckon/agent.toml
+
+With the package installed, use sudo: the defaults are then /var/lib/beckon-agent and /etc/beckon/agent.toml.";
 
 #[derive(Parser)]
 #[command(name = "beckon-agent", version, about, after_help = EXAMPLES)]
 pub struct Arguments {
     /// Where the keys and the record of instructions are kept
     #[arg(long, global = true, env = "BECKON_STATE_DIR", value_name = "DIR")]
-    #[arg(default_value_os_t = files::default_folder("beckon-agent"))]
+    #[arg(default_value_os_t = installed::AGENT.default_folder())]
     state_dir: PathBuf,
     /// What to run for each action, and where to collect from
     #[arg(long, global = true, env = "BECKON_AGENT_CONFIG", value_name = "FILE")]
@@ -41,7 +43,11 @@ enum Command {
     /// Join a fleet. Returns once the relay holds this display's public keys
     Join(JoinArguments),
     /// Listen for instructions and carry them out, printing one JSON line for each event
-    Run,
+    Run {
+        /// The exit status when only `join` can help, which tells a supervisor not to start it again
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        needs_join_status: u8,
+    },
     /// Show who this display is, and what the running agent last found
     Status {
         /// Print JSON
@@ -76,16 +82,24 @@ struct JoinArguments {
 
 impl Arguments {
     pub fn run(self) -> Result<ExitCode> {
-        let setup = || Setup::new(&self.state_dir, self.config.as_deref());
+        installed::AGENT.become_owner_of(&self.state_dir)?;
+        let config = self.config.or_else(|| installed::AGENT.config_for(&self.state_dir));
+        let setup = || Setup::new(&self.state_dir, config.as_deref());
         let claim = || files::claim_folder(&self.state_dir, "beckon-agent");
         match &self.command {
             Command::Join(arguments) => {
                 let (invite, setup, _claim) = (read_token(&arguments.token)?.parse()?, setup()?, claim()?);
                 block_on(join(&setup, &invite, arguments))?;
             }
-            Command::Run => {
+            Command::Run { needs_join_status } => {
                 let (setup, _claim) = (setup()?, claim()?);
-                block_on(run::run(&setup))?;
+                match block_on(run::run(&setup)) {
+                    Err(error) if error.is::<NeedsJoin>() => {
+                        eprintln!("beckon-agent: {error}");
+                        return Ok(ExitCode::from(*needs_join_status));
+                    }
+                    result => result?,
+                }
             }
             Command::Status { json } => doctor::status(&self.state_dir, *json)?,
             Command::Doctor { json } if block_on(doctor::doctor(&setup()?, *json))? => {}
@@ -129,8 +143,10 @@ async fn join(setup: &Setup<'_>, invite: &Invite, arguments: &JoinArguments) -> 
     } else {
         String::new()
     };
-    Ok(writeln!(
-        std::io::stdout(),
-        "Joined as {name}{clash}. Start the agent with `beckon-agent run --config FILE`."
-    )?)
+    let start = if installed::AGENT.uses(setup.state_dir) {
+        "sudo systemctl start beckon-agent"
+    } else {
+        "beckon-agent run --config FILE"
+    };
+    Ok(writeln!(std::io::stdout(), "Joined as {name}{clash}. Start the agent with `{start}`.")?)
 }

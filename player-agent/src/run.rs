@@ -5,7 +5,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use beckon_host::{Clock, files, stop_signal, wall_clock};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -16,7 +16,7 @@ use crate::device::{Authority, Boot, Device, Event, IN_MEMORY, Input, Output, Re
 use crate::join::Applicant;
 use crate::perform::Performer;
 use crate::printer::Printer;
-use crate::setup::{OTHER_HARDWARE, Setup};
+use crate::setup::{NeedsJoin, OTHER_HARDWARE, Setup};
 use crate::state::{Identity, Part, Store};
 use crate::trouble::Kind;
 
@@ -31,6 +31,7 @@ enum End {
 }
 
 pub async fn run(setup: &Setup<'_>) -> Result<()> {
+    ensure!(!setup.is_blank(), NeedsJoin::NoFleet);
     let (printer, mut stop) = (Printer::start(), pin!(stop_signal()?));
     let mut copied = setup.open_store()?.is_from_other_hardware(&setup.hardware)?.then_some(OTHER_HARDWARE);
     if !setup.ledger_is_durable()? {
@@ -60,11 +61,7 @@ async fn settle_identity(
 ) -> Result<()> {
     let (Setup { config, hardware, .. }, membership) = (setup, store.membership()?);
     let identity = match copied {
-        Some(reason) if membership.is_some() && config.join.is_none() => {
-            bail!(
-                "{reason}; give this one its own with `beckon-agent join --new-keys TOKEN`, or set join.invite_file"
-            )
-        }
+        Some(reason) if membership.is_some() && config.join.is_none() => bail!(NeedsJoin::Copied(reason)),
         Some(reason) => {
             printer.print(&Event::Copied { reason }, wall_clock());
             Identity::generate(&mut rand::rng())

@@ -9,12 +9,21 @@ use crate::config::{Config, Source};
 use crate::content::{Collector, Directions, Origin, Publisher, XiboCms};
 use crate::device::Authority;
 use crate::hardware::{self, Hardware};
-use crate::state::Store;
+use crate::state::{self, Store};
 use crate::transport::Transport;
 use crate::trouble::Kind;
 
 pub const NOT_JOINED: &str = "this display has not joined; run `beckon-agent join TOKEN` first, or set join.invite_file or collect.xibo";
 pub const OTHER_HARDWARE: &str = "the agent's state was made on other hardware";
+
+/// Starting the agent again would not help.
+#[derive(Debug, thiserror::Error)]
+pub enum NeedsJoin {
+    #[error("{NOT_JOINED}")]
+    NoFleet,
+    #[error("{0}; give this one its own with `beckon-agent join --new-keys TOKEN`, or set join.invite_file")]
+    Copied(&'static str),
+}
 
 pub struct Setup<'a> {
     pub state_dir: &'a Path,
@@ -26,6 +35,11 @@ impl<'a> Setup<'a> {
     pub fn new(state_dir: &'a Path, config_file: Option<&Path>) -> Result<Self> {
         let config = config_file.map(Config::load).transpose()?.unwrap_or_default();
         Ok(Self { state_dir, hardware: Hardware::read(config.serial_file.as_deref())?, config })
+    }
+
+    /// Whether there is certainly nobody to listen to. Unlike opening the store, asking makes no keys.
+    pub fn is_blank(&self) -> bool {
+        self.config.join.is_none() && self.config.xibo().is_none() && !state::path_in(self.state_dir).exists()
     }
 
     /// Keys belong to the device on which they were made.
@@ -60,7 +74,7 @@ impl<'a> Setup<'a> {
                 Transport::new(Err(unknown), identity.channel),
             ))
         } else {
-            bail!(NOT_JOINED)
+            bail!(NeedsJoin::NoFleet)
         }
     }
 
@@ -72,7 +86,7 @@ impl<'a> Setup<'a> {
         let origin = match self.config.source() {
             None => return Ok(None),
             Some(Source::Manifest(url)) => {
-                Origin::Manifest(Publisher::new(url, store.trust()?.context(NOT_JOINED)?.first)?)
+                Origin::Manifest(Publisher::new(url, store.trust()?.context(NeedsJoin::NoFleet)?.first)?)
             }
             Some(Source::Xibo(xibo)) => {
                 let name = self.hardware.name_from(&xibo.name)?;

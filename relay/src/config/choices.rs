@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use beckon_host::files;
+use beckon_host::{files, installed};
 use beckon_proto::text::printable;
 use clap::ArgMatches;
 use serde_json::{Map, Value, json};
@@ -32,7 +32,8 @@ impl Choices {
         let mut choices = Self { all: settings().into_iter().map(default).collect(), notes: Vec::new() };
 
         let (mut our_files, mut queue) = (Vec::new(), xmr::Queue::default());
-        for path in arguments.get_many::<PathBuf>("config").into_iter().flatten() {
+        let paths = config_files(arguments);
+        for path in &paths {
             let text = files::read_text(path)?;
             if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
                 xmr::read_file(&mut choices, &mut queue, &text, path)?;
@@ -55,6 +56,12 @@ impl Choices {
         }
         choices.refuse_mistyped_variables()?;
         Ok(choices)
+    }
+
+    /// Under sudo, becomes the packaged service's user, so call it before any file is read or made for a setting.
+    pub fn become_service_user(&self) -> Result<()> {
+        installed::RELAY
+            .become_owner_of(&self.read("data_dir", |text| Ok(files::expand_home(text.as_ref())))?)
     }
 
     /// Only near misses, since Beckon's other programs have variables too.
@@ -144,6 +151,16 @@ impl Choice {
             _ => self.text.clone(),
         }
     }
+}
+
+/// Those that were named, or else the package's, unless this relay has a folder of its own.
+fn config_files(arguments: &ArgMatches) -> Vec<PathBuf> {
+    if let Some(named) = arguments.get_many::<PathBuf>("config") {
+        return named.cloned().collect();
+    }
+    let chosen = arguments.get_one::<String>("data_dir").cloned().or(std::env::var("BECKON_DATA_DIR").ok());
+    let folder = chosen.map_or_else(|| installed::RELAY.default_folder(), PathBuf::from);
+    installed::RELAY.config_for(&folder).into_iter().collect()
 }
 
 /// A value from a file, as it would be typed after a flag.

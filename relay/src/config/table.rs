@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use beckon_host::files;
+use beckon_host::installed;
 use clap::{Arg, ArgAction, Command, value_parser};
 
 use super::OFF;
@@ -40,12 +40,7 @@ pub fn settings() -> Vec<Setting> {
         help,
     };
     vec![
-        setting(
-            "data_dir",
-            "DIR",
-            &files::default_folder("beckon-relay").display(),
-            "Where the outbox is kept",
-        ),
+        setting("data_dir", "DIR", &installed::RELAY.default_folder().display(), "Where the outbox is kept"),
         setting("cms_zmq", "ADDR", &"localhost:50001", "Where a CMS sends over ZeroMQ"),
         setting("cms_http", "ADDR", &"localhost:8081", "Where a CMS sends over HTTP"),
         setting("display_zmq", "ADDR", &"*:9505", "Where displays listen over ZeroMQ"),
@@ -121,6 +116,7 @@ pub fn settings() -> Vec<Setting> {
 const AFTER_HELP: &str = "\
 ADDR is HOST:PORT (* for every address), several of those with commas between, or off.
 Each flag has a variable, as in BECKON_DATA_DIR, and a key in a TOML file, as in data_dir.
+With the package installed, use sudo: the defaults are then /var/lib/beckon-relay and /etc/beckon/relay.toml.
 
 Examples:
   beckon-relay
