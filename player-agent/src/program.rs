@@ -76,6 +76,8 @@ impl Drop for Group {
 fn command(line: &CommandLine) -> Command {
     let mut command = Command::new(&line.path);
     command.args(&line.arguments).process_group(0);
+    // Only the agent speaks to systemd for the service.
+    command.env_remove("NOTIFY_SOCKET");
     // SAFETY: the closure makes one system call, and allocates nothing.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     command

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use beckon_host::{Clock, files, stop_signal, wall_clock};
+use beckon_host::{Clock, files, service, stop_signal, wall_clock};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -31,12 +31,16 @@ enum End {
 }
 
 pub async fn run(setup: &Setup<'_>) -> Result<()> {
-    ensure!(!setup.is_blank(), NeedsJoin::NoFleet);
+    ensure!(setup.has_fleet()?, NeedsJoin::NoFleet);
     let (printer, mut stop) = (Printer::start(), pin!(stop_signal()?));
     let mut copied = setup.open_store()?.is_from_other_hardware(&setup.hardware)?.then_some(OTHER_HARDWARE);
     if !setup.ledger_is_durable()? {
         printer.print(&Event::Fault { reason: format!("commands are refused: {IN_MEMORY}") }, wall_clock());
     }
+    // It is ready with no relay too, so that a display with no network finishes booting.
+    service::ready();
+    // The runtime has one thread, so whatever blocks the device starves this as well.
+    tokio::spawn(service::watchdog(|| async {}));
     loop {
         let store = setup.open_store()?;
         tokio::select! {
@@ -135,6 +139,7 @@ async fn serve(
             },
             () = sleep(wake_at.saturating_sub(now)) => {}
             () = &mut stop, if stop_by.is_none() => {
+                service::stopping();
                 device.wind_down();
                 stop_by = Some(clock.now().uptime + STOP_GRACE);
             }

@@ -37,9 +37,11 @@ impl<'a> Setup<'a> {
         Ok(Self { state_dir, hardware: Hardware::read(config.serial_file.as_deref())?, config })
     }
 
-    /// Whether there is certainly nobody to listen to. Unlike opening the store, asking makes no keys.
-    pub fn is_blank(&self) -> bool {
-        self.config.join.is_none() && self.config.xibo().is_none() && !state::path_in(self.state_dir).exists()
+    /// Whether it has a CMS to listen to, or a way to get one. Asking makes no keys.
+    pub fn has_fleet(&self) -> Result<bool> {
+        Ok(self.config.join.is_some()
+            || self.config.xibo().is_some()
+            || (state::path_in(self.state_dir).exists() && self.open_store()?.membership()?.is_some()))
     }
 
     /// Keys belong to the device on which they were made.

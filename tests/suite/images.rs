@@ -83,6 +83,17 @@ fn copies_of_an_image_that_made_keys_but_never_joined_are_separate_displays() {
 }
 
 #[test]
+fn an_agent_with_no_fleet_makes_no_keys_and_can_ask_not_to_be_restarted() {
+    let site = Site::default();
+    let agent = Agent::new(&site, "lobby", "");
+    run(agent.run_command().args(["--needs-join-status", "78"])).exits(78);
+    assert!(!agent.folder.join("state/agent.db").exists());
+    // Any other failure may pass, and is worth another try.
+    agent.configure("serial_file = 'not-mounted-yet'");
+    run(agent.run_command().args(["--needs-join-status", "78"])).fails_with("not-mounted-yet");
+}
+
+#[test]
 fn a_copy_with_no_invite_says_so_and_keeps_its_state() {
     let site = Site::default();
     let relay = Relay::start(&site, &[]);
