@@ -21,6 +21,7 @@ fn main() -> ExitCode {
 fn run() -> Result<()> {
     let arguments = config::command().get_matches();
     let choices = Choices::gather(&arguments)?;
+    choices.become_service_user()?;
     let settings = Settings::read(&choices)?;
     let file = |arguments: &ArgMatches| arguments.get_one::<PathBuf>("file").cloned().unwrap_or_default();
     match arguments.subcommand() {
