@@ -4,6 +4,7 @@ pub mod address;
 pub mod files;
 #[cfg(feature = "link")]
 pub mod link;
+pub mod installed;
 pub mod logging;
 pub mod service;
 pub mod store;

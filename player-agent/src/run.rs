@@ -5,8 +5,8 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use beckon_host::{Clock, files, stop_signal, wall_clock};
+use anyhow::{Result, bail, ensure};
+use beckon_host::{Clock, files, service, stop_signal, wall_clock};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -16,7 +16,7 @@ use crate::device::{Authority, Boot, Device, Event, IN_MEMORY, Input, Output, Re
 use crate::join::Applicant;
 use crate::perform::Performer;
 use crate::printer::Printer;
-use crate::setup::{OTHER_HARDWARE, Setup};
+use crate::setup::{NeedsJoin, OTHER_HARDWARE, Setup};
 use crate::state::{Identity, Part, Store};
 use crate::trouble::Kind;
 
@@ -31,11 +31,16 @@ enum End {
 }
 
 pub async fn run(setup: &Setup<'_>) -> Result<()> {
+    ensure!(setup.has_fleet()?, NeedsJoin::NoFleet);
     let (printer, mut stop) = (Printer::start(), pin!(stop_signal()?));
     let mut copied = setup.open_store()?.is_from_other_hardware(&setup.hardware)?.then_some(OTHER_HARDWARE);
     if !setup.ledger_is_durable()? {
         printer.print(&Event::Fault { reason: format!("commands are refused: {IN_MEMORY}") }, wall_clock());
     }
+    // It is ready with no relay too, so that a display with no network finishes booting.
+    service::ready();
+    // The runtime has one thread, so whatever blocks the device starves this as well.
+    tokio::spawn(service::watchdog(|| async {}));
     loop {
         let store = setup.open_store()?;
         tokio::select! {
@@ -60,11 +65,7 @@ async fn settle_identity(
 ) -> Result<()> {
     let (Setup { config, hardware, .. }, membership) = (setup, store.membership()?);
     let identity = match copied {
-        Some(reason) if membership.is_some() && config.join.is_none() => {
-            bail!(
-                "{reason}; give this one its own with `beckon-agent join --new-keys TOKEN`, or set join.invite_file"
-            )
-        }
+        Some(reason) if membership.is_some() && config.join.is_none() => bail!(NeedsJoin::Copied(reason)),
         Some(reason) => {
             printer.print(&Event::Copied { reason }, wall_clock());
             Identity::generate(&mut rand::rng())
@@ -140,6 +141,7 @@ async fn serve(
             },
             () = sleep(wake_at.saturating_sub(now)) => {}
             () = &mut stop, if stop_by.is_none() => {
+                service::stopping();
                 device.wind_down();
                 stop_by = Some(clock.now().uptime + STOP_GRACE);
             }

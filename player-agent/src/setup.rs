@@ -10,11 +10,20 @@ use crate::config::{Config, Source};
 use crate::content::{Collector, Directions, Origin, Publisher, XiboCms};
 use crate::device::Authority;
 use crate::hardware::{self, Hardware};
-use crate::state::Store;
+use crate::state::{self, Store};
 use crate::trouble::Kind;
 
 pub const NOT_JOINED: &str = "this display has not joined; run `beckon-agent join TOKEN` first, or set join.invite_file or collect.xibo";
 pub const OTHER_HARDWARE: &str = "the agent's state was made on other hardware";
+
+/// Starting the agent again would not help.
+#[derive(Debug, thiserror::Error)]
+pub enum NeedsJoin {
+    #[error("{NOT_JOINED}")]
+    NoFleet,
+    #[error("{0}; give this one its own with `beckon-agent join --new-keys TOKEN`, or set join.invite_file")]
+    Copied(&'static str),
+}
 
 pub struct Setup<'a> {
     pub state_dir: &'a Path,
@@ -26,6 +35,13 @@ impl<'a> Setup<'a> {
     pub fn new(state_dir: &'a Path, config_file: Option<&Path>) -> Result<Self> {
         let config = config_file.map(Config::load).transpose()?.unwrap_or_default();
         Ok(Self { state_dir, hardware: Hardware::read(config.serial_file.as_deref())?, config })
+    }
+
+    /// Whether it has a CMS to listen to, or a way to get one. Asking makes no keys.
+    pub fn has_fleet(&self) -> Result<bool> {
+        Ok(self.config.join.is_some()
+            || self.config.xibo().is_some()
+            || (state::path_in(self.state_dir).exists() && self.open_store()?.membership()?.is_some()))
     }
 
     /// Keys belong to the device on which they were made.
@@ -60,7 +76,7 @@ impl<'a> Setup<'a> {
                 Transport::new(Err(unknown), identity.channel),
             ))
         } else {
-            bail!(NOT_JOINED)
+            bail!(NeedsJoin::NoFleet)
         }
     }
 
@@ -72,7 +88,7 @@ impl<'a> Setup<'a> {
         let origin = match self.config.source() {
             None => return Ok(None),
             Some(Source::Manifest(url)) => {
-                Origin::Manifest(Publisher::new(url, store.trust()?.context(NOT_JOINED)?.first)?)
+                Origin::Manifest(Publisher::new(url, store.trust()?.context(NeedsJoin::NoFleet)?.first)?)
             }
             Some(Source::Xibo(xibo)) => {
                 let name = self.hardware.name_from(&xibo.name)?;
