@@ -43,7 +43,9 @@ fn microseconds(duration: Duration) -> f64 {
 fn measure(kind: Kind, options: &Options) -> [f64; MEASURES.len()] {
     let site = Site::default();
     let server = Server::start(kind, &site);
-    let memory = || 1024.0 * server.process.status_figure("RssAnon") as f64;
+    let memory = || {
+        server.processes.iter().map(|process| 1024.0 * process.status_figure("RssAnon") as f64).sum::<f64>()
+    };
     let (empty, size) = (memory(), options.displays as f64);
     let (mut fleet, connecting) = Fleet::connect(&server, options.displays, POLITE);
     let per_display = (memory() - empty) / size;

@@ -79,6 +79,14 @@ impl<'a> Fleet<'a> {
         total as f64 / started.elapsed().as_secs_f64()
     }
 
+    /// Answers heartbeats, and sends nothing.
+    pub fn idle(&mut self, length: Duration) {
+        let started = Instant::now();
+        while started.elapsed() < length {
+            self.displays.turn_within(Duration::from_millis(100), |_, _, _| {});
+        }
+    }
+
     /// From submission to arrival, one message at a time for as long as `go_on` says. Shortest first.
     pub fn delays(&mut self, mut go_on: impl FnMut(usize) -> bool) -> Vec<Duration> {
         let (mut sender, mut delays) = (senders(self.server, 1), Vec::new());

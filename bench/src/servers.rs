@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpStream};
 
 use beckon_proto::keys::SigningKey;
-use beckon_tests::{Process, Relay, Site, until};
+use beckon_tests::{Cluster, Process, Relay, Site, until};
 use clap::ValueEnum;
 
 use crate::clients::agent::Agent;
@@ -19,6 +19,8 @@ pub enum Kind {
     BeckonWeb,
     /// Agents' links, with receipts and results
     BeckonAgents,
+    /// Three relays on three NATS servers: ZeroMQ senders on one relay, and displays on another
+    BeckonCluster,
     Nats,
     Jetstream,
     Mosquitto,
@@ -27,7 +29,7 @@ pub enum Kind {
 
 impl Kind {
     pub fn is_ours(self) -> bool {
-        matches!(self, Self::BeckonZeromq | Self::BeckonWeb | Self::BeckonAgents)
+        matches!(self, Self::BeckonZeromq | Self::BeckonWeb | Self::BeckonAgents | Self::BeckonCluster)
     }
 
     pub fn name(self) -> String {
@@ -37,7 +39,7 @@ impl Kind {
     /// A display with a random channel.
     pub fn display(self) -> (String, Box<dyn Client>) {
         let client: Box<dyn Client> = match self {
-            Self::BeckonZeromq | Self::Libzmq => Box::new(zmtp::Subscriber::default()),
+            Self::BeckonZeromq | Self::BeckonCluster | Self::Libzmq => Box::new(zmtp::Subscriber::default()),
             Self::BeckonWeb => Box::new(web::Player::default()),
             Self::Nats | Self::Jetstream => Box::new(Nats::new(Role::Display)),
             Self::Mosquitto => Box::new(Mqtt { is_display: true }),
@@ -51,7 +53,9 @@ impl Kind {
 
     pub fn sender(self) -> Box<dyn Publisher> {
         match self {
-            Self::BeckonZeromq | Self::BeckonAgents | Self::Libzmq => Box::new(zmtp::Requester::new(false)),
+            Self::BeckonZeromq | Self::BeckonAgents | Self::BeckonCluster | Self::Libzmq => {
+                Box::new(zmtp::Requester::new(false))
+            }
             Self::BeckonWeb => Box::new(web::Poster::new(true)),
             Self::Nats => Box::new(Nats::new(Role::Sender)),
             Self::Jetstream => Box::new(Nats::new(Role::StreamSender)),
@@ -66,7 +70,8 @@ pub fn random_channel() -> String {
 
 pub struct Server {
     pub kind: Kind,
-    pub process: Process,
+    /// One, but for a cluster, which has its relays and then its NATS servers.
+    pub processes: Vec<Process>,
     pub for_senders: SocketAddr,
     pub for_displays: SocketAddr,
 }
@@ -74,6 +79,9 @@ pub struct Server {
 impl Server {
     /// With its default settings, but for what the load needs in order to run at all.
     pub fn start(kind: Kind, site: &Site) -> Self {
+        if kind == Kind::BeckonCluster {
+            return Self::of_cluster(kind, Cluster::start(site, &[]));
+        }
         if kind.is_ours() {
             return Self::of_relay(kind, Relay::start(site, &[]));
         }
@@ -105,7 +113,7 @@ impl Server {
             }
         };
         until("the server listens", || TcpStream::connect(for_displays).ok());
-        Self { kind, process, for_senders, for_displays }
+        Self { kind, processes: vec![process], for_senders, for_displays }
     }
 
     pub fn of_relay(kind: Kind, relay: Relay) -> Self {
@@ -113,6 +121,13 @@ impl Server {
         let ports =
             if kind == Kind::BeckonWeb { ["cms_http", "display_ws"] } else { ["cms_zmq", "display_zmq"] };
         let [for_senders, for_displays] = ports.map(|port| relay.address(port));
-        Self { kind, process: relay.process, for_senders, for_displays }
+        Self { kind, processes: vec![relay.process], for_senders, for_displays }
+    }
+
+    pub fn of_cluster(kind: Kind, Cluster { relays, servers }: Cluster) -> Self {
+        let (for_senders, for_displays) = (relays[0].address("cms_zmq"), relays[1].address("display_zmq"));
+        let processes =
+            relays.map(|relay| relay.process).into_iter().chain(servers.map(|server| server.process));
+        Self { kind, processes: processes.collect(), for_senders, for_displays }
     }
 }

@@ -2,9 +2,9 @@
 
 pub mod address;
 pub mod files;
+pub mod installed;
 #[cfg(feature = "link")]
 pub mod link;
-pub mod installed;
 pub mod logging;
 pub mod service;
 pub mod store;

@@ -84,6 +84,7 @@ impl Applicant<'_> {
         let name = if name_is_taken { request.other_name(Join::USUAL_DIGITS) } else { self.name.clone() };
         let membership = Membership { name: name.clone(), trust, display_urls };
         self.store.become_display(&self.identity, Some(&membership), self.hardware)?;
+        self.store.set_open_join(Some(&request))?;
         Ok((name, name_is_taken))
     }
 

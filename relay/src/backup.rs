@@ -23,15 +23,17 @@ pub fn restore(data_dir: &Path, backup: File) -> Result<Option<PathBuf>> {
     FORMAT.restore(backup, &journal::path_in(data_dir), doubt_what_waits)
 }
 
-/// By the time that a copy is used, whatever waits in it may have been delivered.
+/// By the time that a copy is used, whatever waits in it may have been delivered, or cancelled and sent anew.
 fn doubt_what_waits(copy: &mut Connection) -> Result<()> {
     let mut journal = Journal::new(std::mem::replace(copy, Connection::open_in_memory()?))?;
     let mut records = Records { at: wall_clock(), ..Records::default() };
+    let detail = Detail::reason("it was waiting in a backup that the relay was restored from");
+    let in_doubt = Progress { state: State::Unconfirmed, is_final: true, detail };
     let maybe_sent = Progress { state: State::Sent, is_final: false, detail: Detail::None };
-    journal.unfinished(|stored| {
-        records
-            .progress
-            .extend((stored.state == State::Queued).then(|| (stored.position, maybe_sent.clone())))
+    journal.unfinished(|stored| match (stored.state, stored.harmless) {
+        (State::Received, _) => {}
+        (_, true) => records.progress.push((stored.position, maybe_sent.clone())),
+        (_, false) => records.progress.push((stored.position, in_doubt.clone())),
     })?;
     journal.commit(&mut records)?;
     journal.close()?;

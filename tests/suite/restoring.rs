@@ -14,8 +14,8 @@ struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
-    fn new(site: &'a Site) -> Self {
-        let relay = Relay::start(site, &[]);
+    fn new(site: &'a Site, flags: &[&str]) -> Self {
+        let relay = Relay::start(site, flags);
         let cli = Cli::init(site, &relay);
         let lobby = Agent::join(&cli, "lobby", &format!("{}commands.fail = ['false']", Agent::RECORDER));
         cli.run("display add till --channel till --websocket").ok();
@@ -84,7 +84,7 @@ impl<'a> Fleet<'a> {
 #[test]
 fn a_restored_relay_repeats_no_command() {
     let site = Site::default();
-    let mut fleet = Fleet::new(&site);
+    let mut fleet = Fleet::new(&site, &[]);
     fleet.cli.run("send command note --all --ttl 1h --id waiting").ok();
     fleet.back_up();
     let (_running, till) = (fleet.lobby.start(), fleet.till());
@@ -109,7 +109,7 @@ fn a_restored_relay_repeats_no_command() {
 #[test]
 fn a_restored_relay_is_told_again_of_keys_invites_names_and_orders() {
     let site = Site::default();
-    let mut fleet = Fleet::new(&site);
+    let mut fleet = Fleet::new(&site, &[]);
     let [revoked, spent] = [(); 2].map(|()| fleet.cli.run("invite").ok());
     fleet.back_up();
     let open = fleet.cli.run("invite").ok();
@@ -140,23 +140,37 @@ fn a_restored_relay_is_told_again_of_keys_invites_names_and_orders() {
 }
 
 #[test]
-fn an_agent_whose_join_only_the_relay_knew_joins_again_with_the_same_keys() {
+fn an_agent_whose_join_only_the_relay_knew_repeats_it() {
     let site = Site::default();
-    let mut fleet = Fleet::new(&site);
+    let mut fleet = Fleet::new(&site, &["--heartbeat", "200ms"]);
+    let earlier = fleet.cli.run("invite").ok();
     fleet.back_up();
-    let lost = Agent::join(&fleet.cli, "lost", Agent::RECORDER);
-    let channel = lost.channel();
+    let later = fleet.cli.run("invite").ok();
+    let _running = [fleet.newcomer("earlier", &earlier), fleet.newcomer("later", &later)];
     fleet.restore_relay();
-    assert_eq!(column(&fleet.cli.json("display list", 0), "name"), ["lobby", "till"]);
-    let _running = fleet.newcomer("lost", &fleet.cli.run("invite").ok());
-    assert_outcome(&fleet.cli.outcome("command note", "lost"), "done", "");
-    assert_eq!(lost.channel(), channel);
+    fleet.relay.process.wait_for("does not know the invite");
+    until("both are in the fleet", || (fleet.cli.json("display list", 0)[3].is_object()).then_some(()));
+    assert_eq!(fleet.states("send command note --display earlier later --wait", 0), ["done"; 2]);
+}
+
+#[test]
+fn a_command_that_was_cancelled_and_retried_since_the_backup_runs_once() {
+    let site = Site::default();
+    let mut fleet = Fleet::new(&site, &[]);
+    fleet.cli.run("send command note --all --ttl 1h --id twice").ok();
+    fleet.back_up();
+    fleet.cli.run("cancel twice");
+    let (_running, till) = (fleet.lobby.start(), fleet.till());
+    assert_eq!(fleet.states("retry twice --wait", 0), ["done", "sent"]);
+    drop(till);
+    fleet.restore_relay();
+    fleet.assert_both_hear_only_what_is_new(fleet.till(), 1);
 }
 
 #[test]
 fn a_restored_home_repeats_no_command() {
     let site = Site::default();
-    let fleet = Fleet::new(&site);
+    let fleet = Fleet::new(&site, &[]);
     let (cli, _running, mut till) = (&fleet.cli, fleet.lobby.start(), fleet.till());
     cli.run("send command fail --display lobby --id failed --wait").exits(3);
     fleet.spool("send command note --all --id flushed");
@@ -187,7 +201,7 @@ fn a_restored_home_repeats_no_command() {
 #[test]
 fn a_restored_home_learns_from_the_relay_who_joined_left_or_changed_keys() {
     let site = Site::default();
-    let fleet = Fleet::new(&site);
+    let fleet = Fleet::new(&site, &[]);
     let (cli, _running) = (&fleet.cli, fleet.lobby.start());
     // The backup holds a change that the relay does not have yet, and that a later one undoes.
     let cut_off = format!("--relay tcp://{}", site.free_address());
@@ -206,7 +220,7 @@ fn a_restored_home_learns_from_the_relay_who_joined_left_or_changed_keys() {
 #[test]
 fn with_both_restored_no_command_is_repeated() {
     let site = Site::default();
-    let mut fleet = Fleet::new(&site);
+    let mut fleet = Fleet::new(&site, &[]);
     fleet.cli.run("send command note --all --ttl 1h --id waiting").ok();
     fleet.spool("send command note --all --id spooled");
     fleet.back_up();
@@ -219,7 +233,7 @@ fn with_both_restored_no_command_is_repeated() {
     fleet.lose_home();
     fleet.cli.run("restore home.backup").ok();
     let till = fleet.till();
-    assert_eq!(fleet.states("status waiting --wait", 3), ["done", "unconfirmed"]);
+    assert_eq!(fleet.states("status waiting --wait", 3), ["unconfirmed"; 2]);
     assert_eq!(fleet.states("status spooled", 3), ["unconfirmed"; 2]);
     assert_eq!(fleet.states("send command note --all --id since --wait", 3), ["done", "unconfirmed"]);
     for key in ["waiting", "spooled", "since"] {
@@ -235,7 +249,7 @@ fn with_both_restored_no_command_is_repeated() {
 #[test]
 fn with_both_restored_the_home_that_is_replaced_passes_on_its_key_and_its_displays() {
     let site = Site::default();
-    let mut fleet = Fleet::new(&site);
+    let mut fleet = Fleet::new(&site, &[]);
     fleet.back_up();
     let running = fleet.lobby.start();
     let _late = fleet.newcomer("late", &fleet.cli.run("invite").ok());
@@ -253,7 +267,7 @@ fn with_both_restored_the_home_that_is_replaced_passes_on_its_key_and_its_displa
 #[test]
 fn a_home_from_before_a_rotation_says_so_and_takes_the_newer_secret() {
     let site = Site::default();
-    let mut fleet = Fleet::new(&site);
+    let mut fleet = Fleet::new(&site, &[]);
     fleet.back_up();
     fleet.cli.run("key rotate").ok();
     site.write("secret", fleet.cli.run("key export").ok());

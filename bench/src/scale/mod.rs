@@ -1,5 +1,6 @@
 //! What users do, at the usual size and at ten times that.
 
+mod cluster;
 mod commands;
 mod content;
 mod core;
@@ -29,6 +30,8 @@ enum Case {
     IdleAgent,
     Content,
     Together,
+    Cluster,
+    ClusterFaults,
     Churn,
 }
 
@@ -47,6 +50,8 @@ pub fn run(options: &Options) {
             Case::IdleAgent => running::idle_agent(),
             Case::Content => content::measure(),
             Case::Together => running::together(),
+            Case::Cluster => [1500, 15_000].into_iter().for_each(cluster::costs),
+            Case::ClusterFaults => cluster::faults(),
             Case::Churn => running::churn(options.churn_for),
         }
     }

@@ -97,7 +97,7 @@ pub fn churn(length: Duration) {
         Fleet::connect(&server, 500, POLITE).0.throughput(4, 500, 5000);
         std::thread::sleep(Duration::from_secs(second).saturating_sub(started.elapsed()));
         if second % (length.as_secs() / 10).max(1) == 0 {
-            println!("churn, after {second} s: {:.1} MB", megabytes(&server.process, "VmRSS"));
+            println!("churn, after {second} s: {:.1} MB", megabytes(&server.processes[0], "VmRSS"));
         }
     }
 }

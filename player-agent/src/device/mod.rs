@@ -72,6 +72,8 @@ pub struct Device {
     reported: BTreeSet<MessageId>,
     /// The version of the content that the relay was told of on this connection.
     told_version: Option<u64>,
+    /// Whether the relay has refused the repeat of our join, as it does until it is told of the invite again.
+    join_was_refused: bool,
     /// Whether the store has changed since it was last searched for work and for results.
     stirred: bool,
     /// Set while the store cannot be used.
@@ -102,6 +104,7 @@ impl Device {
             outputs: VecDeque::new(),
             reported: BTreeSet::new(),
             told_version: None,
+            join_was_refused: false,
             stirred: true,
             retry_at: None,
         }
@@ -195,6 +198,7 @@ impl Device {
                 self.reported.clear();
                 self.told_version = None;
                 self.emit(Event::Online { receipts });
+                self.repeat_join()?;
                 self.keep_time(now)?;
             }
             News::Offline(trouble) => {
@@ -204,6 +208,9 @@ impl Device {
             News::Heartbeat => {
                 // A relay that could not store a result has not said so.
                 self.reported.clear();
+                if self.join_was_refused {
+                    self.repeat_join()?;
+                }
                 self.keep_time(now)?;
             }
             News::Succession(link) => self.follow(link)?,
@@ -225,7 +232,16 @@ impl Device {
                     self.emit(Event::Missed);
                 }
             }
-            News::Timed | News::Joined { .. } | News::Refused { .. } => {}
+            News::Refused { .. } => self.join_was_refused = true,
+            News::Timed | News::Joined { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn repeat_join(&mut self) -> rusqlite::Result<()> {
+        self.join_was_refused = false;
+        if let Some(join) = self.store.open_join()?.filter(|_| self.link.takes_results()) {
+            self.link.send(Upstream::Join(Box::new(join)));
         }
         Ok(())
     }
@@ -242,9 +258,11 @@ impl Device {
     fn receive(&mut self, relay_id: Option<MessageId>, body: &Body, now: Now) -> rusqlite::Result<()> {
         let admission = self.guard.judge(body, relay_id, &self.store, self.clocks(now))?;
         self.store.admit(&admission, relay_id, self.work.config())?;
-        if matches!(&admission, Admission::New { verdict: Ok(instruction), .. } if instruction.act_at.is_some())
-        {
-            self.link.take_timings(now);
+        if let Admission::New { verdict: Ok(instruction), .. } = &admission {
+            self.store.set_open_join(None)?;
+            if instruction.act_at.is_some() {
+                self.link.take_timings(now);
+            }
         }
         let rejected =
             |id, outcome: Outcome| Event::Rejected { id, reason: outcome.reason.unwrap_or_default() };

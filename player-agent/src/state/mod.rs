@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use beckon_host::address::Addresses;
 use beckon_host::store::{Format, Json, Parsed};
+use beckon_proto::invite::Join;
 use beckon_proto::keys::{OpeningKey, SigningKey};
 use beckon_proto::rotation::Trust;
 use beckon_proto::{Channel, Name};
@@ -153,6 +154,17 @@ impl Store {
         transaction
             .execute("UPDATE agent SET name = ?, trust = ?, display_urls = ?, hardware = ?", values)?;
         Ok(transaction.commit()?)
+    }
+
+    /// The join that the CMS may not have seen. A relay that is restored from a backup would lose it.
+    pub fn open_join(&self) -> rusqlite::Result<Option<Join>> {
+        self.json("open_join")
+    }
+
+    /// Writes only a change.
+    pub fn set_open_join(&self, join: Option<&Join>) -> rusqlite::Result<()> {
+        let update = "UPDATE agent SET open_join = ?1 WHERE open_join IS NOT ?1";
+        self.connection.execute(update, [join.map(Json)]).map(drop)
     }
 
     pub(crate) fn note_first_hardware(&self, here: &Hardware) -> rusqlite::Result<()> {

@@ -10,6 +10,8 @@ CREATE TABLE agent (
     name        TEXT,
     trust       TEXT,
     display_urls TEXT,
+    -- Until an instruction shows that the CMS has it.
+    open_join   TEXT,
     -- The latest expiry that was evicted from the ledger.
     floor       INTEGER,
     -- The relay's last notice of a missed message.

@@ -1,0 +1,54 @@
+//! Three relays on three NATS servers.
+
+use std::time::Duration;
+
+use beckon_tests::{Cluster, Process, Site, ordeal};
+
+use crate::crowd::POLITE;
+use crate::load::Fleet;
+use crate::servers::{Kind, Server};
+
+const MESSAGES_EACH: usize = 10;
+/// One heartbeat.
+const IDLE: Duration = Duration::from_secs(30);
+
+/// Of the relays, and of the NATS servers.
+fn totals(server: &Server, figure: fn(&Process) -> u64) -> [f64; 2] {
+    let (relays, nats) = server.processes.split_at(3);
+    [relays, nats].map(|processes| processes.iter().map(figure).sum::<u64>() as f64)
+}
+
+/// Prints the processor time and memory that `work` adds for each of `count` things.
+fn cost<T>(server: &Server, what: &str, count: usize, work: impl FnOnce() -> T) -> T {
+    let microseconds = || totals(server, |process| process.cpu_ticks() * 10_000);
+    let bytes = || totals(server, |process| process.status_figure("RssAnon") * 1024);
+    let (before, result) = ([microseconds(), bytes()], work());
+    let after = [microseconds(), bytes()];
+    let [time, memory] = [0, 1].map(|at| [0, 1].map(|of| (after[at][of] - before[at][of]) / count as f64));
+    println!(
+        "  {what}: relays {:.0} µs and {:.0} B, NATS {:.0} µs and {:.0} B",
+        time[0], memory[0], time[1], memory[1]
+    );
+    result
+}
+
+pub fn costs(displays: usize) {
+    for (kind, name) in [(Kind::BeckonZeromq, "stock players"), (Kind::BeckonAgents, "agents")] {
+        let site = Site::default();
+        let server = Server::of_cluster(kind, Cluster::start(&site, &[]));
+        let [relays, nats] =
+            totals(&server, |process| process.status_figure("RssAnon")).map(|kilobytes| kilobytes / 1024.0);
+        println!(
+            "a cluster with {displays} {name}; empty, its relays take {relays:.0} MB and NATS {nats:.0} MB"
+        );
+        let (mut fleet, _) =
+            cost(&server, "a connection", displays, || Fleet::connect(&server, displays, POLITE));
+        cost(&server, "an idle display in 30 s", displays, || fleet.idle(IDLE));
+        let messages = MESSAGES_EACH * displays;
+        cost(&server, "a message in a batch", messages, || fleet.throughput(4, 500, messages as u64));
+    }
+}
+
+pub fn faults() {
+    ordeal(3000, Duration::from_secs(30)).iter().for_each(|toll| println!("{toll}"));
+}
