@@ -177,8 +177,8 @@ impl<S: Surroundings> Engine<S> {
     }
 
     async fn carry_out(&mut self, mut outputs: Outputs) -> Result<()> {
+        self.surroundings.secure(&mut self.shard, self.clock.now()).await?;
         loop {
-            self.surroundings.secure(&mut self.shard, self.clock.now()).await?;
             let Outputs { answers, orders, lookups, handovers, commit } = outputs;
             self.surroundings.order(orders);
             let replies = answers.into_iter().map(|(ticket, reply)| (ticket, Response::Reply(reply)));
@@ -192,7 +192,10 @@ impl<S: Surroundings> Engine<S> {
                 self.committing.spawn_blocking(|| commit.run());
                 return Ok(());
             }
-            outputs = self.shard.finish_commit(commit.run(), self.clock.now())?;
+            let committed = commit.run();
+            // First, since this can take so long that what was claimed has timed out.
+            self.surroundings.secure(&mut self.shard, self.clock.now()).await?;
+            outputs = self.shard.finish_commit(committed, self.clock.now())?;
         }
     }
 

@@ -2,12 +2,20 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::time::Instant;
 
 use serde_json::json;
 use tungstenite::{Message, WebSocket};
 
 use crate::sender::zmq_socket;
 use crate::{PATIENCE, Relay};
+
+/// Heartbeats would keep a socket's own timeout from ever passing.
+fn patiently<T>(next: impl FnMut() -> Option<T>) -> impl Iterator<Item = T> {
+    let began = Instant::now();
+    std::iter::from_fn(next)
+        .inspect(move |_| assert!(began.elapsed() < 2 * PATIENCE, "only heartbeats came from the relay"))
+}
 
 /// A libzmq SUB socket, subscribed as a player is: to its channel and to heartbeats.
 pub struct Subscriber(pub zmq::Socket);
@@ -34,7 +42,7 @@ impl Subscriber {
 
     /// The frames of the next message that is not a heartbeat.
     pub fn next_envelope(&self) -> Vec<String> {
-        std::iter::repeat_with(|| self.next_frames()).find(|frames| frames[0] != "H").unwrap()
+        patiently(|| Some(self.next_frames())).find(|frames| frames[0] != "H").unwrap()
     }
 
     pub fn next_message(&self) -> String {
@@ -85,7 +93,7 @@ impl Player {
     }
 
     pub fn next_message(&mut self) -> Option<String> {
-        std::iter::from_fn(|| self.next_frames()).find(|frames| frames[0] != "H")?.pop()
+        patiently(|| self.next_frames()).find(|frames| frames[0] != "H")?.pop()
     }
 
     fn read(&mut self, length: usize) -> Option<Vec<u8>> {
@@ -135,6 +143,6 @@ impl WebPlayer {
     }
 
     pub fn next_message(&mut self) -> Option<String> {
-        std::iter::from_fn(|| self.next_text()).find(|text| text != "H")
+        patiently(|| self.next_text()).find(|text| text != "H")
     }
 }

@@ -24,7 +24,7 @@ impl Relay {
     /// With `BECKON_TEST_CLUSTER` set, it is one of two relays on a NATS server.
     pub fn start(site: &Site, flags: &[&str]) -> Self {
         if std::env::var_os("BECKON_TEST_CLUSTER").is_none() {
-            return Self::join(site, "relay", "off", flags);
+            return Self::alone(site, flags);
         }
         let server = NatsServer::alone(site, "");
         let [mut relay, fellow] =
@@ -32,6 +32,11 @@ impl Relay {
         wait_until_settled(&[&relay, &fellow]);
         relay.fellows = Some(Box::new((fellow, server)));
         relay
+    }
+
+    /// For a test of what only a lone relay has: one outbox file, one log, or batches that are stored whole.
+    pub fn alone(site: &Site, flags: &[&str]) -> Self {
+        Self::join(site, "relay", "off", flags)
     }
 
     /// Returns once it listens, which is before it has any shard.

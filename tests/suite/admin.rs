@@ -105,7 +105,9 @@ fn a_xibo_reboot_of_800_players_is_one_send_that_shows_who_came_back() {
         until("they are back", || Some(relay.api(&format!("sends/{id}"))).filter(|send| send["back"] == 782));
     assert_eq!([&send["states"]["sent"], &send["states"]["queued"], &send["away"]], [790, 10, 3]);
     let away = relay.api(&format!("messages?send={id}&link=away"))["items"].take();
-    assert_eq!(column(&away, "channel"), ["player-784", "player-783", "player-782"]);
+    let mut away = column(&away, "channel");
+    away.sort();
+    assert_eq!(away, ["player-782", "player-783", "player-784"]);
     let timeline = relay.api("displays/player-000");
     assert_eq!(column(&timeline["departures"], "reason"), ["the display closed the connection"]);
 }

@@ -13,7 +13,7 @@ fn names(cli: &Cli<'_>) -> Vec<String> {
 #[test]
 fn a_wrong_damaged_or_newer_file_is_refused_and_nothing_is_lost() {
     let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let relay = Relay::alone(&site, &[]);
     let cli = Cli::init(&site, &relay);
     cli.run("display add till --channel till --websocket").ok();
     cli.run("backup good").ok();
@@ -59,7 +59,7 @@ fn a_wrong_damaged_or_newer_file_is_refused_and_nothing_is_lost() {
 #[test]
 fn a_damaged_home_is_replaced_and_kept() {
     let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let relay = Relay::alone(&site, &[]);
     let cli = Cli::init(&site, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     cli.run("backup copy").ok();
@@ -76,7 +76,7 @@ fn a_damaged_home_is_replaced_and_kept() {
 #[test]
 fn a_backup_runs_beside_other_commands_and_a_restore_waits_for_them() {
     let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let relay = Relay::alone(&site, &[]);
     let cli = Cli::init(&site, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let mut waiting = Process::start(&mut cli.command("send command note --all --ttl 1h --wait"));

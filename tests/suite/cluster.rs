@@ -3,15 +3,15 @@
 use std::time::{Duration, Instant};
 
 use beckon_tests::{
-    Agent, Cli, Cluster, NatsServer, Player, Program, Relay, Site, Subscriber, WebPlayer, envelope, ordeal,
-    run, until, wait_until_settled,
+    Agent, Cli, Cluster, NatsServer, Player, Program, Relay, Site, SmallDisk, Subscriber, WebPlayer,
+    envelope, ordeal, run, until, wait_until_settled,
 };
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::outside::openssl;
 use crate::proxies::make_certificate;
-use crate::{assert_outcome, column, rounds};
+use crate::{assert_outcome, column};
 
 fn channels(count: usize) -> Vec<String> {
     (0..count).map(|number| format!("sign-{number}")).collect()
@@ -26,8 +26,7 @@ fn settled(site: &Site, name: &str, server: &NatsServer, flags: &[&str]) -> Rela
 #[test]
 #[ignore = "needs nats-server"]
 fn no_fault_loses_repeats_or_reorders_a_message() {
-    let pause = Duration::from_secs(rounds("BECKON_PAUSE_SECONDS", 5));
-    ordeal(rounds("BECKON_DISPLAYS", 300) as usize, pause).iter().for_each(|toll| println!("{toll}"));
+    ordeal(300, Duration::from_secs(5));
 }
 
 #[test]
@@ -69,30 +68,34 @@ fn any_relay_serves_any_display_and_gives_the_same_answers() {
 #[ignore = "needs nats-server"]
 fn a_relay_that_has_lost_its_shards_cannot_send_what_it_still_holds() {
     let site = Site::default();
-    let server = NatsServer::alone(&site, "");
+    let mut server = NatsServer::alone(&site, "");
     let old = settled(&site, "old", &server, &[]);
     let channels = channels(40);
     let ids: Vec<_> =
         channels.iter().map(|channel| old.sender().send(envelope(channel, "reboot", 8))).collect();
     old.process.signal(Signal::STOP);
+    server.stop();
+    server.revive();
 
-    // The old relay will wake to find these waiting, and to believe that it has the shards.
+    // The old relay will wake to find these waiting, and with no word that it has lost the shards.
     let mut on_old: Vec<_> =
         channels.iter().map(|channel| Player::connect(old.address("display_zmq"), channel)).collect();
-    let new = settled(&site, "new", &server, &[]);
+    let mut new = settled(&site, "new", &server, &[]);
     for (channel, id) in channels.iter().zip(ids) {
         let player = Subscriber::online(&new, channel);
         assert_eq!(player.next_message(), "reboot");
         assert_eq!(new.sender().final_status(id)["state"], "sent");
     }
+    new.process.stop();
     old.process.signal(Signal::CONT);
-    wait_until_settled(&[&old, &new]);
+    old.process.wait_for("another relay has taken it over");
+    wait_until_settled(&[&old]);
     for (channel, player) in channels.iter().zip(&mut on_old) {
         until("the old relay has brought it in", || {
             let address = player.stream.local_addr().unwrap().to_string();
-            (new.presence(channel)["address"] == address).then_some(())
+            (old.presence(channel)["address"] == address).then_some(())
         });
-        new.sender().send(json!({"channel": channel, "key": "", "message": "next", "harmless": true}));
+        old.sender().send(json!({"channel": channel, "key": "", "message": "next", "harmless": true}));
         assert_eq!(player.next_message().unwrap(), "next");
     }
 }
@@ -128,6 +131,44 @@ fn with_nats_away_a_relay_keeps_its_displays_refuses_clearly_and_recovers() {
         relays[1].sender().send(json!({"channel": channel, "key": "", "message": "after", "harmless": true}));
         assert_eq!(player.next_message().unwrap(), "after");
     }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_command_that_times_out_while_jetstream_is_stalled_is_not_delivered() {
+    let site = Site::default();
+    let server = NatsServer::alone(&site, "");
+    let relay = settled(&site, "relay", &server, &[]);
+    let id = relay.sender().send(json!({"channel": "sign", "key": "", "message": "reboot", "ttl": 2}));
+    let timed_out = Instant::now() + Duration::from_secs(2);
+    server.process.signal(Signal::STOP);
+    let mut player = Player::connect(relay.address("display_zmq"), "sign");
+    until("the command has timed out", || (Instant::now() > timed_out).then_some(()));
+    server.process.signal(Signal::CONT);
+
+    assert_ne!(relay.sender().final_status(id)["state"], "sent");
+    relay.sender().send(envelope("sign", "next", 8));
+    assert_eq!(player.next_message().unwrap(), "next");
+}
+
+#[test]
+#[ignore = "needs nats-server, and root to mount a small disk"]
+fn a_relay_whose_disk_is_full_leaves_its_shards_to_another_and_keeps_its_displays() {
+    let site = Site::default();
+    let (server, disk) = (NatsServer::alone(&site, ""), SmallDisk::mount(&site));
+    let mut command = disk.relay(&site);
+    command.args(["--cluster", &server.url(), "--cluster-shards", "1"]);
+    let cramped = Relay::launch(&site, "disk/relay", command);
+    until("it has both shards", || (cramped.metric("beckon_shards") == 2.0).then_some(()));
+    let player = Subscriber::online(&cramped, "sign");
+    let (_ballast, large) = (disk.fill(), "x".repeat(60_000));
+    assert_eq!(cramped.post(&envelope("sign", &large, 8)).0, 503);
+    cramped.process.wait_for("leaving the shards to other relays");
+
+    let roomy = Relay::join(&site, "roomy", &server.url(), &[]);
+    until("the other has both shards", || (roomy.metric("beckon_shards") == 2.0).then_some(()));
+    cramped.sender().send(envelope("sign", "after", 8));
+    assert_eq!(player.next_message(), "after");
 }
 
 #[test]
@@ -192,7 +233,7 @@ fn snapshots_keep_the_log_short_and_a_new_relay_starts_from_them() {
 #[ignore = "needs nats-server"]
 fn a_lone_relays_outbox_moves_into_a_new_cluster_whole_and_only_once() {
     let site = Site::default();
-    let mut lone = Relay::join(&site, "relay", "off", &[]);
+    let mut lone = Relay::alone(&site, &[]);
     let cli = Cli::init(&site, &lone);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let running = agent.start();
@@ -212,9 +253,17 @@ fn a_lone_relays_outbox_moves_into_a_new_cluster_whole_and_only_once() {
 
     let server = NatsServer::alone(&site, "");
     lone.command.env("BECKON_CLUSTER", server.url());
+    // A lock on the outbox holds the first try up, so that it can be cut short.
+    let lock = beckon_relay::journal::FORMAT.open(&lone.data_dir.join("outbox.db")).unwrap();
+    lock.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE").unwrap();
+    lone.revive();
+    until("it has founded the cluster", || (server.stream()["state"]["messages"] == 1).then_some(()));
+    lone.process.kill();
+    drop(lock);
+    let other = Relay::join(&site, "other", &server.url(), &[]);
+    other.process.wait_for("another relay is moving its outbox in");
     lone.revive();
     assert!(lone.process.wait_for("moved the outbox").contains(r#""waiting":10001"#));
-    let other = Relay::join(&site, "other", &server.url(), &[]);
     wait_until_settled(&[&lone, &other]);
     assert!(!lone.data_dir.join("outbox.db").exists());
 

@@ -1,14 +1,13 @@
 //! Crashes, a full disk and a pulled cable, on the real programs.
 
 use std::collections::BTreeMap;
-use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use beckon_proto::keys::OpeningKey;
 use beckon_proto::seal::xibo;
 use beckon_proto::{Body, MessageId};
 use beckon_tests::{
-    Agent, Cable, Cli, Player, Process, Program, Relay, Site, Subscriber, envelope, run, until,
+    Agent, Cable, Cli, Player, Process, Relay, Site, SmallDisk, Subscriber, envelope, run, until,
 };
 use serde_json::{Value, json};
 
@@ -95,7 +94,7 @@ fn kill_nine_under_load_loses_nothing_and_runs_nothing_twice() {
 #[ignore = "needs strace"]
 fn the_sync_comes_before_the_reply_and_before_the_write_to_a_display() {
     let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
+    let mut relay = Relay::alone(&site, &[]);
     let player = Subscriber::online(&relay, "sign");
     let calls = "trace=pwrite64,write,writev,sendto,fsync,fdatasync";
     let mut strace = site.command("strace");
@@ -133,33 +132,6 @@ fn the_sync_comes_before_the_reply_and_before_the_write_to_a_display() {
             synced < first(0, &["socket:", reply]) && synced < first(0, &["socket:", marker]),
             "{marker}"
         );
-    }
-}
-
-/// A small file system, mounted where only the relay and this holder see it.
-struct SmallDisk(Process);
-
-impl SmallDisk {
-    fn mount(site: &Site) -> Self {
-        let script = "mkdir disk && mount -t tmpfs -o size=4m small disk && echo mounted && exec cat";
-        let holder = Process::start(site.command("unshare").args(["--mount", "sh", "-c", script]));
-        holder.wait_for("mounted");
-        Self(holder)
-    }
-
-    fn relay(&self, site: &Site) -> Command {
-        let mut command = site.command("nsenter");
-        command.args(["--mount", "--wd", "--target", &self.0.id().to_string()]).arg(Program::Relay.path());
-        command
-    }
-
-    fn fill(&self) -> String {
-        let ballast = format!("/proc/{}/cwd/disk/ballast", self.0.id());
-        assert_eq!(
-            std::fs::write(&ballast, vec![1; 5 << 20]).unwrap_err().kind(),
-            std::io::ErrorKind::StorageFull
-        );
-        ballast
     }
 }
 

@@ -108,7 +108,7 @@ fn a_mistyped_name_or_group_suggests_the_nearest() {
 #[test]
 fn every_store_is_private_and_refuses_a_newer_format() {
     let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
+    let mut relay = Relay::alone(&site, &[]);
     let cli = Cli::init(&site, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let mut running: Process = agent.start();

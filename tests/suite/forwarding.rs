@@ -68,7 +68,7 @@ fn with_stock_xmr(site: &Site, test: impl FnOnce(&str, &str)) {
 #[test]
 fn the_cli_and_the_agent_work_through_a_stock_xmr() {
     let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let relay = Relay::alone(&site, &[]);
     let cli = Cli::init(&site, &relay);
     let (agent, key) = (Agent::join(&cli, "agent", ""), new_key());
     cli.run(&format!("display add stock --channel stock --key {}", key.sealing_key().to_base64())).ok();

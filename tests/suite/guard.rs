@@ -107,7 +107,7 @@ fn a_replay_is_rejected_even_after_a_crash() {
 #[test]
 fn a_relay_restored_from_a_backup_gets_the_stored_outcome_and_no_second_run() {
     let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
+    let mut relay = Relay::alone(&site, &[]);
     let cli = Cli::init(&site, &relay);
     let agent = Agent::join(&cli, "lobby", "commands.note = ['sh', '-c', 'cat >> ran; exit 5']");
     cli.run("send command note --all --ttl 1h").ok();

@@ -59,7 +59,7 @@ fn a_second_home_sees_the_same_fleet_and_neither_takes_joins_from_the_other() {
 #[test]
 fn homes_agree_again_after_the_relay_was_down_or_lost_its_records() {
     let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
+    let mut relay = Relay::alone(&site, &[]);
     let laptop = Cli::init(&site, &relay);
     laptop.run("display add old --channel old --websocket").ok();
     let runner = another(&laptop, "runner");
@@ -98,7 +98,7 @@ fn a_home_with_a_replaced_key_is_told_and_takes_the_new_secret() {
 #[test]
 fn a_home_that_is_behind_undoes_nothing_when_the_relay_loses_its_records() {
     let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
+    let mut relay = Relay::alone(&site, &[]);
     let laptop = Cli::init(&site, &relay);
     laptop.run("display add removed --channel a --websocket").ok();
     let behind = another(&laptop, "behind");

@@ -157,7 +157,7 @@ fn a_xibo_cms_is_read_page_by_page_and_the_relay_learns_the_names() {
         ),
     ] {
         let site = Site::default();
-        let (relay, api) = (Relay::start(&site, &[]), WebServer::start(&site, "nothing"));
+        let (relay, api) = (Relay::alone(&site, &[]), WebServer::start(&site, "nothing"));
         let cli = Cli::init(&site, &relay);
         let players = [
             ("A", "android", 407),

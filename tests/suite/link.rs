@@ -129,7 +129,7 @@ fn more_messages_than_the_window_holds_arrive_in_order() {
 #[test]
 fn one_message_and_one_handshake_can_be_followed_in_the_log() {
     let site = Site::default();
-    let relay = Relay::start(&site, &["--log-level", "debug"]);
+    let relay = Relay::alone(&site, &["--log-level", "debug"]);
     let cli = Cli::init(&site, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let _running = agent.start();

@@ -7,7 +7,7 @@ use serde_json::Value;
 #[ignore = "needs promtool"]
 fn the_metrics_count_what_happened_and_satisfy_promtool_and_the_alert_rules() {
     let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let relay = Relay::alone(&site, &[]);
     let _player = Subscriber::online(&relay, "secret-channel");
     let sender = relay.sender();
     sender.final_status(sender.send(envelope("secret-channel", "m", 8)));

@@ -61,7 +61,7 @@ fn a_stalled_reader_blocks_nobody_and_written_is_not_yet_taken() {
     relay.crash_and_revive();
     drop(stalled);
     let sender = relay.sender();
-    assert_outcome(&sender.final_status(ids[100]), "unconfirmed", "the relay stopped");
+    assert_outcome(&sender.final_status(ids[100]), "unconfirmed", "while the message was on its way");
     assert_eq!(sender.status(ids[399])["state"], "queued");
 }
 
@@ -87,7 +87,7 @@ fn query(relay: &Relay, select: &str) -> i64 {
 #[test]
 fn made_up_channels_leave_nothing_on_disk() {
     let site = Site::default();
-    let mut relay = Relay::start(&site, &["--log-level", "debug"]);
+    let mut relay = Relay::alone(&site, &["--log-level", "debug"]);
     for number in 0..100 {
         let player = Player::connect(relay.address("display_zmq"), &format!("made-up-{number}"));
         relay.process.wait_for_nth(number + 1, r#""subscribed""#);
@@ -114,7 +114,7 @@ fn history_goes_with_age_but_a_waiting_message_stays() {
 #[test]
 fn the_file_stops_growing_under_steady_load_and_keeps_no_finished_body() {
     let site = Site::default();
-    let relay = Relay::start(&site, &["--history-megabytes", "1"]);
+    let relay = Relay::alone(&site, &["--history-megabytes", "1"]);
     let channels: Vec<_> = (0..50).map(|number| format!("channel {number}")).collect();
     let mut players: Vec<_> =
         channels.iter().map(|channel| Player::connect(relay.address("display_zmq"), channel)).collect();

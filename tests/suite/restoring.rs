@@ -15,7 +15,7 @@ struct Fleet<'a> {
 
 impl<'a> Fleet<'a> {
     fn new(site: &'a Site, flags: &[&str]) -> Self {
-        let relay = Relay::start(site, flags);
+        let relay = Relay::alone(site, flags);
         let cli = Cli::init(site, &relay);
         let lobby = Agent::join(&cli, "lobby", &format!("{}commands.fail = ['false']", Agent::RECORDER));
         cli.run("display add till --channel till --websocket").ok();

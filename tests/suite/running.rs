@@ -18,7 +18,7 @@ fn tls_serves_the_main_loop_and_sighup_renews_the_certificate_unless_it_is_bad()
     let site = Site::default();
     make_certificate(&site);
     std::fs::rename(site.path("ca.pem"), site.path("old-ca.pem")).unwrap();
-    let relay = Relay::start(&site, &["--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
+    let relay = Relay::alone(&site, &["--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
     let secure = |port| relay.url(port).replacen(':', "s:", 1);
     let cli = Cli::init_at(&site, &secure("cms_http"), &secure("display_ws"));
     let beckon = |authority, words| run(cli.command(words).env("SSL_CERT_FILE", site.path(authority)));
@@ -61,7 +61,7 @@ fn xibos_websocket_client_works_over_tls_while_its_cms_posts_plainly() {
 fn sighup_changes_the_pace_and_the_log_level_and_a_bad_file_changes_nothing() {
     let site = Site::default();
     site.write("relay.toml", "pace = 0.001\npace_ceiling = 0.001");
-    let relay = Relay::start(&site, &["--config", "relay.toml"]);
+    let relay = Relay::alone(&site, &["--config", "relay.toml"]);
     let (player, sender) = (Subscriber::online(&relay, "sign"), relay.sender());
     let bulk =
         |text| sender.send(json!({"channel": "sign", "key": "", "message": text, "qos": 5, "ttl": 86_400}));

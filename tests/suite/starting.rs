@@ -28,7 +28,7 @@ fn with_no_settings_displays_connect_from_anywhere_and_only_this_machine_sends()
 #[test]
 fn a_folder_or_a_port_in_use_gives_one_clear_line() {
     let site = Site::default();
-    let _relay = Relay::start(&site, &[]);
+    let _relay = Relay::alone(&site, &[]);
     run(site.program(Program::Relay).args(["--data-dir", "relay"]).args(NO_PORTS))
         .fails_with("another beckon-relay is using relay");
 
@@ -41,7 +41,7 @@ fn a_folder_or_a_port_in_use_gives_one_clear_line() {
 #[test]
 fn a_damaged_outbox_is_reported_and_left_untouched() {
     let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
+    let mut relay = Relay::alone(&site, &[]);
     let batch = vec![envelope("away", &"m".repeat(300), 10); 1000];
     assert_eq!(relay.post(&serde_json::json!({"type": "multi", "messages": batch})).0, 201);
     relay.process.stop();

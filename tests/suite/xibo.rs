@@ -318,7 +318,7 @@ fn unsealed_messages_are_asked_for_only_over_wss_or_with_the_owners_leave() {
         [("ws", "", false), ("ws", ", allow_unsealed = true", true), ("wss", "", true)]
     {
         let site = Site::default();
-        let mut relay = Relay::start(&site, &["--pace", "1000"]);
+        let mut relay = Relay::alone(&site, &["--pace", "1000"]);
         let mut cms = Cms::start(&site, 7, &relay);
         let (_nginx, front) = crate::proxies::nginx(&site, &relay, cms.address, scheme == "wss");
         relay.announce_key("xmr_monday");

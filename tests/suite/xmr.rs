@@ -61,7 +61,7 @@ fn statistics_have_xmrs_shape_and_reading_resets_them() {
 #[test]
 fn a_batch_is_accepted_whole_or_not_at_all() {
     let site = Site::default();
-    let relay = Relay::start(&site, &["--outbox-max-messages", "3"]);
+    let relay = Relay::alone(&site, &["--outbox-max-messages", "3"]);
     let multi = |messages: &[Value]| relay.post(&json!({"type": "multi", "messages": messages}));
     let message = |text: &str| envelope("sign", text, 10);
 
@@ -79,7 +79,7 @@ fn a_batch_is_accepted_whole_or_not_at_all() {
 #[test]
 fn messages_and_keys_wait_for_absent_displays_through_a_crash() {
     let site = Site::default();
-    let mut relay = Relay::start(&site, &["--log-level", "debug"]);
+    let mut relay = Relay::alone(&site, &["--log-level", "debug"]);
     for (secret, key) in [
         ("cms-one-secret", "xmr_yesterday"),
         ("cms-one-secret", "xmr_today"),
@@ -174,7 +174,7 @@ fn a_websocket_gets_heartbeats_and_pings_and_a_reconnect_is_served_at_once() {
 #[test]
 fn a_message_for_the_other_transport_is_reported_as_just_that() {
     let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let relay = Relay::alone(&site, &[]);
     relay.announce_key("key");
     let (_web, _zeromq) = (WebPlayer::online(&relay, "key", "web"), Subscriber::online(&relay, "zeromq"));
     let sender = relay.sender();

@@ -50,5 +50,10 @@ pub fn costs(displays: usize) {
 }
 
 pub fn faults() {
-    ordeal(3000, Duration::from_secs(30)).iter().for_each(|toll| println!("{toll}"));
+    let tolls = ordeal(3000, Duration::from_secs(30));
+    tolls.iter().for_each(|toll| println!("{toll}"));
+    assert!(
+        tolls.iter().all(|toll| toll.longest_wait < Duration::from_secs(10)),
+        "delivery took 10 s to go on"
+    );
 }

@@ -205,7 +205,9 @@ impl Relay {
         let mut messages = paged(&channels, HISTORY_CHANNELS, |channels| {
             self.ask_messages(&Request::History(HistoryQuery { channels, ..query.clone() }))
         })?;
-        messages.sort_unstable_by_key(|message| std::cmp::Reverse(message.position));
+        if channels.len() > HISTORY_CHANNELS {
+            messages.sort_unstable_by_key(|message| std::cmp::Reverse((message.accepted, message.position)));
+        }
         messages.truncate(query.limit as usize);
         Ok(messages)
     }

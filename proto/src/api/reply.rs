@@ -98,6 +98,7 @@ impl Refusal {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RefusedItem {
     pub index: usize,
+    pub kind: RefusalKind,
     pub reason: String,
 }
 

@@ -41,8 +41,14 @@ pub struct Snapshot {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Base {
     pub snapshot: Option<Snapshot>,
-    /// Whether the log began with a lone relay's outbox.
-    pub is_migrated: bool,
+    /// In the home shard's log, if the cluster began with a lone relay's outbox.
+    pub migration: Option<Migration>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Migration {
+    pub id: u64,
+    pub is_done: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,47 +1,91 @@
-//! Moving a lone relay's outbox into a new cluster.
+//! Founding a cluster, with a lone relay's outbox or with nothing.
+//!
+//! The first entry in the home shard's log decides which. While it says that an outbox is moving in, the
+//! other relays wait.
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use beckon_host::files;
 use bytes::Bytes;
-use futures_util::future::try_join_all;
 use tempfile::TempDir;
 
-use super::log::{Base, Log};
-use super::nats::Nats;
+use super::log::{Log, Migration};
+use super::nats::{Nats, wait_out};
 use super::tenancy::working_copy;
 use super::{Layout, snapshot};
 use crate::journal::{self, FORMAT, Journal};
 
-/// Does nothing if the data folder has no outbox. If it is cut short, the next start goes on with it.
-pub async fn move_outbox(nats: &Nats, data_dir: &Path) -> Result<()> {
-    let (outbox, moving) = (journal::path_in(data_dir), data_dir.join("outbox.moving.db"));
-    if !outbox.exists() && !moving.exists() {
-        return Ok(());
+const MOVING: &str = "outbox.moving.db";
+/// Lets a relay that was cut short know its own migration.
+const ID: &str = "migration-id";
+
+/// Returns once shards may be run. If it is cut short, the next start goes on with it.
+pub async fn found_or_enter(nats: &Nats, data_dir: &Path) -> Result<()> {
+    let (outbox, moving) = (journal::path_in(data_dir), data_dir.join(MOVING));
+    let own = (outbox.exists() || moving.exists()).then(|| migration_id(data_dir)).transpose()?;
+    let mut last_cause = String::new();
+    loop {
+        let cause = match home_log(nats, own).await.map(|home| (home.base.migration, home)) {
+            Err(error) => error.to_string(),
+            Ok((Some(Migration { id, is_done: false }), home)) if own == Some(id) => {
+                move_in(home, id, data_dir).await?;
+                break;
+            }
+            Ok((Some(Migration { id, .. }), _)) if own == Some(id) && moving.exists() => break,
+            Ok(_) if own.is_some() => bail!(
+                "{} cannot move into a cluster that is already in use. Start the relay that has it before any \
+                 other, or move that file away to join without it",
+                if moving.exists() { &moving } else { &outbox }.display()
+            ),
+            Ok((Some(Migration { is_done: false, .. }), _)) => "another relay is moving its outbox in".into(),
+            Ok(_) => return Ok(()),
+        };
+        wait_out(&mut last_cause, cause, "the cluster is not ready; waiting").await;
     }
-    let logs = try_join_all(nats.layout.all().map(|shard| Log::of_shard(nats, shard))).await?;
-    let found = if moving.exists() { &moving } else { &outbox };
-    ensure!(
-        logs.iter().all(|log| log.end == 0 || (log.base.is_migrated && moving.exists())),
-        "{} cannot move into a cluster that is already in use. Start the relay that has it before any other, \
-         or move that file away to join without it",
-        found.display()
-    );
+    files::move_store(&moving, &data_dir.join("outbox.moved.db"))?;
+    Ok(std::fs::remove_file(data_dir.join(ID))?)
+}
+
+fn migration_id(data_dir: &Path) -> Result<u64> {
+    let path = data_dir.join(ID);
+    if !path.exists() {
+        let draft = files::draft_beside(&path)?;
+        std::fs::write(&draft, rand::random::<u64>().to_string())?;
+        files::publish(draft, &path)?;
+    }
+    Ok(files::read_text(&path)?.parse()?)
+}
+
+/// Makes its first entry, if no relay has.
+async fn home_log(nats: &Nats, migration: Option<u64>) -> Result<Log> {
+    let mut home = Log::of_shard(nats, nats.layout.home()).await?;
+    if home.end == 0 {
+        home.base.migration = migration.map(|id| Migration { id, is_done: false });
+        home.append(Bytes::new()).await?;
+    }
+    Ok(home)
+}
+
+async fn move_in(mut home: Log, id: u64, data_dir: &Path) -> Result<()> {
+    let (nats, outbox, moving) = (home.nats.clone(), journal::path_in(data_dir), data_dir.join(MOVING));
     // From here on a lone relay must not find it, or both would deliver what it holds.
     if !moving.exists() {
         Journal::new(FORMAT.open(&outbox)?)?.close()?;
         files::move_store(&outbox, &moving)?;
     }
-    let (layout, source, parent) = (nats.layout, moving.clone(), data_dir.to_owned());
-    let (folders, waiting) = tokio::task::spawn_blocking(move || split(&source, &parent, layout)).await??;
-    for ((shard, mut log), folder) in layout.all().zip(logs).zip(folders).filter(|((_, log), _)| log.end == 0)
-    {
-        let snapshot = snapshot::upload(nats, shard, &journal::path_in(folder.path()), 0).await?;
-        log.base = Base { snapshot: Some(snapshot), is_migrated: true };
-        log.append(Bytes::new()).await?;
+    let (layout, parent) = (nats.layout, data_dir.to_owned());
+    let (folders, waiting) = tokio::task::spawn_blocking(move || split(&moving, &parent, layout)).await??;
+    let begin = async |log: &mut Log, shard| {
+        let path = journal::path_in(folders[usize::from(shard)].path());
+        log.base.snapshot = Some(snapshot::upload(&nats, shard, &path, log.end).await?);
+        log.append(Bytes::new()).await
+    };
+    for shard in layout.channel_shards() {
+        begin(&mut Log::of_shard(&nats, shard).await?, shard).await?;
     }
-    files::move_store(&moving, &data_dir.join("outbox.moved.db"))?;
+    home.base.migration = Some(Migration { id, is_done: true });
+    begin(&mut home, layout.home()).await?;
     tracing::info!(waiting, "moved the outbox into the cluster");
     Ok(())
 }

@@ -82,7 +82,7 @@ pub async fn run(
     let (data_dir, mut pace) = (settings.data_dir.clone(), settings.rules.pace);
     let mut joining = pin!(async {
         let nats = nats::Nats::join(&access).await?;
-        migration::move_outbox(&nats, &data_dir).await.map(|()| nats)
+        migration::found_or_enter(&nats, &data_dir).await.map(|()| nats)
     });
     let nats = loop {
         let input = tokio::select! {

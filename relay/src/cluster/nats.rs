@@ -162,7 +162,7 @@ fn options(access: &Access) -> Result<ConnectOptions> {
 }
 
 /// Pauses before another try, and logs a cause only when it is a new one.
-async fn wait_out(last_cause: &mut String, cause: String, trouble: &str) {
+pub(super) async fn wait_out(last_cause: &mut String, cause: String, trouble: &str) {
     if *last_cause != cause {
         tracing::warn!(cause, "{trouble}");
         *last_cause = cause;

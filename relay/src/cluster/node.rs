@@ -42,6 +42,7 @@ pub struct Node {
     beats: Subscriber,
     edge: Edge,
     displays: Orders,
+    /// In the shards' terms until they go, so that those of an ended attachment use up none of a connection's numbers.
     orders: Vec<(SessionId, Order)>,
     tenancies: Tenancies,
     pace: Pace,
@@ -52,6 +53,7 @@ pub struct Node {
     answering: JoinSet<(RelayId, Packet)>,
     last_beat: Instant,
     last_connected: Instant,
+    is_draining: bool,
     is_stopping: bool,
 }
 
@@ -77,6 +79,7 @@ impl Node {
             answering: JoinSet::new(),
             last_beat: Instant::now(),
             last_connected: Instant::now(),
+            is_draining: false,
             is_stopping: false,
             nats,
         })
@@ -89,7 +92,7 @@ impl Node {
             for turn in 0..TURN {
                 tokio::select! {
                     biased;
-                    _ = clock.tick() => self.beat()?,
+                    _ = clock.tick() => self.beat(),
                     Some(message) = self.beats.next() => self.hear_beat(&message.payload),
                     news = self.tenancies.next() => self.take_news(news?),
                     Some(Ok((asker, answer))) = self.answering.join_next() => self.post.send(asker, answer),
@@ -101,7 +104,7 @@ impl Node {
             }
             self.flush();
         }
-        self.members.own.claims.clear();
+        (self.members.own.is_leaving, self.members.own.claims) = (true, Vec::new());
         self.announce();
         drop(self.post);
         Ok(self.carrying.await?)
@@ -111,7 +114,6 @@ impl Node {
         // What a relay was about to do before it was paused may be long out of date.
         if self.last_beat.elapsed() > SILENT_BEATS * BEAT {
             self.last_beat = Instant::now();
-            self.orders.clear();
             self.members.listen_again();
             self.edge.detach(|_, _| true, &mut self.post);
         }
@@ -122,14 +124,15 @@ impl Node {
             packets.into_iter().for_each(|packet| self.take_packet(self.id, packet));
         }
         self.post.flush(self.nats.part_bytes());
-        self.displays.send(std::mem::take(&mut self.orders));
+        let orders = self.orders.drain(..).filter_map(|(session, order)| self.edge.translate(session, order));
+        self.displays.send(orders.collect());
     }
 
     fn announce(&self) {
         self.post.publish(post::BEATS.into(), to_json(&self.members.own).into());
     }
 
-    fn beat(&mut self) -> Result<()> {
+    fn beat(&mut self) {
         self.flush();
         self.last_beat = Instant::now();
         if self.nats.is_connected() {
@@ -139,10 +142,11 @@ impl Node {
         }
         self.asked.retain(|_, (_, waiting)| !waiting.is_closed());
         self.members.others().for_each(|relay| self.post.keep_alive(relay));
+        self.members.own.is_leaving = self.is_draining || self.tenancies.is_unfit();
         self.members.own.claims = self.tenancies.claims();
         METRICS.shards.set(self.members.own.claims.len() as f64);
         self.announce();
-        self.settle()
+        self.settle();
     }
 
     fn hear_beat(&mut self, json: &[u8]) {
@@ -164,20 +168,23 @@ impl Node {
     }
 
     /// Takes over the shards that should be here, and lets go of the rest.
-    fn settle(&mut self) -> Result<()> {
+    fn settle(&mut self) {
         self.follow_owners();
         for shard in self.nats.layout.all() {
             let (owner, heir) = (self.members.owner(shard), self.members.heir(shard));
             let pace = self.members.share_of(self.pace, shard);
             self.tenancies.abandon_if_before(shard, owner.map_or(0, |owner| owner.claim.epoch));
+            self.tenancies.abandon_if_stuck(shard);
             self.tenancies.set_pace(shard, pace);
-            if self.is_stopping || (self.members.has_listened() && heir.is_some_and(|heir| heir != self.id)) {
+            if self.is_stopping
+                || self.tenancies.is_unfit()
+                || (self.members.has_listened() && heir.is_some_and(|heir| heir != self.id))
+            {
                 self.tenancies.release(shard);
             } else if self.members.has_listened() && heir == Some(self.id) && owner.is_none() {
-                self.tenancies.take_over(shard, pace)?;
+                self.tenancies.take_over(shard, pace);
             }
         }
-        Ok(())
     }
 
     /// Something from this relay was lost, so nothing that depended on it can be trusted.
@@ -213,7 +220,7 @@ impl Node {
                     self.post.send(from, Packet::Detached(vec![shard]));
                 }
             }
-            Packet::Order(session, order) => self.orders.extend(self.edge.translate(session, order)),
+            Packet::Order(session, order) => self.orders.push((session, order)),
             Packet::Detached(shards) => {
                 self.edge.detach(|shard, owner| owner == from && shards.contains(&shard), &mut self.post)
             }
@@ -267,8 +274,8 @@ impl Node {
             }
             Input::Reports(reports) => reports.into_iter().for_each(|report| self.take_report(report)),
             Input::Pace(pace) => self.pace = pace,
-            Input::Leave => self.members.own.is_leaving = true,
-            Input::Stop => (self.members.own.is_leaving, self.is_stopping) = (true, true),
+            Input::Leave => self.is_draining = true,
+            Input::Stop => (self.is_draining, self.is_stopping) = (true, true),
             Input::Ping(_) | Input::HandedOver(..) => {}
         }
     }

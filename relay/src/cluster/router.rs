@@ -167,7 +167,7 @@ impl Router {
         let item = refused
             .first()
             .filter(|_| whole)
-            .map(|item| Refusal::unavailable(&item.reason).of_item(item.index));
+            .map(|item| Refusal::new(item.kind, &item.reason).of_item(item.index));
         match failures.into_iter().chain(item).max_by_key(|failure| failure.kind == RefusalKind::InDoubt) {
             Some(failure) if is_any_stored && failure.kind != RefusalKind::InDoubt => {
                 Err(in_doubt(failure.reason))

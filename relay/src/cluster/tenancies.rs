@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use beckon_host::files;
@@ -25,6 +25,10 @@ use crate::shard::{Order, Response, Task, lock};
 
 /// A shard whose write has taken this long takes no more tasks, so that their refusal can be certain.
 const STALLED: Duration = Duration::from_secs(1);
+/// One that has taken this long is given up, with all that has queued behind it. It outlasts an election in NATS.
+const STUCK: Duration = Duration::from_secs(12);
+/// How long a relay whose disk has failed leaves the shards to the others.
+const REST: Duration = Duration::from_secs(30);
 
 type Orders = (ShardId, Vec<(SessionId, Order)>);
 
@@ -58,6 +62,7 @@ pub struct Tenancies {
     running: JoinSet<(ShardId, Result<()>)>,
     order_sender: mpsc::UnboundedSender<Orders>,
     orders: mpsc::UnboundedReceiver<Orders>,
+    disk_failed_at: Option<Instant>,
 }
 
 impl Tenancies {
@@ -68,11 +73,30 @@ impl Tenancies {
         }
         files::make_private_folder(&folder)?;
         let (order_sender, orders) = mpsc::unbounded_channel();
-        Ok(Self { nats, settings, held: BTreeMap::new(), running: JoinSet::new(), order_sender, orders })
+        Ok(Self {
+            nats,
+            settings,
+            held: BTreeMap::new(),
+            running: JoinSet::new(),
+            order_sender,
+            orders,
+            disk_failed_at: None,
+        })
     }
 
     pub fn is_empty(&self) -> bool {
         self.held.is_empty()
+    }
+
+    pub fn is_unfit(&self) -> bool {
+        self.disk_failed_at.is_some_and(|at| at.elapsed() < REST)
+    }
+
+    fn note_disk_failure(&mut self, cause: &dyn std::fmt::Display) {
+        if !self.is_unfit() {
+            tracing::error!(%cause, "cannot write a shard's working copy; leaving the shards to other relays for a while");
+            self.disk_failed_at = Some(Instant::now());
+        }
     }
 
     pub fn claims(&self) -> Vec<Claim> {
@@ -84,12 +108,14 @@ impl Tenancies {
     }
 
     /// Does nothing if it is held already.
-    pub fn take_over(&mut self, shard: ShardId, pace: Pace) -> Result<()> {
+    pub fn take_over(&mut self, shard: ShardId, pace: Pace) {
         if self.held.contains_key(&shard) {
-            return Ok(());
+            return;
         }
-        let folder =
-            TempDir::new_in(self.settings.data_dir.join("shards")).context("cannot make a shard's folder")?;
+        let folder = match TempDir::new_in(self.settings.data_dir.join("shards")) {
+            Ok(folder) => folder,
+            Err(error) => return self.note_disk_failure(&error),
+        };
         let ((sender, inbox), (lease, lease_ended)) = (mpsc::unbounded_channel(), oneshot::channel());
         let (Settings { rules, retention, .. }, shards) = (&self.settings, usize::from(self.nats.layout.0));
         let terms = Terms {
@@ -123,7 +149,6 @@ impl Tenancies {
             }
         };
         self.running.spawn_blocking(move || (shard, runtime::Handle::current().block_on(serving)));
-        Ok(())
     }
 
     /// Lets what is on its way arrive first.
@@ -141,6 +166,13 @@ impl Tenancies {
     pub fn abandon_if_before(&mut self, shard: ShardId, epoch: u64) {
         if let Some(held) = self.held.get_mut(&shard) {
             held.lease.take_if(|_| lock(&held.status).epoch.is_some_and(|ours| ours < epoch));
+        }
+    }
+
+    pub fn abandon_if_stuck(&mut self, shard: ShardId) {
+        if let Some(held) = self.held.get_mut(&shard) {
+            held.lease
+                .take_if(|_| lock(&held.status).writing_since.is_some_and(|since| since.elapsed() > STUCK));
         }
     }
 
@@ -198,7 +230,7 @@ impl Tenancies {
         self.held.keys().copied().collect()
     }
 
-    /// Safe to cancel. An error is one of this machine's, and the relay must leave its shards to the others.
+    /// Safe to cancel.
     pub async fn next(&mut self) -> Result<News> {
         tokio::select! {
             biased;
@@ -211,9 +243,7 @@ impl Tenancies {
                 let (shard, result) = ended?;
                 self.held.remove(&shard);
                 match result {
-                    Err(error) if error.is::<rusqlite::Error>() || error.is::<std::io::Error>() => {
-                        return Err(error.context(format!("cannot use the working copy of shard {shard}")));
-                    }
+                    Err(error) if error.is::<rusqlite::Error>() || error.is::<std::io::Error>() => self.note_disk_failure(&error),
                     Err(error) => tracing::warn!(shard, cause = format!("{error:#}"), "gave up a shard"),
                     Ok(()) => tracing::debug!(shard, "released a shard"),
                 }

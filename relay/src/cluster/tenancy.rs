@@ -1,5 +1,6 @@
 //! One relay's time as a shard's owner: taking the log over, and running the shard on a working copy.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -64,6 +65,11 @@ pub fn working_copy(folder: &Path, shard: ShardId) -> Result<Journal> {
     Ok(journal)
 }
 
+/// Marks a fault as this machine's, which another relay would not have.
+fn of_disk(cause: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("{cause:#}"))
+}
+
 /// Blocks on SQLite, so it needs a thread of its own.
 pub async fn serve(terms: Terms) -> Result<()> {
     let (shard, path) = (terms.shard, journal::path_in(&terms.folder));
@@ -71,9 +77,10 @@ pub async fn serve(terms: Terms) -> Result<()> {
     let is_new = log.end == 0;
     log.append(Bytes::new()).await?;
     if let Some(snapshot) = log.base.snapshot {
-        snapshot::download(&terms.nats, shard, snapshot, files::open_private(&path)?).await?;
+        snapshot::download(&terms.nats, shard, snapshot, files::open_private(&path).map_err(of_disk)?)
+            .await?;
     }
-    let (mut journal, mut log_bytes) = (working_copy(&terms.folder, shard)?, 0);
+    let (mut journal, mut log_bytes) = (working_copy(&terms.folder, shard).map_err(of_disk)?, 0);
     let replay = |changes: &[u8]| {
         log_bytes += ENTRY_BYTES + changes.len() as u64;
         Ok(journal.replay(changes)?)
@@ -130,6 +137,9 @@ impl Surroundings for Tenancy {
     const HAS_LOG: bool = true;
 
     async fn secure(&mut self, shard: &mut Shard, now: Now) -> Result<()> {
+        if let Some(cause) = shard.failure() {
+            return Err(of_disk(cause).into());
+        }
         lock(&self.terms.status).paced = shard.core().backlog(now).paced;
         let changes = shard.journal().take_changes();
         if !changes.is_empty() {

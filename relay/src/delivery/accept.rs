@@ -24,7 +24,7 @@ impl Core {
                     }
                     return self.answer(ticket, Reply::Refused(refusal.of_item(index)));
                 }
-                Err(refusal) => refused.push(RefusedItem { index, reason: refusal.reason }),
+                Err(Refusal { kind, reason }) => refused.push(RefusedItem { index, kind, reason }),
             }
         }
         self.gathering.answers.push((ticket, Reply::Accepted { refused }));

@@ -131,6 +131,11 @@ impl Shard {
         &mut self.core
     }
 
+    /// Why the journal cannot be written, if it cannot.
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.as_deref()
+    }
+
     pub fn journal(&self) -> MutexGuard<'_, Journal> {
         lock(&self.journal)
     }

@@ -21,6 +21,8 @@ pub struct Toll {
     pub fault: &'static str,
     pub messages: usize,
     pub unconfirmed: usize,
+    /// Those of the unconfirmed that did not arrive.
+    pub missing: usize,
     /// For a display that had to move, counted from its reconnection.
     pub longest_wait: Duration,
 }
@@ -164,8 +166,13 @@ impl Ordeal<'_> {
 
     /// Holds what each display got against what the cluster says.
     fn audit(&self) -> Vec<Toll> {
-        let toll =
-            |&(fault, _): &(_, _)| Toll { fault, messages: 0, unconfirmed: 0, longest_wait: Duration::ZERO };
+        let toll = |&(fault, _): &(_, _)| Toll {
+            fault,
+            messages: 0,
+            unconfirmed: 0,
+            missing: 0,
+            longest_wait: Duration::ZERO,
+        };
         let mut tolls: Vec<_> = self.began.iter().map(toll).collect();
         let ids: Vec<_> = self
             .crowd
@@ -203,16 +210,22 @@ impl Ordeal<'_> {
                 );
                 toll.messages += 1;
                 toll.unconfirmed += usize::from(is_unconfirmed);
+                toll.missing += usize::from(waited.is_none());
                 toll.longest_wait = toll.longest_wait.max(waited.unwrap_or_default());
             }
         }
+        assert_eq!(tolls[0].unconfirmed, 0, "{}", tolls[0]);
+        tolls.iter().for_each(|toll| assert!(toll.unconfirmed < toll.messages / 10, "{toll}"));
         tolls
     }
 }
 
 impl std::fmt::Display for Toll {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { fault, messages, unconfirmed, longest_wait } = self;
-        write!(f, "{fault}: {messages} messages, {unconfirmed} unconfirmed, longest wait {longest_wait:.2?}")
+        let Self { fault, messages, unconfirmed, missing, longest_wait } = self;
+        write!(
+            f,
+            "{fault}: {messages} messages, {unconfirmed} unconfirmed of which {missing} did not arrive, longest wait {longest_wait:.2?}"
+        )
     }
 }

@@ -1,0 +1,32 @@
+//! A disk that can be filled.
+
+use std::process::Command;
+
+use crate::{Process, Program, Site};
+
+/// A small file system, mounted where only the relay and this holder see it.
+pub struct SmallDisk(Process);
+
+impl SmallDisk {
+    pub fn mount(site: &Site) -> Self {
+        let script = "mkdir disk && mount -t tmpfs -o size=4m small disk && echo mounted && exec cat";
+        let holder = Process::start(site.command("unshare").args(["--mount", "sh", "-c", script]));
+        holder.wait_for("mounted");
+        Self(holder)
+    }
+
+    pub fn relay(&self, site: &Site) -> Command {
+        let mut command = site.command("nsenter");
+        command.args(["--mount", "--wd", "--target", &self.0.id().to_string()]).arg(Program::Relay.path());
+        command
+    }
+
+    pub fn fill(&self) -> String {
+        let ballast = format!("/proc/{}/cwd/disk/ballast", self.0.id());
+        assert_eq!(
+            std::fs::write(&ballast, vec![1; 5 << 20]).unwrap_err().kind(),
+            std::io::ErrorKind::StorageFull
+        );
+        ballast
+    }
+}
