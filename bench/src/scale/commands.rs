@@ -54,6 +54,19 @@ pub fn fleet(size: usize) {
         println!(
             "{size} {kind} displays: send --all {send:.2?}, status {status:.2?}, display list {list:.2?}"
         );
+        let latest = relay.api("sends")["items"][0]["id"].as_str().unwrap().to_owned();
+        let pages = [
+            "overview",
+            "displays",
+            "displays?search=-77",
+            "sends",
+            &format!("sends/{latest}"),
+            "messages?state=failed",
+        ];
+        println!(
+            "  admin API: {}",
+            pages.map(|path| format!("{path} {:.1?}", time(|| drop(relay.api(path))))).join(", ")
+        );
         if kind == "stock" && size <= 10_000 {
             let outside = repository().join("tests/outside");
             site.write("key.pem", format!("-----BEGIN PUBLIC KEY-----\n{key}\n-----END PUBLIC KEY-----\n"));
