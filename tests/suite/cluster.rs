@@ -61,7 +61,7 @@ fn any_relay_serves_any_display_and_gives_the_same_answers() {
             (one.api(path) == two.api(path) && two.api(path) == three.api(path)).then_some(())
         });
     }
-    assert_eq!(servers[0].stream()["state"]["consumer_count"], 0);
+    until("no consumer is left", || (servers[0].stream()["state"]["consumer_count"] == 0).then_some(()));
 }
 
 #[test]

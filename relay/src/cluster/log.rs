@@ -160,7 +160,9 @@ impl Log {
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
             ..OrderedConfig::default()
         };
-        let mut messages = self.nats.stream.create_consumer(config).await?.messages().await?;
+        let consumer = self.nats.stream.create_consumer(config).await?;
+        let (stream, name) = (self.nats.stream.clone(), consumer.cached_info().name.clone());
+        let mut messages = consumer.messages().await?;
         let (mut entry, mut writer) = (Vec::new(), 0);
         while after < self.end {
             let message = timeout(READ_LIMIT, messages.next())
@@ -180,6 +182,8 @@ impl Log {
                 visit(&std::mem::take(&mut entry))?;
             }
         }
+        // If this fails, NATS removes it once it is idle.
+        tokio::spawn(async move { stream.delete_consumer(&name).await.map(drop) });
         Ok(())
     }
 }

@@ -21,6 +21,12 @@ fn key_hash(key: &str) -> [u8; 32] {
     Sha256::digest(key).into()
 }
 
+pub struct Admitted {
+    /// By another display of the fleet.
+    pub name_is_taken: bool,
+    pub is_repeat: bool,
+}
+
 impl Journal {
     pub fn add_key(&self, key: &str, now: Timestamp) -> Result<Result<(), Refusal>> {
         self.add_key_hash(key_hash(key), now)
@@ -61,8 +67,7 @@ impl Journal {
     }
 
     /// Spends one use of the invite. Asking again, as after a lost reply, spends no more.
-    /// Returns whether another display of the fleet has the name.
-    pub fn add_join(&mut self, join: &Join, now: Timestamp) -> Result<Result<bool, &'static str>> {
+    pub fn add_join(&mut self, join: &Join, now: Timestamp) -> Result<Result<Admitted, &'static str>> {
         let (invite, channel) = (join.invite.0, join.channel());
         let transaction = self.connection.transaction()?;
         let name_is_taken = transaction
@@ -72,7 +77,7 @@ impl Journal {
             .prepare_cached("SELECT 1 FROM joins WHERE invite = ? AND channel = ?")?
             .exists(params![invite, channel.as_str()])?
         {
-            return Ok(Ok(name_is_taken));
+            return Ok(Ok(Admitted { name_is_taken, is_repeat: true }));
         }
         let terms: Option<(u32, i64)> = transaction
             .query_row("SELECT uses_left, expires FROM invites WHERE key = ?", [invite], |row| row.try_into())
@@ -103,6 +108,6 @@ impl Journal {
         )?;
         transaction.commit()?;
         self.note(&Change::Join(Cow::Borrowed(join), now));
-        Ok(Ok(name_is_taken))
+        Ok(Ok(Admitted { name_is_taken, is_repeat: false }))
     }
 }

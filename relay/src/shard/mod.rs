@@ -184,8 +184,11 @@ impl Shard {
         let (channel, name) = (join.channel(), join.name.as_str());
         let added = self.journal().add_join(join, now.wall);
         let reason = match survive(added)? {
-            Ok(Ok(name_is_taken)) => {
-                tracing::info!(channel = %channel.short(), name, name_is_taken, "joined");
+            Ok(Ok(admitted)) => {
+                let name_is_taken = admitted.name_is_taken;
+                if !admitted.is_repeat {
+                    tracing::info!(channel = %channel.short(), name, name_is_taken, "joined");
+                }
                 return Ok(Downstream::Joined { name_is_taken });
             }
             Ok(Err(reason)) => reason.to_owned(),
