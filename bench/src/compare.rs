@@ -66,10 +66,10 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 fn durable_commit() -> f64 {
     let site = Site::default();
     let store = beckon_relay::journal::FORMAT.open(&site.path("probe.db")).unwrap();
-    store.execute("CREATE TABLE probe (row)", []).unwrap();
+    store.execute("CREATE TABLE timed (row)", []).unwrap();
     let commit = |_| {
         let started = Instant::now();
-        store.prepare_cached("INSERT INTO probe VALUES (zeroblob(330))").unwrap().execute([]).unwrap();
+        store.prepare_cached("INSERT INTO timed VALUES (zeroblob(330))").unwrap().execute([]).unwrap();
         microseconds(started.elapsed())
     };
     median((0..5000).map(commit).collect())
