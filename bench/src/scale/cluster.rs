@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use beckon_tests::{Cluster, Process, Site, ordeal};
+use beckon_tests::{Cluster, Process, Site, ordeal, wait_until_settled};
 
+use super::time;
 use crate::crowd::POLITE;
 use crate::load::Fleet;
 use crate::servers::{Kind, Server};
@@ -47,6 +48,22 @@ pub fn costs(displays: usize) {
         let messages = MESSAGES_EACH * displays;
         cost(&server, "a message in a batch", messages, || fleet.throughput(4, 500, messages as u64));
     }
+}
+
+/// A shard's history is in its snapshot, which the relay that takes it over must fetch.
+pub fn takeover(history: u64) {
+    let site = Site::default();
+    let Cluster { relays: [one, two, mut three], servers: _servers } = Cluster::start(&site, &[]);
+    let (for_senders, for_displays) = (one.address("cms_zmq"), two.address("display_zmq"));
+    let server = Server { kind: Kind::BeckonCluster, processes: Vec::new(), for_senders, for_displays };
+    let (mut fleet, _) = Fleet::connect(&server, 10_000, POLITE);
+    fleet.throughput(4, 500, history);
+    let shards = three.metric("beckon_shards");
+    three.process.kill();
+    let taken = time(|| wait_until_settled(&[&one, &two]));
+    println!(
+        "with {history} messages in the history, a killed relay's {shards} shards serve again in {taken:.1?}"
+    );
 }
 
 pub fn faults() {

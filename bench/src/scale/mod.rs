@@ -31,6 +31,7 @@ enum Case {
     Content,
     Together,
     Cluster,
+    Takeover,
     ClusterFaults,
     Churn,
 }
@@ -51,6 +52,7 @@ pub fn run(options: &Options) {
             Case::Content => content::measure(),
             Case::Together => running::together(),
             Case::Cluster => [1500, 15_000].into_iter().for_each(cluster::costs),
+            Case::Takeover => [100_000, 1_000_000].into_iter().for_each(cluster::takeover),
             Case::ClusterFaults => cluster::faults(),
             Case::Churn => running::churn(options.churn_for),
         }
