@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use url::Url;
 
-use crate::config::relay_addresses;
+use crate::config::{Config, relay_addresses};
 use crate::content::Directions;
 use crate::device::{IN_MEMORY, skew_trouble};
 use crate::join::read_invite;
@@ -60,7 +60,7 @@ fn print(report: &Value, as_json: bool) -> Result<()> {
     Ok(())
 }
 
-pub fn status(folder: &Path, as_json: bool) -> Result<()> {
+pub fn status(folder: &Path, config: &Config, as_json: bool) -> Result<()> {
     ensure!(
         state::path_in(folder).exists(),
         "{} holds no agent; run `beckon-agent join TOKEN` first",
@@ -70,12 +70,13 @@ pub fn status(folder: &Path, as_json: bool) -> Result<()> {
     let (identity, membership, is_running) =
         (store.identity()?, store.membership()?, files::is_claimed(folder)?);
     let trouble = |part| store.trouble(part).map(|trouble| is_running.then(|| describe(trouble.as_ref())));
+    let relay = config.relay().transpose()?;
     let report = json!({
         "running": is_running,
         "link": trouble(Part::Link)?,
         "collection": trouble(Part::Collection)?,
         "name": membership.as_ref().map(|membership| &membership.name),
-        "relay": membership.as_ref().map(|membership| membership.display_urls.to_string()),
+        "relay": relay.as_ref().or(membership.as_ref().map(|membership| &membership.display_urls)).map(ToString::to_string),
         "cms_key": membership.as_ref().map(|membership| membership.trust.current()),
         "channel": identity.channel(),
         "public_key": identity.opening.sealing_key(),

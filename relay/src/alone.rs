@@ -5,6 +5,7 @@ use beckon_host::Clock;
 use beckon_proto::{Envelope, Now};
 use tokio::sync::mpsc;
 
+use crate::cluster;
 use crate::config::Settings;
 use crate::delivery::SessionId;
 use crate::display::Orders;
@@ -47,6 +48,7 @@ pub fn start(
     displays: Orders,
     peers: Peers,
 ) -> Result<impl Future<Output = Result<()>> + Send + use<>> {
+    cluster::ensure_unused_by_cluster(&settings.data_dir)?;
     let (path, clock) = (journal::path_in(&settings.data_dir), Clock::start());
     let shard = Journal::new(FORMAT.open(&path)?)
         .and_then(|journal| Shard::restore(journal, settings.rules.clone(), settings.retention, clock.now()))

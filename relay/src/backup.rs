@@ -8,11 +8,13 @@ use beckon_host::{files, wall_clock};
 use beckon_proto::State;
 use rusqlite::Connection;
 
+use crate::cluster;
 use crate::delivery::{Detail, Progress, Records};
 use crate::journal::{self, FORMAT, Journal};
 
 /// Safe while the relay runs.
 pub fn back_up(data_dir: &Path, backup: &Path) -> Result<()> {
+    cluster::ensure_unused_by_cluster(data_dir)?;
     FORMAT.back_up(&journal::path_in(data_dir), backup, doubt_what_waits)
 }
 

@@ -283,6 +283,8 @@ fn a_lone_relays_outbox_moves_into_a_new_cluster_whole_and_only_once() {
     let joined = run(&mut Agent::new(&site, "twin", "").command(&["join", &invite, "--name", "lobby"])).ok();
     assert!(joined.contains("another display is called lobby"), "{joined}");
 
+    lone.process.stop();
+    run(lone.command.env("BECKON_CLUSTER", "off")).fails_with("belongs to a relay of a cluster");
     let mut late = Relay::join(&site, "late", &server.url(), &[]);
     late.process.wait_for("cannot move into a cluster that is already in use");
     assert!(late.process.exit_status() == Some(1) && site.path("late/outbox.db").exists());

@@ -48,6 +48,8 @@ fn a_fleet_works_with_dead_addresses_beside_a_live_one() {
     assert_outcome(&second.outcome("command note", "lobby"), "done", "");
 
     agent.configure(&format!("relay = ['tcp://{dead}', '{}']", relay.url("display_ws")));
+    let status = run(&mut agent.command(&["status", "--json", "--config", "agent.toml"])).json();
+    assert!(status["relay"].as_str().unwrap().contains(&relay.url("display_ws")), "{status}");
     let report = run(&mut agent.command(&["doctor", "--config", "agent.toml", "--json"])).exits(1).json();
     assert_eq!(report[format!("relay tcp://{dead}")]["kind"], "refused");
     assert_eq!(report[format!("relay {}", relay.url("display_ws"))]["kind"], "ok");

@@ -16,7 +16,7 @@ use super::tenancy::working_copy;
 use super::{Layout, snapshot};
 use crate::journal::{self, FORMAT, Journal};
 
-const MOVING: &str = "outbox.moving.db";
+pub const MOVING: &str = "outbox.moving.db";
 /// Lets a relay that was cut short know its own migration.
 const ID: &str = "migration-id";
 
@@ -34,8 +34,8 @@ pub async fn found_or_enter(nats: &Nats, data_dir: &Path) -> Result<()> {
             }
             Ok((Some(Migration { id, .. }), _)) if own == Some(id) && moving.exists() => break,
             Ok(_) if own.is_some() => bail!(
-                "{} cannot move into a cluster that is already in use. Start the relay that has it before any \
-                 other, or move that file away to join without it",
+                "{} cannot move into a cluster that is already in use. Run this relay alone until that outbox is \
+                 empty, or give up what waits in it; then move the file away",
                 if moving.exists() { &moving } else { &outbox }.display()
             ),
             Ok((Some(Migration { is_done: false, .. }), _)) => "another relay is moving its outbox in".into(),

@@ -20,9 +20,10 @@ mod snapshot;
 mod tenancies;
 mod tenancy;
 
+use std::path::Path;
 use std::pin::pin;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use beckon_proto::api::Refusal;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -33,8 +34,11 @@ use crate::config::Settings;
 use crate::delivery::{Position, SessionId};
 use crate::display::{Orders, Report};
 use crate::engine::Input;
+use crate::journal;
 use crate::shard::Order;
 
+/// The folder of working copies, within the data folder.
+const SHARDS: &str = "shards";
 const OUT_OF_REACH: &str = "the relay cannot reach NATS";
 
 /// One run of one relay.
@@ -70,6 +74,18 @@ impl Layout {
     fn all(self) -> impl Iterator<Item = ShardId> {
         0..=self.0
     }
+}
+
+/// Fails for a data folder whose messages are in a cluster. Alone, its relay would accept what no display ever gets.
+pub fn ensure_unused_by_cluster(data_dir: &Path) -> Result<()> {
+    let marks = [SHARDS, migration::MOVING].map(|name| data_dir.join(name));
+    ensure!(
+        journal::path_in(data_dir).exists() || !marks.iter().any(|mark| mark.exists()),
+        "{} belongs to a relay of a cluster, whose outbox is in JetStream. Set `cluster`; or, to run alone, \
+         restore a backup or use another data_dir",
+        data_dir.display()
+    );
+    Ok(())
 }
 
 /// Serves as one of a cluster's relays until [`Input::Stop`].

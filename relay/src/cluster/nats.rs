@@ -61,7 +61,12 @@ impl Nats {
             match open_stream(&jetstream, access.shards, if is_clustered { 3 } else { 1 }).await {
                 Ok(stream) => break stream,
                 Err(error) => {
-                    wait_out(&mut last_cause, error.to_string(), "JetStream is not ready; trying again").await
+                    wait_out(
+                        &mut last_cause,
+                        error.to_string(),
+                        "JetStream does not answer; is it enabled, and are most servers up? Trying again",
+                    )
+                    .await
                 }
             }
         };
@@ -120,7 +125,16 @@ async fn connect(access: &Access) -> Result<Client> {
                     return Err(anyhow!("NATS refused the relay's credentials: {error}"));
                 }
                 ConnectErrorKind::Tls => return Err(anyhow!("cannot set up TLS to NATS: {error}")),
-                _ => wait_out(&mut last_cause, error.to_string(), "cannot reach NATS; trying again").await,
+                _ => {
+                    let tried: Vec<_> =
+                        servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
+                    wait_out(
+                        &mut last_cause,
+                        format!("{}: {error}", tried.join(", ")),
+                        "cannot reach NATS; trying again",
+                    )
+                    .await
+                }
             },
         }
     }

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use super::members::Claim;
 use super::nats::Nats;
 use super::tenancy::{self, Status, Terms};
-use super::{RelayId, ShardId};
+use super::{RelayId, SHARDS, ShardId};
 use crate::config::Settings;
 use crate::delivery::{Heard, Pace, Rules, SessionId};
 use crate::display::Report;
@@ -67,7 +67,7 @@ pub struct Tenancies {
 
 impl Tenancies {
     pub fn new(nats: Nats, settings: Settings) -> Result<Self> {
-        let folder = settings.data_dir.join("shards");
+        let folder = settings.data_dir.join(SHARDS);
         if folder.exists() {
             std::fs::remove_dir_all(&folder).with_context(|| format!("cannot clear {}", folder.display()))?;
         }
@@ -112,7 +112,7 @@ impl Tenancies {
         if self.held.contains_key(&shard) {
             return;
         }
-        let folder = match TempDir::new_in(self.settings.data_dir.join("shards")) {
+        let folder = match TempDir::new_in(self.settings.data_dir.join(SHARDS)) {
             Ok(folder) => folder,
             Err(error) => return self.note_disk_failure(&error),
         };

@@ -142,7 +142,9 @@ fn read_cluster(choices: &Choices) -> Result<Option<cluster::Access>> {
 
 fn nats_url(text: &str) -> Result<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "nats" | "tls") && url.has_host());
-    url.ok_or_else(|| anyhow!("expected nats://HOST:PORT or tls://HOST:PORT"))
+    url.ok_or_else(|| {
+        anyhow!("expected nats://HOST:PORT or tls://HOST:PORT, with any password percent-encoded")
+    })
 }
 
 fn file_pair(choices: &Choices, one: &str, other: &str) -> Result<Option<(PathBuf, PathBuf)>> {

@@ -122,7 +122,9 @@ fn relay_trouble(error: &RelayError) -> Finding {
         }
         RelayError::Refused(refusal) => match refusal.kind {
             RefusalKind::Forbidden => "give --token-file, or add this machine to the relay's cms_allow",
-            RefusalKind::Unavailable | RefusalKind::InDoubt => "see the relay's log, and its disk",
+            RefusalKind::Unavailable | RefusalKind::InDoubt => {
+                "see the relay's log, and its disk or its NATS servers"
+            }
             RefusalKind::Invalid | RefusalKind::TooLarge => {
                 "check the address: the CMS ports are 50001 for tcp:// and 8081 for http://, unless changed"
             }

@@ -111,6 +111,6 @@ async fn require_token(
     if admin.token.is(token_in(request.headers()).as_deref()) {
         return Ok(next.run(request).await);
     }
-    let error = "this needs the admin token as a Bearer token; `beckon-relay token` prints it".into();
+    let error = "this needs the admin token as a Bearer token; `beckon-relay token`, with the relay's settings, prints it".into();
     Err(Failure::Unauthorised(Problem { error }))
 }
