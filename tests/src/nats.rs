@@ -1,65 +1,82 @@
 //! Real NATS servers.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::sender::http_client;
-use crate::{Process, Site, repository, run, until};
+use crate::site::loopback_address;
+use crate::{Process, Site, repository, until};
 
 const PASSWORD: &str = "p@ss/word";
+/// As in the configuration that Beckon ships.
+const MONITOR_PORT: u16 = 8222;
 
+/// Each has a loopback address of its own, and so can use the usual ports.
 pub struct NatsServer {
     pub process: Process,
     pub address: SocketAddr,
-    monitor: SocketAddr,
-    command: Command,
+    /// JetStream's folder.
+    pub store: PathBuf,
+    pub command: Command,
+}
+
+/// The NATS 2.10 that `.ci/nats` unpacks, unless `BECKON_TEST_NATS` names another.
+fn program() -> PathBuf {
+    let unpacked = || repository().join("target/tools/nats/usr/sbin/nats-server");
+    std::env::var_os("BECKON_TEST_NATS").map_or_else(unpacked, PathBuf::from)
 }
 
 impl NatsServer {
-    /// A server in no cluster. `config` is added to its own.
+    /// A server that syncs, and is in no cluster. `config` is added to its own.
     pub fn alone(site: &Site, config: &str) -> Self {
-        let address = site.free_address();
-        let config =
-            format!("listen: '{address}'\njetstream {{ store_dir: 'nats-{}' }}\n{config}", address.port());
-        let mut command = site.command("/usr/sbin/nats-server");
-        command.arg("-c").arg(site.write(&format!("nats-{}.conf", address.port()), config));
-        Self::start(site, command, address)
+        Self::with_jetstream(site, "sync_interval: always", config)
     }
 
-    /// Three servers with the configuration that Beckon ships. `BECKON_TEST_NATS` names another program than Debian's.
+    /// A server in no cluster, with these `jetstream` settings. Its store is the site's folder `nats`.
+    pub fn with_jetstream(site: &Site, jetstream: &str, config: &str) -> Self {
+        Self::of_program(site, program(), jetstream, config)
+    }
+
+    pub fn of_program(site: &Site, program: PathBuf, jetstream: &str, config: &str) -> Self {
+        let (address, store) = (SocketAddr::from((loopback_address(), 4222)), site.path("nats"));
+        let config = format!(
+            "listen: '{address}'\nhttp_port: {MONITOR_PORT}\njetstream {{\nstore_dir: {store:?}\n{jetstream}\n}}\n{config}"
+        );
+        let mut command = site.command(program);
+        command.arg("-c").arg(site.write("nats.conf", config));
+        Self::start(command, address, store)
+    }
+
+    /// Three servers with the configuration that Beckon ships.
     pub fn three(site: &Site) -> [Self; 3] {
-        let program = std::env::var("BECKON_TEST_NATS").unwrap_or_else(|_| "/usr/sbin/nats-server".into());
-        let mut config = std::fs::read_to_string(repository().join("packaging/nats-server.conf")).unwrap();
-        if run(site.command(&program).arg("--version")).ok().contains("v2.9.") {
-            config = config.replace("sync_interval: always", "");
-        }
-        let (config, peers) = (site.write("nats.conf", config), [(); 3].map(|()| site.free_address()));
-        let routes = format!("{:?}", peers.map(|peer| format!("nats://{peer}")));
+        let hosts = [(); 3].map(|()| loopback_address());
+        let routes = format!("{:?}", hosts.map(|host| format!("nats://{host}:6222")));
         [0, 1, 2].map(|index| {
-            let (mut command, address) = (site.command(&program), site.free_address());
+            let (mut command, name) = (site.command(program()), format!("nats-{index}"));
+            let address = SocketAddr::from((hosts[index], 4222));
             let values = [
-                ("NATS_NAME", format!("nats-{index}")),
+                ("NATS_NAME", name.clone()),
                 ("NATS_CLIENTS", address.to_string()),
-                ("NATS_PEERS", peers[index].to_string()),
-                ("NATS_STORE", format!("nats-{index}")),
+                ("NATS_PEERS", format!("{}:6222", hosts[index])),
+                ("NATS_STORE", name.clone()),
                 ("NATS_PASSWORD", PASSWORD.into()),
             ];
             command
                 .envs(values.map(|(name, value)| (name, format!("{value:?}"))))
                 .env("NATS_ROUTES", &routes);
-            command.arg("-c").arg(&config);
-            Self::start(site, command, address)
+            command.arg("-c").arg(repository().join("packaging/nats-server.conf"));
+            Self::start(command, address, site.path(&name))
         })
     }
 
-    fn start(site: &Site, mut command: Command, address: SocketAddr) -> Self {
-        let monitor = site.free_address();
-        let process = Process::start(command.args(["--http_port", &monitor.port().to_string()]));
+    fn start(mut command: Command, address: SocketAddr, store: PathBuf) -> Self {
+        let process = Process::start(&mut command);
         process.wait_for("Server is ready");
-        Self { process, address, monitor, command }
+        Self { process, address, store, command }
     }
 
     pub fn url(&self) -> String {
@@ -89,7 +106,7 @@ impl NatsServer {
     /// Beckon's stream as this server sees it, or null.
     pub fn stream(&self) -> Value {
         let text = http_client()
-            .get(format!("http://{}/jsz?streams=true", self.monitor))
+            .get(format!("http://{}:{MONITOR_PORT}/jsz?streams=true", self.address.ip()))
             .send()
             .and_then(|reply| reply.text());
         let mut report: Value = serde_json::from_str(&text.unwrap_or_default()).unwrap_or_default();

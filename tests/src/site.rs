@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -18,8 +18,12 @@ pub struct Site {
 
 impl Default for Site {
     fn default() -> Self {
-        Self::at(Ipv4Addr::new(127, rand::random_range(1..255), rand::random(), rand::random_range(1..255)))
+        Self::at(loopback_address())
     }
+}
+
+pub(crate) fn loopback_address() -> Ipv4Addr {
+    Ipv4Addr::new(127, rand::random_range(1..255), rand::random(), rand::random_range(1..255))
 }
 
 impl Site {
@@ -63,5 +67,17 @@ impl Site {
         command.current_dir(self.folder.path()).env_clear().env("HOME", self.folder.path()).env("TZ", "UTC");
         command.env("PATH", std::env::var_os("PATH").unwrap_or_default());
         command
+    }
+}
+
+/// Copies a file, or a folder with all that it holds.
+pub fn copy_tree(from: &Path, to: &Path) {
+    for entry in walkdir::WalkDir::new(from) {
+        let source = entry.unwrap().into_path();
+        if source.is_file() {
+            let target: PathBuf = to.iter().chain(source.strip_prefix(from).unwrap()).collect();
+            std::fs::create_dir_all(target.parent().unwrap()).unwrap();
+            std::fs::copy(source, target).unwrap();
+        }
     }
 }

@@ -27,6 +27,7 @@ mod outside;
 mod player;
 mod properties;
 mod proxies;
+mod released;
 mod restoring;
 mod rotation;
 mod running;
