@@ -46,7 +46,13 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "The outbox is over four fifths full (outbox_max_messages)."
+          summary: "The outbox is over four fifths full (outbox_max_messages, or the relay's memory)."
+
+      - alert: BeckonPaceTooSlow
+        expr: sum by (job) (increase(beckon_pace_overrun_messages_total[30m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Bulk messages time out before their turn. Raise pace_ceiling."
 
       - alert: BeckonConnectionsNearLimit
         expr: beckon_connections / beckon_connections_limit > 0.9

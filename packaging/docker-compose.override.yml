@@ -12,8 +12,6 @@ services:
       BECKON_CMS_ALLOW: "cms-web"
       # The dashboard. Docker cannot publish a port that listens on the container's own loopback.
       BECKON_ADMIN: "*:8082"
-      # As many as fit in the 256 MB that Xibo allows the service.
-      BECKON_OUTBOX_MAX_MESSAGES: "500000"
     ports:
       - "127.0.0.1:8082:8082"
     volumes:

@@ -158,7 +158,7 @@ impl Home {
     fn withdraw_messages_to(&mut self, channels: Vec<Channel>) -> Result<()> {
         let mut query = HistoryQuery {
             channels,
-            states: vec![State::Queued],
+            states: vec![State::Queued, State::Sent, State::Received],
             since: None,
             until: None,
             before: None,
@@ -166,7 +166,7 @@ impl Home {
         };
         while let waiting @ [.., last] = &self.relay.history(query.clone())?[..] {
             let mut ids = Vec::new();
-            for message in waiting {
+            for message in waiting.iter().filter(|message| !message.is_final) {
                 if message.channel.as_ref().is_some_and(Channel::is_agent)
                     || self.registry.is_for_removed_display(message.id)?
                 {

@@ -7,6 +7,7 @@ pub mod installed;
 pub mod link;
 pub mod logging;
 pub mod service;
+pub mod space;
 pub mod store;
 pub mod tls;
 #[cfg(feature = "zeromq")]

@@ -11,7 +11,12 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::files;
+use crate::{files, space};
+
+/// The fault is in what a store holds, and so any other machine would find it too.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreadable(pub String);
 
 /// One kind of store.
 pub struct Format {
@@ -35,6 +40,8 @@ impl Format {
         };
         let prepare = |mut connection: Connection| {
             self.prepare(&mut connection, size <= self.checked_bytes)?;
+            // With no room for the copy, the store works as it is, and the next opening tries again.
+            drop(space::convert(&connection));
             Ok(connection)
         };
         Connection::open(path)
@@ -60,9 +67,10 @@ impl Format {
     pub fn explain(&self, error: anyhow::Error, path: &Path) -> anyhow::Error {
         let (name, path) = (self.name, path.display());
         match error.downcast_ref() {
-            Some(cause) if is_damage(cause) => anyhow::anyhow!(
+            Some(cause) if is_damage(cause) => Unreadable(format!(
                 "{name} at {path} is damaged ({cause}) and was left as it is; restore a backup, or move it away to start afresh"
-            ),
+            ))
+            .into(),
             Some(cause) => anyhow::anyhow!("cannot use {name} at {path}: {cause}"),
             None => error.context(format!("cannot use {name} at {path}")),
         }
@@ -77,6 +85,9 @@ impl Format {
             self::check_pages(connection)?;
         }
         keep_log_on_close(connection, false)?;
+        if version == 0 {
+            space::allow_shrinking(connection)?;
+        }
         connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
              PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY",
@@ -94,11 +105,14 @@ impl Format {
             [],
             |row| row.try_into(),
         )?;
-        ensure!(tables == 0 || application_id == self.application_id, "it is some other program's database");
+        let is_ours = tables == 0 || application_id == self.application_id;
+        ensure!(is_ours, Unreadable("it is some other program's database".into()));
         let known = self.migrations.len();
         ensure!(
             version as usize <= known,
-            "it has format version {version}, and this release reads up to {known}; use a newer release"
+            Unreadable(format!(
+                "it has format version {version}, and this release reads up to {known}; use a newer release"
+            ))
         );
         Ok(version as usize)
     }

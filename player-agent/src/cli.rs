@@ -101,7 +101,7 @@ impl Arguments {
                     result => result?,
                 }
             }
-            Command::Status { json } => doctor::status(&self.state_dir, &setup()?.config, *json)?,
+            Command::Status { json } => doctor::status(&self.state_dir, config.as_deref(), *json)?,
             Command::Doctor { json } if block_on(doctor::doctor(&setup()?, *json))? => {}
             Command::Doctor { .. } => return Ok(ExitCode::FAILURE),
         }

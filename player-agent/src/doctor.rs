@@ -60,7 +60,8 @@ fn print(report: &Value, as_json: bool) -> Result<()> {
     Ok(())
 }
 
-pub fn status(folder: &Path, config: &Config, as_json: bool) -> Result<()> {
+/// A bad configuration is reported along with the rest, since the running agent may have read a good one.
+pub fn status(folder: &Path, config_file: Option<&Path>, as_json: bool) -> Result<()> {
     ensure!(
         state::path_in(folder).exists(),
         "{} holds no agent; run `beckon-agent join TOKEN` first",
@@ -70,8 +71,11 @@ pub fn status(folder: &Path, config: &Config, as_json: bool) -> Result<()> {
     let (identity, membership, is_running) =
         (store.identity()?, store.membership()?, files::is_claimed(folder)?);
     let trouble = |part| store.trouble(part).map(|trouble| is_running.then(|| describe(trouble.as_ref())));
-    let relay = config.relay().transpose()?;
-    let report = json!({
+    let (relay, config_trouble) = match configured_relay(config_file) {
+        Ok(relay) => (relay, None),
+        Err(error) => (None, Some(Trouble::of(&error, Kind::Other))),
+    };
+    let mut report = json!({
         "running": is_running,
         "link": trouble(Part::Link)?,
         "collection": trouble(Part::Collection)?,
@@ -84,7 +88,15 @@ pub fn status(folder: &Path, config: &Config, as_json: bool) -> Result<()> {
         "instructions_unfinished": store.unfinished()?,
         "results_unreported": store.unreported()?,
     });
+    if let Some(trouble) = config_trouble {
+        report["configuration"] = describe(Some(&trouble));
+    }
     print(&report, as_json)
+}
+
+fn configured_relay(config_file: Option<&Path>) -> Result<Option<Addresses>> {
+    let config = config_file.map(Config::load).transpose()?.unwrap_or_default();
+    Ok(config.relay().transpose()?)
 }
 
 /// Returns whether all is well.

@@ -1,6 +1,7 @@
 //! Identifiers, and the macro for every fixed run of bytes that travels as hex.
 
 use std::fmt;
+use std::time::Duration;
 
 macro_rules! hex_bytes {
     ($(#[$attribute:meta])* $name:ident, $length:literal, $what:literal) => {
@@ -43,6 +44,11 @@ hex_bytes!(
     /// Names one instruction to many displays. Its messages' ids begin with it.
     SendId, 8, "a send id"
 );
+
+impl SendId {
+    /// How long after its timeout a send is remembered. After that, its `--id KEY` makes a new send.
+    pub const REMEMBERED: Duration = Duration::from_hours(7 * 24);
+}
 
 impl MessageId {
     /// The form for logs: enough to follow a message, too little to ask the relay about it.

@@ -61,6 +61,11 @@ pub enum Downstream {
     Stored {
         id: MessageId,
     },
+    /// These were cancelled: drop each that has not started, and send a result for every one.
+    /// Only for an agent whose hello has `can_withdraw`, which gets one on connecting even if it is empty.
+    Withdraw {
+        ids: Vec<MessageId>,
+    },
     /// When the relay last gave up on a message for this agent.
     Missed {
         at: Timestamp,
@@ -112,6 +117,9 @@ pub struct Hello {
     /// Whether its last connection ended because another with the same identity came.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_displaced: bool,
+    /// Whether it knows [`Downstream::Withdraw`]. An agent hangs up on a frame that it does not know.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub can_withdraw: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -135,6 +143,7 @@ impl Hello {
             time,
             cms_key: None,
             was_displaced: false,
+            can_withdraw: false,
         }
     }
 

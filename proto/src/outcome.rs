@@ -82,6 +82,8 @@ pub enum Verdict {
     Rejected,
     /// The agent stopped while the action ran, so not even it knows.
     Unconfirmed,
+    /// Only in answer to a withdrawal.
+    Cancelled,
 }
 
 impl From<Verdict> for State {
@@ -91,6 +93,7 @@ impl From<Verdict> for State {
             Verdict::Failed => Self::Failed,
             Verdict::Rejected => Self::Rejected,
             Verdict::Unconfirmed => Self::Unconfirmed,
+            Verdict::Cancelled => Self::Cancelled,
         }
     }
 }
@@ -118,6 +121,12 @@ impl Outcome {
 
     pub fn because(state: Verdict, reason: impl fmt::Display) -> Self {
         Self { state, reason: Some(reason.to_string()), ..Self::DONE }.clipped()
+    }
+
+    /// About how many bytes it takes in memory.
+    pub fn size(&self) -> usize {
+        let text_bytes: usize = [&self.reason, &self.output].into_iter().flatten().map(String::len).sum();
+        size_of::<Self>() + text_bytes
     }
 
     /// The same, with its text cut to the limits.

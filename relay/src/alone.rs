@@ -1,8 +1,8 @@
 //! A relay that is in no cluster: one shard, with its journal on this machine's disk.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use beckon_host::Clock;
-use beckon_proto::{Envelope, Now};
+use beckon_proto::Envelope;
 use tokio::sync::mpsc;
 
 use crate::cluster;
@@ -24,7 +24,7 @@ struct Alone {
 impl Surroundings for Alone {
     const HAS_LOG: bool = false;
 
-    async fn secure(&mut self, _: &mut Shard, _: Now) -> Result<()> {
+    async fn secure(&mut self, _: &mut Shard) -> Result<()> {
         Ok(())
     }
 
@@ -36,8 +36,8 @@ impl Surroundings for Alone {
         self.peers.hand_over(envelope);
     }
 
-    async fn receive(&mut self, inputs: &mut Vec<Input>, most: usize) -> usize {
-        self.inbox.recv_many(inputs, most).await
+    async fn receive(&mut self, inputs: &mut Vec<Input>, most: usize) -> bool {
+        self.inbox.recv_many(inputs, most).await > 0
     }
 }
 
@@ -48,7 +48,13 @@ pub fn start(
     displays: Orders,
     peers: Peers,
 ) -> Result<impl Future<Output = Result<()>> + Send + use<>> {
-    cluster::ensure_unused_by_cluster(&settings.data_dir)?;
+    // Alone, it would accept what no display ever gets.
+    ensure!(
+        !cluster::has_used(&settings.data_dir),
+        "{} belongs to a relay of a cluster, whose outbox is in JetStream. Set `cluster`; or, to run alone, \
+         restore a backup or use another data_dir",
+        settings.data_dir.display()
+    );
     let (path, clock) = (journal::path_in(&settings.data_dir), Clock::start());
     let shard = Journal::new(FORMAT.open(&path)?)
         .and_then(|journal| Shard::restore(journal, settings.rules.clone(), settings.retention, clock.now()))

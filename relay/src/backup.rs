@@ -3,26 +3,35 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use beckon_host::{files, wall_clock};
 use beckon_proto::State;
 use rusqlite::Connection;
 
 use crate::cluster;
+use crate::config::Settings;
 use crate::delivery::{Detail, Progress, Records};
 use crate::journal::{self, FORMAT, Journal};
 
 /// Safe while the relay runs.
-pub fn back_up(data_dir: &Path, backup: &Path) -> Result<()> {
-    cluster::ensure_unused_by_cluster(data_dir)?;
-    FORMAT.back_up(&journal::path_in(data_dir), backup, doubt_what_waits)
+pub fn back_up(settings: &Settings, backup: &Path) -> Result<()> {
+    ensure_alone(settings.cluster.is_some() || cluster::has_used(&settings.data_dir))?;
+    FORMAT.back_up(&journal::path_in(&settings.data_dir), backup, doubt_what_waits)
 }
 
-/// Returns where the outbox that it replaced is kept.
-pub fn restore(data_dir: &Path, backup: File) -> Result<Option<PathBuf>> {
-    let _claim = files::claim_folder(data_dir, "beckon-relay")?;
+/// Returns where the outbox that it replaced is kept. A folder that a cluster has used is no obstacle:
+/// this is the way back to a lone relay.
+pub fn restore(settings: &Settings, backup: &Path) -> Result<Option<PathBuf>> {
+    ensure_alone(settings.cluster.is_some())?;
+    let backup = File::open(backup).with_context(|| format!("cannot read {}", backup.display()))?;
+    let _claim = files::claim_folder(&settings.data_dir, "beckon-relay")?;
     // Again, in case this is a plain copy of a stopped relay's outbox.
-    FORMAT.restore(backup, &journal::path_in(data_dir), doubt_what_waits)
+    FORMAT.restore(backup, &journal::path_in(&settings.data_dir), doubt_what_waits)
+}
+
+fn ensure_alone(is_in_a_cluster: bool) -> Result<()> {
+    ensure!(!is_in_a_cluster, "a cluster's outbox is in JetStream, and not in this relay's data folder");
+    Ok(())
 }
 
 /// By the time that a copy is used, whatever waits in it may have been delivered, or cancelled and sent anew.
@@ -30,12 +39,13 @@ fn doubt_what_waits(copy: &mut Connection) -> Result<()> {
     let mut journal = Journal::new(std::mem::replace(copy, Connection::open_in_memory()?))?;
     let mut records = Records { at: wall_clock(), ..Records::default() };
     let detail = Detail::reason("it was waiting in a backup that the relay was restored from");
-    let in_doubt = Progress { state: State::Unconfirmed, is_final: true, detail };
-    let maybe_sent = Progress { state: State::Sent, is_final: false, detail: Detail::None };
-    journal.unfinished(|stored| match (stored.state, stored.harmless) {
-        (State::Received, _) => {}
-        (_, true) => records.progress.push((stored.position, maybe_sent.clone())),
-        (_, false) => records.progress.push((stored.position, in_doubt.clone())),
+    journal.unfinished(|stored| {
+        let progress = match (stored.state, stored.harmless) {
+            (State::Received, _) => return,
+            (_, true) => Progress { is_final: false, ..Progress::ended(State::Sent, Detail::None) },
+            (_, false) => Progress::ended(State::Unconfirmed, detail.clone()),
+        };
+        records.progress.push((stored.position, Progress { is_withdrawn: stored.is_withdrawn, ..progress }));
     })?;
     journal.commit(&mut records)?;
     journal.close()?;

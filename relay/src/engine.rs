@@ -64,6 +64,12 @@ impl Handle {
         drop(reply.await);
     }
 
+    pub fn ping_from_thread(&self) {
+        let (answer, reply) = oneshot::channel();
+        self.send_from_thread(Input::Ping(answer));
+        drop(reply.blocking_recv());
+    }
+
     async fn respond_to(&self, task: Task) -> Response {
         let (answer, response) = oneshot::channel();
         self.send(Input::Task(task, answer)).await;
@@ -85,14 +91,14 @@ pub trait Surroundings: Send {
     const HAS_LOG: bool;
 
     /// Returns once all that the journal holds is durable. Nothing leaves the shard before then.
-    fn secure(&mut self, shard: &mut Shard, now: Now) -> impl Future<Output = Result<()>> + Send;
+    fn secure(&mut self, shard: &mut Shard) -> impl Future<Output = Result<()>> + Send;
 
     fn order(&mut self, orders: Vec<(SessionId, Order)>);
 
     fn hand_over(&mut self, envelope: Envelope);
 
-    /// Waits for inputs, and is safe to cancel. With none, the shard stops.
-    fn receive(&mut self, inputs: &mut Vec<Input>, most: usize) -> impl Future<Output = usize> + Send;
+    /// Waits for inputs, and is safe to cancel. Returns whether the shard is to go on.
+    fn receive(&mut self, inputs: &mut Vec<Input>, most: usize) -> impl Future<Output = bool> + Send;
 }
 
 pub struct Engine<S> {
@@ -134,7 +140,7 @@ impl<S: Surroundings> Engine<S> {
                     self.carry_out(outputs).await?;
                 }
                 Some(Ok(found)) = self.looking_up.join_next() => self.looked_up.push(found),
-                count = self.surroundings.receive(&mut inputs, INBOX_SIZE) => anyhow::ensure!(count > 0, "it was given up"),
+                goes_on = self.surroundings.receive(&mut inputs, INBOX_SIZE) => anyhow::ensure!(goes_on, "it was given up"),
                 () = sleep(wake_at.map(|at| at.saturating_sub(now.uptime))) => {}
             }
             let now = self.clock.now();
@@ -177,7 +183,7 @@ impl<S: Surroundings> Engine<S> {
     }
 
     async fn carry_out(&mut self, mut outputs: Outputs) -> Result<()> {
-        self.surroundings.secure(&mut self.shard, self.clock.now()).await?;
+        self.surroundings.secure(&mut self.shard).await?;
         loop {
             let Outputs { answers, orders, lookups, handovers, commit } = outputs;
             self.surroundings.order(orders);
@@ -194,7 +200,7 @@ impl<S: Surroundings> Engine<S> {
             }
             let committed = commit.run();
             // First, since this can take so long that what was claimed has timed out.
-            self.surroundings.secure(&mut self.shard, self.clock.now()).await?;
+            self.surroundings.secure(&mut self.shard).await?;
             outputs = self.shard.finish_commit(committed, self.clock.now())?;
         }
     }

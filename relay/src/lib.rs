@@ -12,14 +12,17 @@ pub mod shard;
 
 mod admin;
 mod alone;
+mod budget;
 mod cluster;
 mod cms;
 mod display;
 mod engine;
 mod forward;
 mod listen;
+mod memory;
 mod metrics;
 mod reload;
+mod seats;
 mod server;
 mod tls;
 mod web;

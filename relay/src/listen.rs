@@ -26,8 +26,8 @@ pub enum Port {
 }
 
 impl Port {
-    pub const ALL: [Self; 5] =
-        [Self::CmsZmq, Self::CmsHttp, Self::Display(Transport::ZeroMq), Self::WEBSOCKET, Self::Admin];
+    pub const ALL: [Self; 5] = [Self::CmsZmq, Self::CmsHttp, Self::ZEROMQ, Self::WEBSOCKET, Self::Admin];
+    pub const ZEROMQ: Self = Self::Display(Transport::ZeroMq);
     pub const WEBSOCKET: Self = Self::Display(Transport::WebSocket);
     /// Those that can have TLS.
     pub const WEB: [Self; 3] = [Self::CmsHttp, Self::WEBSOCKET, Self::Admin];
@@ -135,13 +135,24 @@ impl Listeners {
     }
 }
 
-/// Raises the limit on open files as far as allowed, and returns how many displays may connect.
-/// The rest is kept, so that displays cannot lock out the CMS or the outbox.
-pub(crate) fn make_room_for_displays() -> usize {
+/// How many connections each kind of port may have, so that none can lock out another, or the outbox.
+pub(crate) struct Room {
+    pub displays: usize,
+    pub senders: usize,
+    pub admin: usize,
+}
+
+/// Raises the limit on open files as far as allowed, and divides it.
+pub(crate) fn make_room() -> Room {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let raised = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).is_ok();
     let files = if raised { maximum } else { current }.unwrap_or(u64::MAX).min(1 << 24) as usize;
-    files - (files / 4).clamp(32, 1280).min(files)
+    let kept = (files / 4).clamp(32, 2048);
+    Room {
+        displays: files.saturating_sub(kept),
+        senders: (kept / 2).min(kept - 24),
+        admin: (kept / 16).max(4),
+    }
 }
 
 /// Says once that accepting fails, however long it goes on failing.
@@ -169,5 +180,7 @@ pub(crate) async fn accept_all(listener: TcpListener, serve: impl Fn(TcpStream, 
             Some((stream, address)) => serve(stream, address),
             None => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
+        // A connection that has just lost its seat gives its descriptor back.
+        tokio::task::yield_now().await;
     }
 }

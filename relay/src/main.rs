@@ -1,9 +1,8 @@
-use std::fs::File;
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use beckon_host::files;
 use beckon_host::logging::Logging;
 use beckon_relay::config::{self, Choices, Settings};
@@ -27,11 +26,8 @@ fn run() -> Result<()> {
     match arguments.subcommand() {
         Some(("check", check)) => choices.print(check.get_flag("json")),
         Some(("token", _)) => Ok(writeln!(stdout(), "{}", beckon_relay::admin_token(&settings)?)?),
-        Some(("backup" | "restore", _)) if settings.is_clustered() => {
-            bail!("a cluster's outbox is in JetStream, and not in this relay's data folder")
-        }
         Some(("backup", arguments)) => {
-            backup::back_up(&settings.data_dir, &file(arguments))?;
+            backup::back_up(&settings, &file(arguments))?;
             Ok(writeln!(stdout(), "Backed up the outbox to {}.", file(arguments).display())?)
         }
         Some(("restore", arguments)) => restore(&settings, &file(arguments)),
@@ -40,8 +36,7 @@ fn run() -> Result<()> {
 }
 
 fn restore(settings: &Settings, file: &Path) -> Result<()> {
-    let backup = File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let kept = backup::restore(&settings.data_dir, backup)?
+    let kept = backup::restore(settings, file)?
         .map(|replaced| format!(" The one that it replaced is kept as {}.", replaced.display()));
     Ok(writeln!(stdout(), "Restored the outbox.{}", kept.unwrap_or_default())?)
 }

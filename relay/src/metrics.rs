@@ -21,6 +21,7 @@ pub struct Metrics {
     refusals: IntCounterVec,
     connects: IntCounter,
     disconnects: IntCounter,
+    pub overrun: IntCounter,
     pub connections: Gauge,
     pub max_connections: Gauge,
     pub max_messages: Gauge,
@@ -67,9 +68,16 @@ impl Metrics {
             ),
             connects: counter("beckon_display_connects_total", "Times that a display came online."),
             disconnects: counter("beckon_display_disconnects_total", "Times that a display went offline."),
+            overrun: counter(
+                "beckon_pace_overrun_messages_total",
+                "Bulk messages that were found to have no turn before their timeout, even at pace_ceiling.",
+            ),
             connections: gauge("beckon_connections", "Open on this relay's display ports."),
             max_connections: gauge("beckon_connections_limit", "What the limit on open files allows."),
-            max_messages: gauge("beckon_outbox_limit_messages", "The setting outbox_max_messages."),
+            max_messages: gauge(
+                "beckon_outbox_limit_messages",
+                "How many messages may wait, by outbox_max_messages or by memory.",
+            ),
             shards: gauge("beckon_shards", "The shards that this relay runs."),
             registry,
         }

@@ -64,9 +64,10 @@ impl Server {
         let ((engine, inbox), mut background) = (Handle::new(), JoinSet::new());
         let certificates = Port::WEB.map(|port| Tls::new(port, settings));
         let [cms_tls, display_tls, admin_tls] = certificates.clone();
-        let (max_displays, sockets) = (listen::make_room_for_displays(), listeners.into_sockets());
+        let (room, sockets) = (listen::make_room(), listeners.into_sockets());
+        let (max_displays, max_messages) = (room.displays, settings.rules.most_messages());
         METRICS.max_connections.set(max_displays as f64);
-        METRICS.max_messages.set(settings.rules.max_messages as f64);
+        METRICS.max_messages.set(max_messages as f64);
 
         let (mut display_ports, mut other_ports, mut addresses) = (Vec::new(), Vec::new(), Vec::new());
         for (port, listener) in sockets {
@@ -85,8 +86,8 @@ impl Server {
             Some(access) => tokio::spawn(cluster::run(settings.clone(), access, inbox, orders.clone())),
         };
 
-        let cms = Arc::new(Cms::new(settings, engine.clone(), cms_tls, peers));
-        let admin = Arc::new(Admin::new(settings, engine.clone(), admin_tls)?);
+        let cms = Arc::new(Cms::new(settings, engine.clone(), cms_tls, peers, room.senders));
+        let admin = Arc::new(Admin::new(settings, engine.clone(), admin_tls, room.admin)?);
         let mut cms_ports = JoinSet::new();
         for (port, listener) in other_ports {
             let cms = cms.clone();
@@ -108,7 +109,7 @@ impl Server {
             let tls = settings.tls.is_some() && settings.tls_ports.contains(&port);
             tracing::info!(port = port.setting(), %address, tls, "listening");
         }
-        tracing::info!(data_dir = settings.data_dir.to_str(), max_displays, "ready");
+        tracing::info!(data_dir = settings.data_dir.to_str(), max_displays, max_messages, "ready");
         Ok(Self { engine, admin, orders, certificates, outbox, displays, cms_ports, _background: background })
     }
 

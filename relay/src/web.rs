@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use hyper::body::{Body, Incoming};
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
 use hyper::header::AUTHORIZATION;
 use hyper::server::conn::http1;
 use hyper::service::Service;
@@ -15,30 +16,59 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpStream;
+use tokio::sync::oneshot;
 use tokio_rustls::TlsAcceptor;
 
+use crate::budget::Reservation;
+use crate::seats::Seat;
 use crate::tls::Tls;
 
 /// For the TLS handshake, and for each request's headers.
 const OPENING_LIMIT: Duration = Duration::from_secs(30);
-const MAX_HEADER_BYTES: usize = 64 * 1024;
 
-pub async fn serve<S, B>(stream: TcpStream, tls: &Tls, service: S) -> Result<()>
+pub type Body = Full<Bytes>;
+
+pub async fn serve<S>(stream: TcpStream, tls: &Tls, max_header_bytes: usize, service: S) -> Result<()>
 where
-    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible>,
-    B: Body<Error: std::error::Error + Send + Sync + 'static> + 'static,
+    S: Service<Request<Incoming>, Response = Response<Body>, Error = Infallible>,
 {
     let mut server = http1::Builder::new();
     server
         .timer(TokioTimer::new())
         .header_read_timeout(OPENING_LIMIT)
-        .max_buf_size(MAX_HEADER_BYTES)
+        .max_buf_size(max_header_bytes)
         .half_close(true);
     let Some(config) = tls.current() else {
         return Ok(server.serve_connection(TokioIo::new(stream), service).await?);
     };
     let stream = tokio::time::timeout(OPENING_LIMIT, TlsAcceptor::from(config).accept(stream)).await??;
     Ok(server.serve_connection(TokioIo::new(stream), service).await?)
+}
+
+/// A reply's body, which keeps its memory reserved until it is written. A client that is too slow loses its seat.
+pub fn reserved_body(bytes: Bytes, mut memory: Reservation, seat: &Seat) -> Body {
+    struct Watched {
+        bytes: Bytes,
+        _until_written: oneshot::Sender<()>,
+    }
+
+    impl AsRef<[u8]> for Watched {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
+    }
+
+    if memory.is_empty() {
+        return bytes.into();
+    }
+    let ((until_written, written), seat) = (oneshot::channel(), seat.clone());
+    memory.start_clock();
+    tokio::spawn(async move {
+        if memory.wait_for(written).await.is_none() {
+            seat.close();
+        }
+    });
+    Bytes::from_owner(Watched { bytes, _until_written: until_written }).into()
 }
 
 /// A Bearer token, or a Basic password.

@@ -11,6 +11,7 @@ tests:
       - { series: 'beckon_requests_refused_total{job="beckon",kind="forbidden"}', values: "0x60 0+1x30" }
       - { series: 'beckon_outbox_messages{job="beckon"}', values: "10x60 90x30" }
       - { series: 'beckon_outbox_limit_messages{job="beckon"}', values: "100x90" }
+      - { series: 'beckon_pace_overrun_messages_total{job="beckon"}', values: "0x60 500x30" }
       - { series: 'beckon_connections{job="beckon",instance="a"}', values: "10x60 95x30" }
       - { series: 'beckon_connections_limit{job="beckon",instance="a"}', values: "100x90" }
     promql_expr_test:
@@ -19,4 +20,4 @@ tests:
         exp_samples: []
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 85m
-        exp_samples: [{ labels: "{}", value: 7 }]
+        exp_samples: [{ labels: "{}", value: 8 }]

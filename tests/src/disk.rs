@@ -15,9 +15,9 @@ impl SmallDisk {
         Self(holder)
     }
 
-    pub fn relay(&self, site: &Site) -> Command {
+    pub fn program(&self, site: &Site, program: Program) -> Command {
         let mut command = site.command("nsenter");
-        command.args(["--mount", "--wd", "--target", &self.0.id().to_string()]).arg(Program::Relay.path());
+        command.args(["--mount", "--wd", "--target", &self.0.id().to_string()]).arg(program.path());
         command
     }
 

@@ -1,6 +1,7 @@
 //! Real NATS servers.
 
-use std::net::SocketAddr;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -111,6 +112,17 @@ impl NatsServer {
             .and_then(|reply| reply.text());
         let mut report: Value = serde_json::from_str(&text.unwrap_or_default()).unwrap_or_default();
         report.pointer_mut("/account_details/0/stream_detail/0").map(Value::take).unwrap_or_default()
+    }
+
+    /// Makes one request of a server that needs no password. `header` is a whole line, or nothing.
+    pub fn request(&self, subject: &str, header: &str, payload: &str) -> Value {
+        let mut stream = TcpStream::connect(self.address).unwrap();
+        let headers = format!("NATS/1.0\r\n{header}\r\n");
+        let sizes = format!("{} {}", headers.len(), headers.len() + payload.len());
+        write!(stream, "CONNECT {{\"headers\":true}}\r\nSUB reply 1\r\n").unwrap();
+        write!(stream, "HPUB {subject} reply {sizes}\r\n{headers}{payload}\r\n").unwrap();
+        let mut lines = BufReader::new(stream).lines().map(Result::unwrap);
+        serde_json::from_str(&lines.find(|line| line.starts_with('{')).unwrap()).unwrap()
     }
 
     /// Waits until the stream has a leader whose replicas are all up to date, and returns its index.

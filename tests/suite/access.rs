@@ -1,6 +1,6 @@
 //! Who may send.
 
-use beckon_tests::{Cable, Cli, Program, Relay, Site, envelope, run};
+use beckon_tests::{Cable, Cli, Lookups, NameServer, Program, Relay, Site, envelope, run, until};
 
 const TOKEN: &str = "0123456789abcdef0123";
 const JSON: (&str, &str) = ("content-type", "application/json");
@@ -42,8 +42,7 @@ fn another_host_needs_to_be_named_or_to_hold_the_token() {
     let mut command = site.program(Program::Relay);
     command.env("BECKON_CMS_TOKEN", TOKEN);
     let relay = cable.near.enter(|| Relay::launch(&site, "closed", command));
-    // Xibo 4.5 will not call a loopback address, so the machine's other addresses count as local.
-    assert_eq!(cable.near.enter(|| post(&relay, &[JSON])), 201);
+    assert_eq!(cable.near.enter(|| post(&relay, &[JSON])), 403);
     cable.far.enter(|| {
         assert_eq!(post(&relay, &[JSON]), 403);
         assert_eq!(relay.sender().exchange(envelope("sign", "m", 10).to_string()), "");
@@ -55,9 +54,52 @@ fn another_host_needs_to_be_named_or_to_hold_the_token() {
         }
     });
 
-    let relay = cable.near.enter(|| Relay::start(&site, &["--cms-allow", "198.51.100.7,192.0.2.0/30"]));
+    let relay = cable.near.enter(|| Relay::start(&site, &["--cms-allow", "198.51.100.7,192.0.2.2/31"]));
+    // Xibo 4.5 will not call a loopback address, so with no token the machine's other addresses count as local.
+    assert_eq!(cable.near.enter(|| post(&relay, &[JSON])), 201);
     cable.far.enter(|| {
         assert_eq!(post(&relay, &[JSON]), 201);
         relay.sender().send(envelope("sign", "m", 10));
+    });
+}
+
+#[test]
+fn with_a_token_set_this_machine_needs_it_too_unless_it_is_named() {
+    let site = Site::default();
+    site.write("token", TOKEN);
+    let mut relay = Relay::alone(&site, &["--cms-token-file", "token"]);
+    let (sender, mut request) = (relay.sender(), envelope("sign", "m", 10));
+    assert_eq!(post(&relay, &[JSON]), 403);
+    assert_eq!(post(&relay, &[JSON, ("authorization", &format!("Bearer {TOKEN}"))]), 201);
+    request["token"] = TOKEN.into();
+    assert_eq!(sender.exchange(request.to_string()), "1");
+    assert_eq!(sender.exchange(envelope("sign", "m", 10).to_string()), "");
+    relay.process.stop();
+
+    let relay = Relay::alone(&site, &["--cms-token-file", "token", "--cms-allow", "127.0.0.0/8"]);
+    assert_eq!(post(&relay, &[JSON]), 201);
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_named_cms_is_served_whatever_dns_does() {
+    let (cable, site) = (Cable::default(), Site::at(Cable::NEAR));
+    let dns = cable.near.enter(|| NameServer::start(Cable::FAR, Lookups::Fail));
+    let mut command = NameServer::client(&site, Program::Relay);
+    command.args(["--cms-allow", "cms.test"]);
+    let relay = cable.near.enter(|| Relay::launch(&site, "relay", command));
+    cable.far.enter(|| {
+        let (sender, request) = (relay.sender(), envelope("sign", "m", 10).to_string());
+        assert_eq!(sender.exchange(&request), "");
+        // The first answer is worth waiting for, and it counts for a connection that is already open.
+        dns.set(Lookups::Slow);
+        assert_eq!(sender.exchange(&request), "1");
+
+        dns.set(Lookups::Fail);
+        relay.process.wait_for_nth(2, "cannot look up a host");
+        assert_eq!((post(&relay, &[JSON]), sender.exchange(&request)), (201, "1".into()));
+
+        dns.set(Lookups::Elsewhere);
+        until("the old address is refused", || (sender.exchange(&request).is_empty()).then_some(()));
     });
 }

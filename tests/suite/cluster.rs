@@ -13,11 +13,11 @@ use crate::outside::openssl;
 use crate::proxies::make_certificate;
 use crate::{assert_outcome, column};
 
-fn channels(count: usize) -> Vec<String> {
+pub fn channels(count: usize) -> Vec<String> {
     (0..count).map(|number| format!("sign-{number}")).collect()
 }
 
-fn settled(site: &Site, name: &str, server: &NatsServer, flags: &[&str]) -> Relay {
+pub fn settled(site: &Site, name: &str, server: &NatsServer, flags: &[&str]) -> Relay {
     let relay = Relay::join(site, name, &server.url(), flags);
     wait_until_settled(&[&relay]);
     relay
@@ -156,7 +156,7 @@ fn a_command_that_times_out_while_jetstream_is_stalled_is_not_delivered() {
 fn a_relay_whose_disk_is_full_leaves_its_shards_to_another_and_keeps_its_displays() {
     let site = Site::default();
     let (server, disk) = (NatsServer::alone(&site, ""), SmallDisk::mount(&site));
-    let mut command = disk.relay(&site);
+    let mut command = disk.program(&site, Program::Relay);
     command.args(["--cluster", &server.url(), "--cluster-shards", "1"]);
     let cramped = Relay::launch(&site, "disk/relay", command);
     until("it has both shards", || (cramped.metric("beckon_shards") == 2.0).then_some(()));

@@ -1,6 +1,6 @@
 //! `beckon doctor`.
 
-use beckon_tests::{Agent, Answer, Cli, Program, Relay, Site, WebServer, run, until};
+use beckon_tests::{Agent, Answer, Cli, Process, Program, Relay, Site, WebServer, fake_clock, run, until};
 use serde_json::Value;
 
 use crate::column;
@@ -33,10 +33,12 @@ fn a_message_goes_round_through_each_display_port_and_disturbs_no_display() {
     let report = cli.json("doctor", 0);
     assert_eq!(
         steps(&report),
-        ["home", "relay", "relay", "key", "display", "round_trip", "display", "round_trip"]
+        ["home", "relay", "relay", "key", "display", "round_trip", "clock", "display", "round_trip", "clock"]
             .map(|step| format!("{step} ok"))
     );
-    assert!(report["steps"].as_array().unwrap().last().unwrap()["round_trip_ms"].as_f64().unwrap() > 0.0);
+    assert!(
+        report["steps"].as_array().unwrap().iter().any(|step| step["round_trip_ms"].as_f64() > Some(0.0))
+    );
 
     cli.run(&format!("send command note --all --relay tcp://{}", site.free_address())).exits(4);
     std::thread::scope(|scope| {
@@ -67,7 +69,7 @@ fn each_broken_step_is_named() {
     let report = doctor(format!("--relay tcp://{dead},{}", relay.url("cms_http")));
     assert_eq!(
         steps(&report),
-        ["home ok", "relay trouble", "relay ok", "key ok", "display ok", "round_trip ok"]
+        ["home ok", "relay trouble", "relay ok", "key ok", "display ok", "round_trip ok", "clock ok"]
     );
     assert_trouble(&doctor(format!("--relay tcp://{dead}")), "round_trip", "not tried");
     for (status, detail) in
@@ -102,4 +104,25 @@ fn addresses_that_lead_to_separate_relays_are_found_out() {
     assert_trouble(&report, "round_trip", "did not come out here");
     let report = doctor(format!("--relay {},{}", relay.url("cms_zmq"), stranger.url("cms_zmq")));
     assert_trouble(&report, "round_trip", &format!("at {} the message is unknown", stranger.url("cms_zmq")));
+}
+
+#[test]
+#[ignore = "needs libfaketime"]
+fn a_clock_that_would_have_instructions_rejected_is_named() {
+    for (offset, detail) in [("+3h", "ahead of this machine's"), ("-3h", "behind this machine's")] {
+        let site = Site::default();
+        let mut command = site.program(Program::Relay);
+        command.envs(fake_clock(offset));
+        let relay = Relay::launch(&site, "relay", command);
+        assert_trouble(&Cli::init(&site, &relay).json("doctor", 1), "clock", detail);
+    }
+
+    let site = Site::default();
+    let relay = Relay::start(&site, &[]);
+    let cli = Cli::init(&site, &relay);
+    let agent = Agent::join(&cli, "lobby", "");
+    let _running = Process::start(&mut agent.run_command_at("+10m"));
+    relay.wait_until_online(&[agent.channel()]);
+    let text = cli.run("doctor").ok();
+    assert!(text.contains("the clock of 1 agent is a minute or more ahead"), "{text}");
 }

@@ -7,7 +7,7 @@ use beckon_proto::keys::OpeningKey;
 use beckon_proto::seal::xibo;
 use beckon_proto::{Body, MessageId};
 use beckon_tests::{
-    Agent, Cable, Cli, Player, Process, Relay, Site, SmallDisk, Subscriber, envelope, run, until,
+    Agent, Cable, Cli, Player, Process, Program, Relay, Site, SmallDisk, Subscriber, envelope, run, until,
 };
 use serde_json::{Value, json};
 
@@ -143,10 +143,10 @@ fn a_full_disk_refuses_messages_clearly_and_recovers_with_no_restart() {
     let ballast = disk.fill();
     let no_ports =
         "--data-dir disk/relay --cms-zmq off --cms-http off --display-zmq off --display-ws off --admin off";
-    run(disk.relay(&site).args(no_ports.split(' '))).fails_with("disk is full");
+    run(disk.program(&site, Program::Relay).args(no_ports.split(' '))).fails_with("disk is full");
     std::fs::remove_file(ballast).unwrap();
 
-    let relay = Relay::launch(&site, "disk/relay", disk.relay(&site));
+    let relay = Relay::launch(&site, "disk/relay", disk.program(&site, Program::Relay));
     relay.sender().send(envelope("sign", "before", 8));
     let ballast = disk.fill();
     for _ in 0..3 {

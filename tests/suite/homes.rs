@@ -4,7 +4,7 @@ use beckon_tests::{Agent, Cli, Relay, Site, run};
 
 use crate::{assert_outcome, column};
 
-fn another<'a>(first: &Cli<'a>, name: &str) -> Cli<'a> {
+pub fn another<'a>(first: &Cli<'a>, name: &str) -> Cli<'a> {
     let home = Cli { site: first.site, home: first.site.path(name) };
     run(home.command("init").env("BECKON_SECRET", first.run("key export").ok())).ok();
     home

@@ -5,19 +5,19 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use beckon_proto::api::MAX_REQUEST_BYTES;
-use beckon_tests::{PATIENCE, Player, Program, Relay, Site, Subscriber, WebPlayer, envelope, until};
+use beckon_tests::{PATIENCE, Player, Program, Relay, Site, Subscriber, WebPlayer, envelope, run, until};
 use serde_json::json;
 
-fn limited_relay(site: &Site, limit: &str) -> Relay {
+pub fn limited_relay(site: &Site, limit: &str) -> Relay {
     let mut command = site.command("sh");
     command.args(["-c", &format!(r#"ulimit {limit} && exec "$0""#)]).arg(Program::Relay.path());
     Relay::launch(site, "relay", command)
 }
 
 /// The 256 MB that Xibo's Compose file gives its relay.
-const MEMORY_CAP: &str = "-d 262144";
+pub const MEMORY_CAP: &str = "-d 262144";
 
-fn assert_still_delivers(relay: &Relay) {
+pub fn assert_still_delivers(relay: &Relay) {
     let player = Subscriber::online(relay, "survivor");
     relay.sender().send(envelope("survivor", "alive", 10));
     assert_eq!(player.next_message(), "alive");
@@ -116,6 +116,11 @@ fn running_out_of_descriptors_neither_spins_nor_crashes() {
     relay.process.wait_for("refusing displays");
     relay.sender().send(envelope("early", "displays leave room for a CMS", 10));
 
+    // As if something else had used them up.
+    let set_limit = |files: &str| {
+        run(site.command("prlimit").args([files, "--pid", &relay.process.id().to_string()])).ok();
+    };
+    set_limit("--nofile=16:64");
     let senders = connect("cms_http");
     relay.process.wait_for("cannot accept connections");
     // Sampled over a span, since a rate has no other measure. A spinning relay would use all of it.
@@ -126,5 +131,6 @@ fn running_out_of_descriptors_neither_spins_nor_crashes() {
     assert_eq!([(); 3].map(|()| player.next_message())[2], "during");
 
     drop((displays, senders));
+    set_limit("--nofile=64:64");
     assert_still_delivers(&relay);
 }

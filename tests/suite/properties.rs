@@ -142,7 +142,7 @@ proptest! {
         for request in [Request::Multi { messages: messages.clone() }, Request::Submit { messages }] {
             let json = request.encode(token.as_deref());
             let head = Head::read(json.as_bytes())?;
-            prop_assert_eq!(&head.token, &token);
+            prop_assert_eq!(&Head::skim(json.as_bytes()).1, &token);
             prop_assert_eq!(head.into_request()?, request);
         }
     }

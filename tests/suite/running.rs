@@ -119,17 +119,42 @@ fn only_a_trusted_proxy_may_say_where_a_display_is() {
         relay.wait_until_online(&["web"]);
         assert!(relay.presence("web")["address"].as_str().unwrap().starts_with(expected));
     }
+}
 
-    let relay = Relay::start(&site, &[]);
-    let binary =
-        [b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c".as_slice(), &[203, 0, 113, 9, 10, 0, 0, 1, 0, 7, 0, 1]]
-            .concat();
-    for (channel, header) in
-        [("text", b"PROXY TCP4 203.0.113.9 10.0.0.1 7 1\r\n".to_vec()), ("binary", binary)]
-    {
+#[test]
+fn a_proxy_header_is_required_where_it_is_switched_on_and_read_nowhere_else() {
+    let site = Site::default();
+    let text = b"PROXY TCP4 203.0.113.9 10.0.0.1 7 1\r\n".to_vec();
+    let binary = |command: u8| {
+        let addresses = [203, 0, 113, 9, 10, 0, 0, 1, 0, 7, 0, 1];
+        [b"\r\n\r\n\0\r\nQUIT\n".as_slice(), &[command, 0x11, 0, 12], &addresses].concat()
+    };
+    let connect = |relay: &Relay, header: &[u8], channel: &str| {
         let mut stream = TcpStream::connect(relay.address("display_zmq")).unwrap();
-        stream.write_all(&[header, Player::opening(channel)].concat()).unwrap();
+        stream.set_nodelay(true).unwrap();
+        // A byte at a time, for as long as the relay listens.
+        drop(header.chunks(1).try_for_each(|byte| stream.write_all(byte)));
+        Player::over(stream, channel)
+    };
+    let is_refused = |player: Option<Player>| player.is_none_or(|mut player| player.next_message().is_none());
+
+    let mut relay = Relay::alone(&site, &["--proxy-protocol", "display_zmq"]);
+    for (channel, header, address) in [
+        ("text", &text, "203.0.113.9:7"),
+        ("binary", &binary(0x21), "203.0.113.9:7"),
+        ("local", &binary(0x20), "127."),
+    ] {
+        let _player = connect(&relay, header, channel);
         relay.wait_until_online(&[channel]);
-        assert_eq!(relay.presence(channel)["address"], "203.0.113.9:7");
+        assert!(relay.presence(channel)["address"].as_str().unwrap().starts_with(address));
     }
+    assert!(is_refused(connect(&relay, b"", "bare")));
+    relay.process.wait_for("sent no valid PROXY header");
+    relay.process.stop();
+
+    assert!(is_refused(connect(&Relay::alone(&site, &[]), &text, "unasked")));
+    let relay = Relay::alone(&site, &["--proxy-protocol", "display_zmq", "--trusted-proxies", "192.0.2.1"]);
+    assert!(is_refused(connect(&relay, &text, "untrusted")));
+    let _player = connect(&relay, b"", "direct");
+    relay.wait_until_online(&["direct"]);
 }

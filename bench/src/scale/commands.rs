@@ -87,7 +87,7 @@ pub fn fleet(size: usize) {
 fn write_history(site: &Site, channels: &[Channel], rows: i64) {
     let mut journal = Journal::new(FORMAT.open(&journal::path_in(&site.path("relay"))).unwrap()).unwrap();
     let body = std::sync::Arc::new(Body { key: String::new(), message: String::new() });
-    let progress = |state, is_final| Progress { state, is_final, detail: Detail::None };
+    let progress = |state, is_final| Progress { state, is_final, is_withdrawn: false, detail: Detail::None };
     for first in (1..rows).step_by(10_000) {
         let (positions, at) = (first..first + 10_000, wall_clock());
         let message = |position: i64| Accepted {

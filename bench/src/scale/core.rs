@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use beckon_proto::{Body, Channel, Envelope, Now, Qos, Timestamp, Transport, Ttl};
-use beckon_relay::delivery::{Action, Arrival, Connected, Core, Event, Heard, Rules, SessionId, Submission};
+use beckon_relay::delivery::{
+    Action, Arrival, Connected, Core, Event, Heard, IdStatus, Rules, SessionId, Submission,
+};
 
 use super::time;
 use crate::servers::random_channel;
@@ -70,7 +72,7 @@ pub fn alone(displays: usize) {
             let arrivals = batch.iter().map(|channel| Arrival {
                 envelope: envelope(channel.clone()),
                 salt: 0,
-                stored_for: None,
+                id_status: IdStatus::New,
             });
             core.handle(
                 Event::Submitted(Submission { ticket: 0, arrivals: arrivals.collect(), whole: true }),

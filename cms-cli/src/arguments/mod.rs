@@ -95,10 +95,12 @@ pub(crate) enum Command {
     },
     /// List past messages, newest first
     History(HistoryArguments),
-    /// Withdraw a send from the displays that it has not reached
+    /// Withdraw a send from the displays that have not begun it
     Cancel {
         /// A send's id, its last digits, or its --id key
         id: String,
+        #[command(flatten)]
+        wait: Wait,
     },
     /// Send again, freshly sealed, to the displays where a send certainly did not succeed
     Retry {
@@ -162,9 +164,9 @@ pub(crate) struct SendArguments {
     /// Send to every display
     #[arg(long, global = true)]
     pub all: bool,
-    /// How long the instruction stays valid, up to 30d
-    #[arg(long, global = true, value_name = "TIME", default_value = "120s")]
-    pub ttl: Ttl,
+    /// How long the instruction stays valid, up to 30d [default: 120s, or what the relay's pace needs]
+    #[arg(long, global = true, value_name = "TIME")]
+    pub ttl: Option<Ttl>,
     /// 1 to 10. The relay sends 3 and 8 to 10 at once, and paces the rest [default: as Xibo's]
     #[arg(long, global = true, value_name = "N")]
     pub qos: Option<Qos>,

@@ -19,8 +19,8 @@ struct Entry {
     #[serde(serialize_with = "as_text")]
     updated: Timestamp,
     name: String,
-    /// These two are absent for a message from another sender, such as a Xibo CMS.
     send: Option<SendId>,
+    /// Absent if its sender did not say, as a Xibo CMS does not.
     instruction: Option<String>,
     message_id: MessageId,
     qos: Qos,
@@ -77,8 +77,8 @@ fn entry(home: &Home, message: MessageStatus, names: &BTreeMap<Channel, Name>) -
         accepted: message.accepted,
         updated: message.updated,
         name: home.registry.name_of_message(message.id)?.or_else(by_channel).unwrap_or_default(),
-        send: send.as_ref().map(|send| send.id),
-        instruction: send.map(|send| send.instruction.action.to_string()),
+        send: send.as_ref().map(|send| send.id).or(message.send),
+        instruction: send.map(|send| send.instruction.action.to_string()).or(message.label),
         message_id: message.id,
         qos: message.qos,
         state: message.state,

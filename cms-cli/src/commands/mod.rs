@@ -48,7 +48,7 @@ fn dispatch(global: &Global, command: Command) -> Result<Exit> {
             send::send(&mut fleet()?, arguments)
         }
         Command::Status { id, wait } => send::status(&mut home()?, id.as_deref(), &wait),
-        Command::Cancel { id } => send::cancel(&mut home()?, &id),
+        Command::Cancel { id, wait } => send::cancel(&mut home()?, &id, wait),
         Command::Retry { id, force, ttl, manner } => send::retry(&mut fleet()?, &id, force, ttl, &manner),
         Command::Flush => send::flush(&mut fleet()?),
         Command::Doctor { display_url } => doctor::run(global, display_url),

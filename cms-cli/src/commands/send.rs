@@ -1,5 +1,7 @@
 //! `send`, and the commands that act on a send afterwards.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use beckon_host::wall_clock;
 use beckon_proto::{Qos, State, Ttl};
@@ -10,9 +12,12 @@ use crate::Exit;
 use crate::arguments::{Manner, SendArguments, Wait};
 use crate::home::Home;
 use crate::print::{count, note};
-use crate::registry::Stage;
+use crate::registry::{Send, Stage};
 use crate::relay::RelayError;
 use crate::sending::{Detail, Order, Standing};
+
+/// How long `cancel` waits for agents to say that they have dropped a send.
+const ANSWER_TIME: Duration = Duration::from_millis(1500);
 
 /// Exits with a usage error unless the send names its displays in exactly one way.
 pub fn check_targets(arguments: &SendArguments) {
@@ -27,14 +32,16 @@ pub fn send(home: &mut Home, arguments: SendArguments) -> Result<Exit> {
     let action = action.into_action(&home.cms.trust())?;
     let displays = home.registry.select(&targets.display, &targets.group)?;
     ensure!(!displays.is_empty(), "the fleet has no displays yet; invite one with `beckon invite`");
-    // The timeout counts from the time to act, and the pace must not hold the message past that.
+    // The pace must not hold a message past its time to act.
+    let qos = qos.unwrap_or(if at.is_some() { Qos::HIGHEST } else { action.default_qos() });
+    let ttl = home.fit_timeout(ttl, Ttl::DEFAULT, qos, displays.len())?;
+    // The timeout counts from the time to act.
     let (now, act_at) = (wall_clock(), at.map(|at| at.resolve(wall_clock())));
     ensure!(act_at.is_none_or(|at| at >= now), "--at is in the past");
     let wait = act_at.map_or(0, |at| at.since(now).as_secs() + 1);
     let ttl = Ttl::try_from(u64::from(ttl.seconds()) + wait)
         .ok()
         .context("--at is too far off: with its timeout, an instruction lasts 30 days at most")?;
-    let qos = qos.unwrap_or(if act_at.is_some() { Qos::HIGHEST } else { action.default_qos() });
     home.send(&Order { qos, action, ttl, act_at, displays, key, retries: &[] }, &manner)
 }
 
@@ -48,7 +55,30 @@ pub fn status(home: &mut Home, id: Option<&str>, wait: &Wait) -> Result<Exit> {
     home.report(&send, &rows, if wait.is_wanted() { Detail::Outcomes } else { Detail::Progress })
 }
 
-pub fn cancel(home: &mut Home, id: &str) -> Result<Exit> {
+pub fn cancel(home: &mut Home, id: &str, wait: Wait) -> Result<Exit> {
+    let send = withdraw(home, id)?;
+    let mut rows = home.rows(&send)?;
+    let wait = if wait.is_wanted() { wait } else { Wait { wait: true, wait_for: Some(ANSWER_TIME) } };
+    home.follow(&send, &mut rows, &wait)?;
+    let exit = home.report(&send, &rows, Detail::Cancellation)?;
+    let is_withdrawn = |standing| matches!(standing, Standing::Known(State::Cancelled | State::Expired));
+    let (ended, open): (Vec<_>, Vec<_>) =
+        rows.iter().filter(|row| !is_withdrawn(row.standing)).partition(|row| row.is_final);
+    if !ended.is_empty() {
+        note(format_args!("it was too late to cancel for {}", count(ended.len(), "display")));
+    }
+    if !open.is_empty() {
+        note(format_args!(
+            "no answer yet from {}. The relay will not send it again, and an agent that has not begun it is told \
+             to drop it; see `beckon status {}`",
+            count(open.len(), "display"),
+            send.id
+        ));
+    }
+    Ok(exit)
+}
+
+fn withdraw(home: &mut Home, id: &str) -> Result<Send> {
     let _lock = home.lock_spool()?;
     let mut send = home.find_send(id)?;
     let _send_lock = home.lock_send(send.id)?;
@@ -64,14 +94,7 @@ pub fn cancel(home: &mut Home, id: &str) -> Result<Exit> {
     let never_arrived =
         rows.iter().filter(|row| row.standing == Standing::Unsubmitted && (told.is_ok() || !row.is_open()));
     home.registry.set_stages(never_arrived.map(|row| (row.message.id, &cancelled)))?;
-    told?;
-    let mut rows = home.rows(&send)?;
-    home.refresh(&send, &mut rows)?;
-    let exit = home.report(&send, &rows, Detail::Cancellation)?;
-    if exit == Exit::NotAllSucceeded {
-        note("it was too late to cancel for the displays that are neither cancelled nor expired");
-    }
-    Ok(exit)
+    told.map(|()| send)
 }
 
 pub fn retry(home: &mut Home, id: &str, force: bool, ttl: Option<Ttl>, manner: &Manner) -> Result<Exit> {
@@ -109,10 +132,10 @@ pub fn retry(home: &mut Home, id: &str, force: bool, ttl: Option<Ttl>, manner: &
         home.confirm("Nothing to retry.", &json!({"id": null, "displays": []}))?;
         return Ok(if unconfirmed > 0 { Exit::NotAllSucceeded } else { Exit::AllWell });
     }
-    let (action, ttl) = (earlier.instruction.action, ttl.unwrap_or(earlier.instruction.ttl));
+    let ttl = home.fit_timeout(ttl, earlier.instruction.ttl, earlier.qos, displays.len())?;
     home.send(
         &Order {
-            action,
+            action: earlier.instruction.action,
             ttl,
             act_at: earlier.instruction.act_at.filter(|&at| at > wall_clock()),
             qos: earlier.qos,

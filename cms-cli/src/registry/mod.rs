@@ -6,6 +6,7 @@ mod displays;
 mod groups;
 mod invites;
 mod recovery;
+mod retention;
 mod sends;
 mod sharing;
 
@@ -23,13 +24,13 @@ pub use cms::Cms;
 pub use displays::{Change, Display, Entry, Kind};
 pub use invites::{Enrolment, Invite};
 pub use recovery::Recovery;
-pub use sends::{KEEP, LOST_IN_RESTORE, Message, Send, Stage};
+pub use sends::{LOST_IN_RESTORE, Message, Send, Stage};
 pub use sharing::{Content, Record};
 
 const FORMAT: Format = Format {
     name: "the fleet's registry",
     application_id: 0x4243_4b43,
-    migrations: &[include_str!("v1.sql")],
+    migrations: &[include_str!("v1.sql"), include_str!("v2.sql")],
     // Checking would slow every command. Damage is found where it is read.
     checked_bytes: 0,
 };

@@ -1,8 +1,6 @@
 //! Sends and their messages: what was meant for whom, and how far each got towards the relay.
 
-use std::time::Duration;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use beckon_host::store::{Json, Parsed};
 use beckon_proto::{Instruction, MessageId, Name, Qos, SendId, State, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
@@ -10,8 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Registry;
 
-/// Counted from a send's timeout. By default the relay keeps outcomes as long.
-pub const KEEP: Duration = Duration::from_hours(7 * 24);
 pub const LOST_IN_RESTORE: &str =
     "a restore lost the record of whether it has gone; `beckon retry --force` sends it";
 
@@ -23,6 +19,7 @@ pub struct Send {
     pub spooled: bool,
     /// Whether a restore may have lost the record of a retry.
     pub has_lost_past: bool,
+    pub is_keyed: bool,
 }
 
 #[derive(Clone)]
@@ -60,9 +57,9 @@ fn id_range(send: SendId) -> [Vec<u8>; 2] {
     [0, 0xFF].map(|filler| [send.0, [filler; 8]].concat())
 }
 
-fn select_sends(connection: &Connection, filter: &str, values: impl Params) -> Result<Vec<Send>> {
+pub(super) fn select_sends(connection: &Connection, filter: &str, values: impl Params) -> Result<Vec<Send>> {
     let read = |row: &Row<'_>| {
-        let (id, Json(action), created, Json(ttl), Json(qos), spooled, act_at, has_lost_past) =
+        let (id, Json(action), created, Json(ttl), Json(qos), spooled, act_at, has_lost_past, is_keyed) =
             row.try_into()?;
         Ok(Send {
             id: SendId(id),
@@ -75,19 +72,32 @@ fn select_sends(connection: &Connection, filter: &str, values: impl Params) -> R
             qos,
             spooled,
             has_lost_past,
+            is_keyed,
         })
     };
     let select = format!(
-        "SELECT id, action, created, CAST(ttl AS TEXT), CAST(qos AS TEXT), spooled, act_at, has_lost_past FROM sends {filter}"
+        "SELECT id, action, created, CAST(ttl AS TEXT), CAST(qos AS TEXT), spooled, act_at, has_lost_past, is_keyed
+         FROM sends {filter}"
     );
     Ok(connection.prepare_cached(&select)?.query_map(values, read)?.collect::<Result<_, _>>()?)
 }
 
-fn delete_send(connection: &Connection, send: SendId) -> Result<()> {
-    let [first, last] = id_range(send);
-    connection.execute("DELETE FROM messages WHERE id BETWEEN ? AND ?", [first, last])?;
+pub(super) fn delete_messages(connection: &Connection, send: SendId) -> Result<()> {
+    connection.execute("DELETE FROM messages WHERE id BETWEEN ? AND ?", id_range(send))?;
+    Ok(())
+}
+
+pub(super) fn delete_send(connection: &Connection, send: SendId) -> Result<()> {
+    delete_messages(connection, send)?;
     connection.execute("DELETE FROM sends WHERE id = ?", [send.0])?;
     Ok(())
+}
+
+/// Whether any of a send's messages may have left this machine.
+fn has_left(connection: &Connection, send: SendId) -> Result<bool> {
+    let [first, last] = id_range(send);
+    let mut select = connection.prepare("SELECT 1 FROM messages WHERE id BETWEEN ? AND ? AND stage != ?")?;
+    Ok(select.exists(params![first, last, Json(Stage::Unsent)])?)
 }
 
 /// Keeps every message at this stage from being submitted.
@@ -99,57 +109,35 @@ pub(super) fn doubt(connection: &Connection, stage: &Stage) -> Result<()> {
 }
 
 impl Registry {
-    /// Stores a new send, and marks the messages that it `retries`. Returns false if its id is taken.
-    pub fn add_send(&mut self, send: &Send, messages: &[Message], retries: &[Message]) -> Result<bool> {
-        let Instruction { action, created, ttl, act_at } = &send.instruction;
-        let transaction = self.0.transaction()?;
-        let outlived = "WHERE created < ?1 AND created + 1000 * ttl < ?1";
-        for old in select_sends(&transaction, outlived, [(*created - KEEP).0])? {
-            delete_send(&transaction, old.id)?;
-        }
-        let added = transaction.execute(
-            "INSERT OR IGNORE INTO sends (id, action, created, ttl, qos, spooled, act_at, has_lost_past)
-             VALUES (?, ?, ?, ?, ?, 0, ?, ?)",
-            params![
-                send.id.0,
-                Json(action),
-                created.0,
-                ttl.seconds(),
-                send.qos.level(),
-                act_at.map(|at| at.0),
-                send.has_lost_past
-            ],
-        )?;
-        if added == 0 {
-            return Ok(false);
-        }
-        for message in messages {
-            let values = params![message.id.0, message.display, message.name.as_str(), Json(&message.stage)];
-            transaction.prepare_cached("INSERT INTO messages VALUES (?, ?, ?, ?, NULL)")?.execute(values)?;
-        }
-        for message in retries {
-            let marked = transaction
-                .prepare_cached("UPDATE messages SET retry = ? WHERE id = ? AND retry IS ?")?
-                .execute(params![send.id.0, message.id.0, message.retry.map(|earlier| earlier.0)])?;
-            ensure!(marked > 0, "another process has just retried {}", message.name);
-        }
-        transaction.commit()?;
-        Ok(true)
-    }
-
     /// Takes back a send of which nothing has left this machine. Returns false if something may have.
     pub fn withdraw_send(&mut self, send: SendId) -> Result<bool> {
-        let [first, last] = id_range(send);
         let transaction = self.0.transaction()?;
-        let has_left = transaction
-            .prepare("SELECT 1 FROM messages WHERE id BETWEEN ? AND ? AND stage != ?")?
-            .exists(params![first, last, Json(Stage::Unsent)])?;
+        let has_left = has_left(&transaction, send)?;
         if !has_left {
             delete_send(&transaction, send)?;
             transaction.execute("UPDATE messages SET retry = NULL WHERE retry = ?", [send.0])?;
         }
         transaction.commit()?;
         Ok(!has_left)
+    }
+
+    /// Moves a spooled send to the end of the spool. If none of it has left, it takes the times of `later`.
+    pub fn renew_send(&mut self, send: SendId, later: &Instruction) -> Result<()> {
+        let transaction = self.0.transaction()?;
+        let last = "UPDATE sends SET sequence = (SELECT max(sequence) + 1 FROM sends) WHERE id = ?";
+        transaction.execute(last, [send.0])?;
+        if !has_left(&transaction, send)? {
+            let times = params![later.created.0, later.ttl.seconds(), send.0];
+            transaction.execute("UPDATE sends SET created = ?, ttl = ? WHERE id = ?", times)?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    pub fn has_messages(&self, send: SendId) -> Result<bool> {
+        Ok(self
+            .0
+            .prepare_cached("SELECT 1 FROM sends WHERE id = ? AND message_count > 0")?
+            .exists([send.0])?)
     }
 
     pub fn send(&self, id: SendId) -> Result<Option<Send>> {

@@ -10,8 +10,8 @@ use std::collections::VecDeque;
 
 use beckon_host::address::without_secrets;
 use beckon_proto::api::{
-    FleetRequest, HistoryQuery, InviteTerms, JoinCursor, JoinRecord, MessageStatus, Presence, Refusal,
-    RefusalKind, RefusedItem, Reply, Request, SharedPage, Tag,
+    FleetRequest, HistoryQuery, InviteTerms, JoinCursor, JoinRecord, MessageStatus, PaceReport, Presence,
+    Refusal, RefusalKind, RefusedItem, Reply, Request, SharedPage, Tag,
 };
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::rotation::{RekeyOrder, Rekeyed};
@@ -20,8 +20,8 @@ use url::Url;
 
 pub use endpoint::Endpoint;
 
-/// Ids or channels in one request, so that no answer keeps the relay busy for long.
-const PAGE: usize = 2000;
+/// Ids or channels in one request, so that no answer keeps the relay busy for long or passes its size limit.
+const PAGE: usize = 1000;
 const HISTORY_CHANNELS: usize = 20_000;
 
 #[derive(Debug, thiserror::Error)]
@@ -162,6 +162,10 @@ impl Relay {
 
     pub fn tell(&mut self, request: FleetRequest) -> Result<()> {
         self.ask_accepted(&Request::Fleet(request)).map(drop)
+    }
+
+    pub fn pace(&mut self) -> Result<PaceReport> {
+        self.ask(&Request::Pace, |reply| if let Reply::Pace(pace) = reply { Some(pace) } else { None })
     }
 
     pub fn shared(&mut self, book: Tag, after: i64) -> Result<SharedPage> {

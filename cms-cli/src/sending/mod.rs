@@ -4,11 +4,13 @@ mod ids;
 mod outcomes;
 mod report;
 mod seal;
+mod spool;
 mod submit;
+mod timeout;
 
 use anyhow::{Context, Result, bail, ensure};
 use beckon_host::wall_clock;
-use beckon_proto::{Action, Code, Instruction, Qos, Timestamp, Ttl};
+use beckon_proto::{Action, Code, Instruction, Qos, SendId, Timestamp, Ttl};
 
 pub use ids::fresh as fresh_send_id;
 pub use outcomes::Standing;
@@ -17,8 +19,8 @@ pub use report::Detail;
 use crate::Exit;
 use crate::arguments::Manner;
 use crate::home::Home;
-use crate::print::{count, note};
-use crate::registry::{Display, KEEP, Kind, LOST_IN_RESTORE, Message, Recovery, Send, Stage};
+use crate::print::note;
+use crate::registry::{Display, Kind, LOST_IN_RESTORE, Message, Recovery, Send, Stage};
 use crate::relay::RelayError;
 
 pub struct Order<'a> {
@@ -35,16 +37,21 @@ pub struct Order<'a> {
 impl Home {
     /// Does all that `beckon send` does once it knows to whom.
     pub fn send(&mut self, order: &Order<'_>, manner: &Manner) -> Result<Exit> {
-        let (mut send, is_new) = self.record(order)?;
-        if let Err(error) = self.flush().and_then(|_| self.submit(&send)) {
-            let may_pass = error.downcast_ref().is_some_and(RelayError::may_pass);
-            if may_pass && !manner.no_spool {
-                self.registry.set_spooled(send.id, true)?;
-                send.spooled = true;
+        let (mut send, mut is_new) = self.record(order)?;
+        if let Some(twin) = self.merge_into_twin(&send, order)? {
+            (send, is_new) = (twin, false);
+        }
+        match self.flush().and_then(|_| self.submit(&send)) {
+            Ok(_) => send.spooled = false,
+            Err(error) if error.downcast_ref().is_some_and(RelayError::may_pass) && !manner.no_spool => {
+                send = self.spool(send, order)?;
                 note(format_args!("{error}; the send is spooled for `beckon flush` or the next send"));
-            } else if is_new && self.registry.withdraw_send(send.id)? {
-                return Err(error);
-            } else {
+            }
+            Err(error) if send.spooled => {
+                return Err(error.context(format!("send {} stays spooled", send.id)));
+            }
+            Err(error) if is_new && self.registry.withdraw_send(send.id)? => return Err(error),
+            Err(error) => {
                 return Err(error.context(format!("send {} may have reached some displays", send.id)));
             }
         }
@@ -71,7 +78,8 @@ impl Home {
         // The key may have been used between the backup and the restore. An agent would know, and so would a
         // relay that has lost nothing.
         let Recovery { restored, relay_was_intact, .. } = self.registry.recovery()?;
-        let has_lost_past = order.key.is_some() && restored.is_some_and(|at| instruction.created < at + KEEP);
+        let has_lost_past =
+            order.key.is_some() && restored.is_some_and(|at| instruction.created < at + SendId::REMEMBERED);
         let could_run_twice = has_lost_past && !relay_was_intact && !order.action.is_harmless();
         let message = |display: &Display| Message {
             id: ids::message(&self.cms, id, display),
@@ -85,7 +93,14 @@ impl Home {
         };
         let mut messages: Vec<_> = order.displays.iter().map(message).collect();
         messages.sort_unstable_by_key(|message| message.id);
-        let send = Send { id, instruction, qos: order.qos, spooled: false, has_lost_past };
+        let send = Send {
+            id,
+            instruction,
+            qos: order.qos,
+            spooled: false,
+            has_lost_past,
+            is_keyed: order.key.is_some(),
+        };
         if self.registry.add_send(&send, &messages, order.retries)? {
             return Ok((send, true));
         }
@@ -99,6 +114,8 @@ impl Home {
             *action == order.action,
             "the key {key} belongs to send {id}, which is another instruction ({action})"
         );
+        self.check_is_detailed(&earlier)
+            .with_context(|| format!("the key {key} was used before, so nothing is sent"))?;
         let reached = self.registry.messages(id)?;
         let is_left_out =
             |message: &&Message| reached.binary_search_by_key(&message.id, |earlier| earlier.id).is_err();
@@ -112,38 +129,29 @@ impl Home {
         Ok((Send { spooled: false, ..earlier }, false))
     }
 
-    /// Submits the spooled sends in order, and returns them. Stops at the first that cannot go.
-    pub fn flush(&mut self) -> Result<Vec<Send>> {
-        if self.registry.spooled_sends()?.is_empty() {
-            return Ok(Vec::new());
-        }
-        let _lock = self.lock_spool()?;
-        let mut sends = self.registry.spooled_sends()?;
-        for send in &mut sends {
-            let submitted = self.submit(send)?;
-            self.registry.set_spooled(send.id, false)?;
-            send.spooled = false;
-            let name = format!("spooled send {} ({})", send.id, send.instruction.action);
-            match submitted {
-                0 if seal::time_left(send, wall_clock()).is_none() => {
-                    note(format_args!("{name} has timed out"))
-                }
-                _ => note(format_args!("submitted {name} for {}", count(submitted, "display"))),
-            }
-        }
-        Ok(sends)
+    fn check_is_detailed(&self, send: &Send) -> Result<()> {
+        let (id, is_detailed) = (send.id, self.registry.has_messages(send.id)?);
+        ensure!(is_detailed, "newer sends have displaced the outcomes of send {id}; see `beckon history`");
+        Ok(())
     }
 
     /// Finds a send by its key, its id or a part of its id.
     pub fn find_send(&self, typed: &str) -> Result<Send> {
-        let typed = typed.trim();
+        let send = self.find_any_send(typed.trim())?;
+        self.check_is_detailed(&send)?;
+        Ok(send)
+    }
+
+    fn find_any_send(&self, typed: &str) -> Result<Send> {
         if let Some(send) = self.registry.send(ids::keyed(&self.cms, typed))? {
             return Ok(send);
         }
         match <[Send; 1]>::try_from(self.registry.sends_holding(typed)?) {
             Ok([send]) if typed.len() >= 4 => Ok(send),
             Err(none) if none.is_empty() => {
-                bail!("there is no send {typed:?} here; `beckon history` lists recent ones")
+                bail!(
+                    "there is no send {typed:?} in this home; `beckon history` lists the recent sends of every home"
+                )
             }
             _ => {
                 bail!("{typed:?} is too little of a send's id to tell which; its last digits differ the most")

@@ -4,7 +4,8 @@ use std::sync::mpsc::sync_channel;
 
 use anyhow::Result;
 use beckon_host::wall_clock;
-use beckon_proto::{Envelope, State};
+use beckon_proto::api::{FleetRequest, KeyClaim, Refusal, RefusalKind, Tag};
+use beckon_proto::{Envelope, State, to_json};
 use rayon::prelude::*;
 
 use super::seal;
@@ -17,6 +18,11 @@ const BATCH: usize = 500;
 
 /// A message, and its envelope or the reason that it will never have one.
 type Sealed<'a> = (&'a Message, Result<Envelope, Stage>);
+
+/// Another home has used a send's key for another instruction.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct KeyIsTaken(Refusal);
 
 /// For a step that a stock XMR neither knows nor needs.
 fn unless_stock_xmr(result: Result<()>) -> Result<()> {
@@ -35,6 +41,10 @@ impl Home {
         if messages.iter().any(|message| message.stage == Stage::Offered) {
             unless_stock_xmr(self.check_mark())?;
             messages = self.registry.messages(send.id)?;
+        }
+        let is_unclaimed = |message: &Message| matches!(message.stage, Stage::Unsent | Stage::Doubtful(_));
+        if send.is_keyed && messages.iter().all(is_unclaimed) {
+            unless_stock_xmr(self.claim_key(send))?;
         }
         for message in messages.into_iter().filter(|message| message.stage.is_pending()) {
             pending.push((self.registry.display_at(message.display)?, message));
@@ -83,6 +93,23 @@ impl Home {
             }
             Ok(submitted)
         })
+    }
+
+    fn claim_key(&mut self, send: &Send) -> Result<()> {
+        let Some(ttl) = seal::time_left(send, wall_clock()) else { return Ok(()) };
+        let action = &send.instruction.action;
+        let digest = Tag(self.cms.lasting(&[b"instruction", to_json(action).as_bytes()]));
+        match self.relay.tell(FleetRequest::Claim(KeyClaim {
+            send: send.id,
+            digest,
+            label: action.label(),
+            ttl,
+        })) {
+            Err(RelayError::Refused(refusal)) if refusal.kind == RefusalKind::Invalid => {
+                Err(KeyIsTaken(refusal).into())
+            }
+            claimed => Ok(claimed?),
+        }
     }
 
     fn submit_batch(&mut self, messages: &[&Message], envelopes: &[Envelope]) -> Result<()> {

@@ -54,6 +54,7 @@ pub enum News {
         body: Arc<Body>,
     },
     Stored(MessageId),
+    Withdraw(Vec<MessageId>),
     Missed(Timestamp),
     Joined {
         name_is_taken: bool,
@@ -268,6 +269,7 @@ impl Link {
                 Some(News::Heartbeat)
             }
             (Downstream::Stored { id }, Phase::Linked { .. }) => Some(News::Stored(id)),
+            (Downstream::Withdraw { ids }, Phase::Linked { .. }) => Some(News::Withdraw(ids)),
             (Downstream::Missed { at }, Phase::Linked { .. }) => Some(News::Missed(at)),
             (Downstream::Joined { name_is_taken }, Phase::Linked { .. }) => {
                 Some(News::Joined { name_is_taken })
@@ -306,6 +308,7 @@ impl Link {
         self.send(Upstream::Hello(Hello {
             cms_key: self.cms_key,
             was_displaced: self.was_displaced,
+            can_withdraw: true,
             ..hello
         }));
         self.phase = Phase::Answered;

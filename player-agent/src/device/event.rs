@@ -43,6 +43,10 @@ pub enum Event {
     Repeat {
         id: MessageId,
     },
+    /// Its sender cancelled it before it started.
+    Cancelled {
+        id: MessageId,
+    },
     /// One collection may serve several instructions, or none.
     Started {
         ids: Vec<MessageId>,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use beckon_proto::keys::OpeningKey;
 use beckon_proto::rotation::Trust;
-use beckon_proto::seal::beckon::{self, OpenError};
+use beckon_proto::seal::beckon::{self, OpenError, Terms};
 use beckon_proto::seal::xibo;
 use beckon_proto::text::show_duration;
 use beckon_proto::{Action, Body, Channel, Instruction, MessageId, Outcome, Timestamp, Verdict, to_json};
@@ -70,14 +70,16 @@ impl Guard {
         store: &Store,
         clocks: Clocks,
     ) -> rusqlite::Result<Admission> {
-        let (rng, arrival) =
-            (&mut self.rng, Arrival { relay_id, store, clocks, ledger_is_durable: self.ledger_is_durable });
+        let is_signed = matches!(self.authority, Authority::Beckon { .. });
+        let arrival =
+            Arrival { relay_id, store, clocks, ledger_is_durable: self.ledger_is_durable, is_signed };
+        let rng = &mut self.rng;
         match &self.authority {
             Authority::Beckon { trust, channel, keys } => {
                 let verified = trust
                     .vouches(|cms| beckon::verify(body, channel, cms).map(|seal| (seal.terms.created, seal)));
                 match verified {
-                    Ok(seal) => arrival.judge(seal.terms.id, seal.terms.expires(), || {
+                    Ok(seal) => arrival.judge(seal.terms, || {
                         let mut tries = keys.iter().map(|key| seal.open(key, rng));
                         tries
                             .find(|opened| *opened != Err(OpenError::WrongKey))
@@ -94,7 +96,10 @@ impl Guard {
                 {
                     Ok(Admission::Refused(rejection("forged: it is valid for longer than a Xibo CMS allows")))
                 }
-                Ok((id, instruction)) => arrival.judge(id, instruction.expires(), || Ok(instruction)),
+                Ok((id, instruction)) => {
+                    let terms = Terms { id, created: instruction.created, ttl: instruction.ttl };
+                    arrival.judge(terms, || Ok(instruction))
+                }
                 Err(outcome) => Ok(Admission::Refused(outcome)),
             },
         }
@@ -132,17 +137,20 @@ struct Arrival<'a> {
     store: &'a Store,
     clocks: Clocks,
     ledger_is_durable: bool,
+    is_signed: bool,
 }
 
 impl Arrival<'_> {
     fn judge(
         &self,
-        id: MessageId,
-        expires: Timestamp,
+        terms: Terms,
         open: impl FnOnce() -> Result<Instruction, Outcome>,
     ) -> rusqlite::Result<Admission> {
         let (store, refused) = (self.store, |reason| Ok(Admission::Refused(rejection(reason))));
-        if store.remembers(id)? {
+        let (id, expires) = (terms.id, terms.expires());
+        // Xibo's seal does not protect the time, so there a later one proves nothing.
+        let created = if self.is_signed { terms.created } else { Timestamp(i64::MIN) };
+        if store.remembers(id, created)? {
             return match self.relay_id {
                 Some(relay_id) if relay_id == id || store.owes_report(relay_id)? => Ok(Admission::Repeat(id)),
                 _ => refused("replayed: this display has already had this message"),

@@ -74,6 +74,10 @@ pub struct Device {
     told_version: Option<u64>,
     /// Whether the relay has refused the repeat of our join, as it does until it is told of the invite again.
     join_was_refused: bool,
+    /// Whether the store may hold a join that the CMS has not seen.
+    may_have_open_join: bool,
+    /// Whether a relay has been heard since the start, and has had its chance to withdraw what the ledger holds.
+    has_caught_up: bool,
     /// Whether the store has changed since it was last searched for work and for results.
     stirred: bool,
     /// Set while the store cannot be used.
@@ -105,6 +109,8 @@ impl Device {
             reported: BTreeSet::new(),
             told_version: None,
             join_was_refused: false,
+            may_have_open_join: true,
+            has_caught_up: false,
             stirred: true,
             retry_at: None,
         }
@@ -193,6 +199,12 @@ impl Device {
 
     fn take(&mut self, news: News, now: Now) -> rusqlite::Result<()> {
         self.stirred = true;
+        self.has_caught_up |= match news {
+            News::Online { receipts } => !receipts,
+            News::Offline(_) => self.link.has_been_online(),
+            News::Withdraw(_) | News::Delivery { .. } | News::Heartbeat => true,
+            _ => false,
+        };
         match news {
             News::Online { receipts } => {
                 self.reported.clear();
@@ -225,6 +237,13 @@ impl Device {
             News::Stored(id) => {
                 self.store.forget_report(id)?;
                 self.reported.remove(&id);
+            }
+            News::Withdraw(ids) => {
+                if !ids.is_empty() && self.store.unreported()? < 2 * MAX_UNREPORTED {
+                    for id in self.store.withdraw(&ids)? {
+                        self.emit(Event::Cancelled { id });
+                    }
+                }
             }
             News::Missed(at) => {
                 if self.store.note_missed(at)? {
@@ -259,7 +278,10 @@ impl Device {
         let admission = self.guard.judge(body, relay_id, &self.store, self.clocks(now))?;
         self.store.admit(&admission, relay_id, self.work.config())?;
         if let Admission::New { verdict: Ok(instruction), .. } = &admission {
-            self.store.set_open_join(None)?;
+            if self.may_have_open_join {
+                self.store.set_open_join(None)?;
+                self.may_have_open_join = false;
+            }
             if instruction.act_at.is_some() {
                 self.link.take_timings(now);
             }
@@ -279,7 +301,7 @@ impl Device {
 
     fn advance(&mut self, now: Now) -> rusqlite::Result<()> {
         // Until a relay is heard, a clock that is behind could let a stale instruction run.
-        let clocks = self.link.has_been_online().then(|| self.clocks(now));
+        let clocks = self.has_caught_up.then(|| self.clocks(now));
         self.work.advance(&mut self.store, clocks, now, &mut self.outputs)?;
         if self.link.takes_results() {
             if let Some(version) =

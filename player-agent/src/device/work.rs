@@ -206,6 +206,7 @@ impl Work {
             Some(first) => Instruction { action, ..first.instruction },
             None => Instruction::new(action, pass.now.wall, Ttl::DEFAULT),
         };
+        pass.store.mark_started(&entries, &self.boot_id)?;
         self.schedule.note_start();
         Ok(Some(self.start(Lane::Collect, &entries, instruction, request, pass)))
     }
@@ -222,7 +223,7 @@ impl Work {
             return Ok(Some(Run::new(vec![*id], &instruction.action, Stage::Ended(outcome))));
         }
         let request = pass.request_for(&entries)?;
-        pass.store.mark_started(*id, &self.boot_id)?;
+        pass.store.mark_started(&entries, &self.boot_id)?;
         Ok(Some(self.start(lane, &entries, instruction.clone(), request, pass)))
     }
 

@@ -4,7 +4,7 @@
 //! refuses anything that expires no later than what it forgot.
 
 use beckon_host::store::Json;
-use beckon_proto::{Action, Instruction, MessageId, Outcome, Timestamp, Verdict};
+use beckon_proto::{Action, Instruction, MessageId, Outcome, SendId, Timestamp, Verdict};
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use super::Store;
@@ -57,8 +57,12 @@ pub struct Report {
 }
 
 impl Store {
-    pub fn remembers(&self, id: MessageId) -> Result<bool> {
-        self.connection.prepare_cached("SELECT 1 FROM ledger WHERE id = ?")?.exists([id.0])
+    /// `created` is when the instruction that now bears this id was made. A send's key may be used again once it is
+    /// forgotten, and brings the same id. The earlier instruction had long timed out by then, so this is no replay.
+    pub fn remembers(&self, id: MessageId, created: Timestamp) -> Result<bool> {
+        (self.connection)
+            .prepare_cached("SELECT 1 FROM ledger WHERE id = ? AND (expires >= ? OR outcome IS NULL)")?
+            .exists(params![id.0, (created - SendId::REMEMBERED).0])
     }
 
     /// Whether an instruction with this expiry could have been evicted.
@@ -106,20 +110,17 @@ impl Store {
             let lane = instruction.map(|instruction| Lane::of(&instruction.action, config) as u8);
             transaction
                 .prepare_cached(
-                    "INSERT INTO ledger (id, expires, lane, instruction, outcome, act_at) VALUES (?, ?, ?, ?, ?, ?)",
+                    "INSERT OR REPLACE INTO ledger (id, expires, lane, instruction, outcome, act_at) VALUES (?, ?, ?, ?, ?, ?)",
                 )?
                 .execute(params![id.0, expires.0, lane, instruction.map(Json), outcome.map(Json), act_at])?;
         }
         if let Some(report_as) = report_as {
-            let (entry, refusal) = match admission {
-                Admission::New { id, .. } | Admission::Repeat(id) => (Some(id.0), None),
-                Admission::Refused(outcome) => (None, Some(Json(outcome))),
-            };
-            transaction
-                .prepare_cached(
-                    "INSERT OR IGNORE INTO reports VALUES (?1, ?2, coalesce(?3, (SELECT outcome FROM ledger WHERE id = ?2)))",
-                )?
-                .execute(params![report_as.0, entry, refusal])?;
+            match admission {
+                Admission::New { id, .. } | Admission::Repeat(id) => {
+                    owe_report(&transaction, report_as, Some(*id), None)?
+                }
+                Admission::Refused(outcome) => owe_report(&transaction, report_as, None, Some(outcome))?,
+            }
         }
         transaction.commit()
     }
@@ -148,9 +149,43 @@ impl Store {
         select.query_row([time.0], |row| Ok(row.get::<_, Option<i64>>(0)?.map(Timestamp)))
     }
 
-    pub fn mark_started(&self, id: MessageId, boot_id: &str) -> Result<()> {
-        let mut update = self.connection.prepare_cached("UPDATE ledger SET boot_id = ? WHERE id = ?")?;
-        update.execute(params![boot_id, id.0]).map(drop)
+    pub fn mark_started(&mut self, entries: &[Entry], boot_id: &str) -> Result<()> {
+        let transaction = self.connection.transaction()?;
+        for entry in entries {
+            transaction
+                .prepare_cached("UPDATE ledger SET boot_id = ? WHERE id = ?")?
+                .execute(params![boot_id, entry.id.0])?;
+        }
+        transaction.commit()
+    }
+
+    /// Drops those of the relay's messages that have not started, and returns them. Every one gets a report.
+    pub fn withdraw(&mut self, relay_ids: &[MessageId]) -> Result<Vec<MessageId>> {
+        let transaction = self.connection.transaction()?;
+        let mut dropped = Vec::new();
+        for &relay_id in relay_ids {
+            let entry: Option<([u8; 16], bool)> = transaction
+                .prepare_cached(
+                    "SELECT id, boot_id IS NULL AND outcome IS NULL FROM ledger
+                     WHERE id = coalesce((SELECT entry FROM reports WHERE id = ?1), ?1)",
+                )?
+                .query_row([relay_id.0], |row| row.try_into())
+                .optional()?;
+            let Some((id, is_waiting)) = entry else {
+                let outcome = Outcome::because(Verdict::Cancelled, "it never arrived");
+                owe_report(&transaction, relay_id, None, Some(&outcome))?;
+                continue;
+            };
+            owe_report(&transaction, relay_id, Some(MessageId(id)), None)?;
+            if is_waiting {
+                let outcome =
+                    Outcome::because(Verdict::Cancelled, "the display dropped it before it started");
+                set_outcome(&transaction, MessageId(id), &outcome)?;
+                dropped.push(MessageId(id));
+            }
+        }
+        transaction.commit()?;
+        Ok(dropped)
     }
 
     pub fn finish(&mut self, lane: Lane, ids: &[MessageId], outcome: &Outcome) -> Result<()> {
@@ -165,13 +200,8 @@ impl Store {
             transaction
                 .execute("UPDATE agent SET last_command_succeeded = ?", [outcome.state == Verdict::Done])?;
         }
-        for id in ids {
-            for update in [
-                "UPDATE ledger SET outcome = ?, lane = NULL, instruction = NULL WHERE id = ?",
-                "UPDATE reports SET outcome = ? WHERE entry = ?",
-            ] {
-                transaction.prepare_cached(update)?.execute(params![Json(outcome), id.0])?;
-            }
+        for &id in ids {
+            set_outcome(&transaction, id, outcome)?;
         }
         transaction.commit()
     }
@@ -197,6 +227,33 @@ impl Store {
     pub fn note_missed(&self, at: Timestamp) -> Result<bool> {
         Ok(self.connection.execute("UPDATE agent SET missed = ?1 WHERE missed IS NOT ?1", [at.0])? > 0)
     }
+}
+
+/// Unless one is owed already. With no `outcome`, it is the entry's, now or when it has one.
+fn owe_report(
+    connection: &Connection,
+    relay_id: MessageId,
+    entry: Option<MessageId>,
+    outcome: Option<&Outcome>,
+) -> Result<()> {
+    connection
+        .prepare_cached(
+            "INSERT OR IGNORE INTO reports VALUES (?1, ?2, coalesce(?3, (SELECT outcome FROM ledger WHERE id = ?2)))",
+        )?
+        .execute(params![relay_id.0, entry.map(|id| id.0), outcome.map(Json)])
+        .map(drop)
+}
+
+/// A program's output is kept only until the relay has it.
+fn set_outcome(connection: &Connection, id: MessageId, outcome: &Outcome) -> Result<()> {
+    let without_output = Outcome { output: None, ..outcome.clone() };
+    connection
+        .prepare_cached("UPDATE ledger SET outcome = ?, lane = NULL, instruction = NULL WHERE id = ?")?
+        .execute(params![Json(without_output), id.0])?;
+    connection
+        .prepare_cached("UPDATE reports SET outcome = ? WHERE entry = ?")?
+        .execute(params![Json(outcome), id.0])
+        .map(drop)
 }
 
 fn make_room(connection: &Connection, capacity: u32) -> Result<()> {
@@ -238,7 +295,7 @@ mod tests {
             store.admit(&admission, None, &Config::default()).unwrap();
         }
         assert_eq!(
-            [10, 20, 30, 40].map(|expires| store.remembers(id(expires)).unwrap()),
+            [10, 20, 30, 40].map(|expires| store.remembers(id(expires), Timestamp(0)).unwrap()),
             [false, true, true, true]
         );
         assert_eq!(

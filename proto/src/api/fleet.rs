@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Refusal;
 use super::request::bounded;
 use crate::id::hex_bytes;
 use crate::keys::VerifyingKey;
 use crate::rotation::{RekeyOrder, Succession};
-use crate::{Channel, Name};
+use crate::{Channel, Code, Name, SendId, Ttl};
 
 hex_bytes!(
     /// Derived from a secret, so that holding one is the right to use what it names.
@@ -33,6 +34,7 @@ pub enum FleetRequest {
     Revoke {
         key: VerifyingKey,
     },
+    Claim(KeyClaim),
     Succeed {
         #[serde(deserialize_with = "bounded")]
         chain: Vec<Succession>,
@@ -48,9 +50,30 @@ pub enum FleetRequest {
 }
 
 impl FleetRequest {
-    pub(super) const TYPES: [&str; 6] = ["share", "shared", "revoke", "succeed", "rekey", "rekeyed"];
+    pub(super) const TYPES: [&str; 7] = ["share", "shared", "revoke", "claim", "succeed", "rekey", "rekeyed"];
     /// Reading one takes several times its size in memory.
     pub(super) const MAX_BYTES: usize = 2 << 20;
+}
+
+/// Ties a send's id to one instruction. Two homes derive one id from one `--id KEY`, and the relay would take
+/// the second home's messages for repeats of the first's, whatever they said.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyClaim {
+    pub send: SendId,
+    /// The same for the same instruction.
+    pub digest: Tag,
+    pub label: Code,
+    pub ttl: Ttl,
+}
+
+impl KeyClaim {
+    /// The refusal for a claim to a send that has this `label` already.
+    pub fn conflict(&self, label: &str) -> Refusal {
+        let send = self.send;
+        Refusal::invalid(format_args!(
+            "the key belongs to send {send}, which is another instruction ({label})"
+        ))
+    }
 }
 
 /// One display or invite, which only the fleet's homes can read.

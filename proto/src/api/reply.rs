@@ -11,9 +11,9 @@ use crate::invite::Join;
 use crate::keys::VerifyingKey;
 use crate::rotation::Rekeyed;
 use crate::text::clip;
-use crate::{Channel, Code, MessageId, Qos, State, Timestamp, Transport, to_json};
+use crate::{Channel, Code, MessageId, Qos, SendId, State, Timestamp, Transport, to_json};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Reply {
     /// On disk, except for the items named.
@@ -34,6 +34,7 @@ pub enum Reply {
         joins: Vec<JoinRecord>,
         closed: Vec<VerifyingKey>,
     },
+    Pace(PaceReport),
     Shared(SharedPage),
     Rekeyed {
         answers: Vec<Rekeyed>,
@@ -109,6 +110,13 @@ pub struct MessageStatus {
     /// Left out where the asker gave only an id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub channel: Option<Channel>,
+    /// This and `label` are only in a history.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "schema", schema(ignore))]
+    pub send: Option<SendId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "schema", schema(ignore))]
+    pub label: Option<String>,
     /// Its place in the order of acceptance.
     pub position: i64,
     pub qos: Qos,
@@ -156,6 +164,9 @@ pub struct AgentFacts {
     pub content_version: Option<u64>,
     /// The CMS key that it believed when it connected.
     pub cms_key: Option<VerifyingKey>,
+    /// Whether it drops a cancelled instruction that it holds.
+    #[serde(default)]
+    pub can_withdraw: bool,
     /// Only between the parts of a relay: a reply never has it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[cfg_attr(feature = "schema", schema(ignore))]
@@ -167,6 +178,15 @@ pub struct JoinRecord {
     /// Rises with each join of one invite.
     pub serial: i64,
     pub join: Join,
+}
+
+/// What a sender needs in order to choose a timeout for bulk messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PaceReport {
+    /// The most bulk messages that go in a second.
+    pub ceiling: f64,
+    /// How many wait for their turn now.
+    pub paced: usize,
 }
 
 /// XMR's statistics. Reading them starts the counters again.

@@ -35,6 +35,7 @@ pub enum Request {
     Presence {
         channels: Vec<Channel>,
     },
+    Pace,
     History(HistoryQuery),
     Invite(InviteTerms),
     Joins {
@@ -97,10 +98,18 @@ pub enum Dialect {
     Beckon,
 }
 
-/// Enough of a request to decide whether its sender may make it, and in which dialect to answer.
+impl Dialect {
+    fn of(kind: Option<&str>) -> Self {
+        match kind {
+            None | Some("multi" | "keys" | "stats") => Self::Xibo,
+            Some(_) => Self::Beckon,
+        }
+    }
+}
+
+/// Enough of a request to decide in which dialect to answer.
 pub struct Head<'a> {
     kind: Option<String>,
-    pub token: Option<String>,
     /// Read in the same pass, since a batch is nearly all envelopes.
     messages: Result<Option<Vec<Envelope>>, Refusal>,
     bytes: &'a [u8],
@@ -121,25 +130,30 @@ struct Envelopes(#[serde(deserialize_with = "bounded")] Vec<Envelope>);
 impl<'a> Head<'a> {
     pub fn read(bytes: &'a [u8]) -> Result<Self, Refusal> {
         if bytes == b"stats" {
-            return Ok(Self { kind: Some("stats".into()), token: None, messages: Ok(None), bytes });
+            return Ok(Self { kind: Some("stats".into()), messages: Ok(None), bytes });
         }
         Ok(match parse::<Fields<Envelopes>>(bytes) {
-            Ok(Fields { kind, token, messages }) => {
-                Self { kind, token, messages: Ok(messages.map(|list| list.0)), bytes }
+            Ok(Fields { kind, messages, .. }) => {
+                Self { kind, messages: Ok(messages.map(|list| list.0)), bytes }
             }
             Err(refusal) => {
-                let Fields::<de::IgnoredAny> { kind, token, .. } = parse(bytes)?;
+                let Fields::<de::IgnoredAny> { kind, .. } = parse(bytes)?;
                 let reason = refusal.reason.replacen("item[", "messages[", 1);
-                Self { kind, token, messages: Err(Refusal::invalid(reason)), bytes }
+                Self { kind, messages: Err(Refusal::invalid(reason)), bytes }
             }
         })
     }
 
-    pub fn dialect(&self) -> Dialect {
-        match self.kind.as_deref() {
-            None | Some("multi" | "keys" | "stats") => Dialect::Xibo,
-            Some(_) => Dialect::Beckon,
+    /// A request's dialect and token. Reading these keeps none of its lists, so it is safe for a stranger's.
+    pub fn skim(bytes: &[u8]) -> (Dialect, Option<String>) {
+        match parse::<Fields<de::IgnoredAny>>(bytes) {
+            Ok(Fields { kind, token, .. }) => (Dialect::of(kind.as_deref()), token),
+            Err(_) => (Dialect::Xibo, None),
         }
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        Dialect::of(self.kind.as_deref())
     }
 
     pub fn into_request(self) -> Result<Request, Refusal> {
@@ -175,6 +189,7 @@ impl<'a> Head<'a> {
                 Keys { id, key } => Request::Keys { id, key },
             },
             Some("stats") => Request::Stats,
+            Some("pace") => Request::Pace,
             Some("status") => Request::Status { ids: parse::<Ids>(bytes)?.ids },
             Some("cancel") => Request::Cancel { ids: parse::<Ids>(bytes)?.ids },
             Some("presence") => Request::Presence { channels: parse::<Channels>(bytes)?.channels },

@@ -108,17 +108,29 @@ pub fn put_message(out: &mut Vec<u8>, frames: &[impl AsRef<[u8]>]) {
     }
 }
 
+/// Appends a message of these frames and one more, but for the `size` bytes of that one's body.
+pub fn put_message_head(out: &mut Vec<u8>, frames: &[impl AsRef<[u8]>], size: usize) {
+    for frame in frames {
+        put_frame(out, MORE, frame.as_ref());
+    }
+    put_header(out, 0, size);
+}
+
 pub(super) fn put_command(out: &mut Vec<u8>, name: &str, data: &[u8]) {
     put_frame(out, COMMAND, &[&[name.len() as u8], name.as_bytes(), data].concat());
 }
 
 fn put_frame(out: &mut Vec<u8>, flags: u8, body: &[u8]) {
-    match u8::try_from(body.len()) {
+    put_header(out, flags, body.len());
+    out.extend_from_slice(body);
+}
+
+fn put_header(out: &mut Vec<u8>, flags: u8, size: usize) {
+    match u8::try_from(size) {
         Ok(size) => out.extend([flags, size]),
         Err(_) => {
             out.push(flags | LONG);
-            out.extend((body.len() as u64).to_be_bytes());
+            out.extend((size as u64).to_be_bytes());
         }
     }
-    out.extend_from_slice(body);
 }

@@ -3,7 +3,7 @@
 mod frame;
 mod greeting;
 
-pub use frame::put_message;
+pub use frame::{put_message, put_message_head};
 pub use greeting::SocketType;
 
 use frame::{Frame, FrameReader, Read};

@@ -5,24 +5,31 @@ mod dashboard;
 mod monitoring;
 pub mod token;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use axum::Router;
+use axum::body::{Body, to_bytes};
 use axum::response::Response;
+use hyper::Request;
 use hyper::header::{self, HeaderValue};
+use hyper::service::{Service, service_fn};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
+use crate::budget::Budget;
 use crate::config::Settings;
 use crate::engine::Handle;
 use crate::listen::accept_all;
+use crate::seats::{Seat, Seats};
 use crate::tls::Tls;
 use crate::web::{self, Token};
 
-const MAX_CONNECTIONS: usize = 128;
+const BUDGET_BYTES: usize = 8 << 20;
+/// A browser may bring the cookies of other sites on the same host.
+const MAX_HEADER_BYTES: usize = 64 * 1024;
 /// Even if a display's text did become markup, it could run nothing and reach nowhere.
 const CONTENT_POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
@@ -33,12 +40,15 @@ pub struct Admin {
     tls: Tls,
     is_leaving: AtomicBool,
     recent: monitoring::Recent,
+    seats: Arc<Seats>,
+    budget: Arc<Budget>,
 }
 
 impl Admin {
-    pub fn new(settings: &Settings, engine: Handle, tls: Tls) -> Result<Self> {
+    pub fn new(settings: &Settings, engine: Handle, tls: Tls, max_connections: usize) -> Result<Self> {
         let (token, (is_leaving, recent)) = (Token::new(&token::read_or_make(settings)?), Default::default());
-        Ok(Self { engine, token, tls, is_leaving, recent })
+        let (seats, budget) = (Seats::new(max_connections), Budget::new(BUDGET_BYTES));
+        Ok(Self { engine, token, tls, is_leaving, recent, seats, budget })
     }
 
     /// From now on `/healthz` fails, so that a load balancer looks elsewhere.
@@ -53,20 +63,36 @@ impl Admin {
             .merge(dashboard::routes())
             .layer(axum::middleware::map_response(harden))
             .with_state(self.clone());
-        let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         accept_all(listener, |stream, address| {
-            let Ok(seat) = seats.clone().try_acquire_owned() else {
-                return tracing::warn!(%address, "refused a connection: too many are open on the admin port");
-            };
-            let (tls, service) = (self.tls.clone(), TowerToHyperService::new(router.clone()));
-            tokio::spawn(async move {
-                if let Err(error) = web::serve(stream, &tls, service).await {
-                    tracing::debug!(%address, %error, "an admin connection ended");
-                }
-                drop(seat);
+            let (admin, router) = (self.clone(), router.clone());
+            self.seats.spawn(address, |seat| async move {
+                let service =
+                    service_fn(|request: Request<_>| admin.respond(&router, &seat, request.map(drop)));
+                web::serve(stream, &admin.tls, MAX_HEADER_BYTES, service).await
             });
         })
         .await;
+    }
+
+    /// No request changes anything, so a reply that there is no memory to keep is made again once there is.
+    async fn respond(
+        &self,
+        router: &Router,
+        seat: &Seat,
+        request: Request<()>,
+    ) -> Result<Response<web::Body>, Infallible> {
+        let (service, mut memory) = (TowerToHyperService::new(router.clone()), self.budget.reserve());
+        seat.touch();
+        loop {
+            let (head, body) = service.call(request.clone().map(|()| Body::empty())).await?.into_parts();
+            let bytes = to_bytes(body, usize::MAX).await.unwrap_or_default();
+            let length = bytes.len();
+            if memory.try_resize(length) {
+                return Ok(Response::from_parts(head, web::reserved_body(bytes, memory, seat)));
+            }
+            drop(bytes);
+            memory.resize(length).await;
+        }
     }
 }
 

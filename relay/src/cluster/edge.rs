@@ -29,6 +29,8 @@ struct Link {
     /// The deliveries passed on in all, and before this attachment.
     forwarded: u64,
     earlier: u64,
+    /// How many of them the display has confirmed.
+    acknowledged: u64,
     /// Those that no shard has stored yet. The agent would repeat them, but only at a heartbeat.
     results: Vec<(MessageId, Box<Outcome>)>,
 }
@@ -39,18 +41,27 @@ pub struct Edge {
     by_remote: HashMap<SessionId, SessionId>,
     attached: BTreeMap<ShardId, Tenure>,
     reports: BTreeMap<ShardId, Vec<Report>>,
+    closings: Vec<(SessionId, Order)>,
 }
 
 impl Edge {
     pub fn new(layout: Layout) -> Self {
-        let (links, by_remote, attached, reports) = Default::default();
-        Self { layout, links, by_remote, attached, reports }
+        let (links, by_remote, attached, reports, closings) = Default::default();
+        Self { layout, links, by_remote, attached, reports, closings }
     }
 
     pub fn connect(&mut self, connected: Connected, key: Option<String>) {
         let (session, shard) = (connected.session, self.layout.shard_of(connected.channel.as_str()));
-        let link =
-            Link { connected, key, shard, remote: None, forwarded: 0, earlier: 0, results: Vec::new() };
+        let link = Link {
+            connected,
+            key,
+            shard,
+            remote: None,
+            forwarded: 0,
+            earlier: 0,
+            acknowledged: 0,
+            results: Vec::new(),
+        };
         self.links.insert(session, link);
         if self.attached.contains_key(&shard) {
             self.introduce(session);
@@ -59,6 +70,10 @@ impl Edge {
 
     fn introduce(&mut self, session: SessionId) {
         let Some(link) = self.links.get_mut(&session) else { return };
+        // An agent takes deliveries only in order, and no new owner can fill a gap in the numbers.
+        if link.connected.agent.is_some() && link.acknowledged < link.forwarded {
+            return self.closings.push((session, Order::Close("its shard moved during a delivery".into())));
+        }
         let remote = SessionId(rand::random());
         (link.remote, link.earlier) = (Some(remote), link.forwarded);
         self.by_remote.insert(remote, session);
@@ -77,9 +92,11 @@ impl Edge {
     pub fn hear(&mut self, session: SessionId, mut heard: Heard) {
         let Some(link) = self.links.get_mut(&session) else { return };
         match &mut heard {
-            Heard::Acknowledged { count } | Heard::Disconnected { written: count, .. } => {
-                *count = count.saturating_sub(link.earlier)
+            Heard::Acknowledged { count } => {
+                link.acknowledged = *count;
+                *count = count.saturating_sub(link.earlier);
             }
+            Heard::Disconnected { written, .. } => *written = written.saturating_sub(link.earlier),
             Heard::Content { version } => {
                 link.connected.agent.iter_mut().for_each(|agent| agent.content_version = Some(*version))
             }
@@ -97,6 +114,11 @@ impl Edge {
         if let Some(remote) = remote {
             self.tell_shard(shard, Report::Heard(remote, heard));
         }
+    }
+
+    /// The connections that must start afresh.
+    pub fn take_closings(&mut self) -> Vec<(SessionId, Order)> {
+        std::mem::take(&mut self.closings)
     }
 
     pub fn tell_shard(&mut self, shard: ShardId, report: Report) {

@@ -1,8 +1,8 @@
 //! An operator's questions, put to every shard, with the answers joined so that any relay gives the same.
 
 use std::cmp::{Ordering, Reverse};
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use beckon_proto::SendId;
@@ -47,7 +47,7 @@ impl Router {
             Question::Timeline(ref channel) => {
                 self.ask_one(self.layout.shard_of(channel.as_str()), question).await?
             }
-            Question::Burst(..) => self.ask_one(self.layout.home(), question).await?,
+            Question::Burst(..) | Question::Announce(_) => self.ask_one(self.layout.home(), question).await?,
         })
     }
 
@@ -147,13 +147,17 @@ impl Router {
             after: after.as_ref().map(|all| all.split('.').nth(shard.into()).unwrap_or_default().into()),
             limit: limit.div_ceil(self.layout.0.into()),
         };
-        let feeds = survey!(self, question => Events);
+        let mut feeds = survey!(self, question => Events);
+        // The home shard has the sends. It comes last, so that no outcome is seen before its send.
+        let home = self.layout.home();
+        let Finding::Events(sends) = self.ask_one(home, question(home)).await? else {
+            return Err(misunderstood());
+        };
+        feeds.push(sends);
         let next = feeds.iter().map(|feed| feed.next.as_str()).collect::<Vec<_>>().join(".");
         let missed = feeds.iter().any(|feed| feed.missed);
         let mut events: Vec<_> = feeds.into_iter().flat_map(|feed| feed.events).collect();
-        events.sort_by_key(|event| event.at);
-        let mut begun = BTreeSet::new();
-        events.retain(|event| !matches!(event.kind, Happening::Send { send, .. } if !begun.insert(send)));
+        events.sort_by_key(|event| (event.at, !matches!(event.kind, Happening::Send { .. })));
         Ok(Feed { events, next, missed })
     }
 }

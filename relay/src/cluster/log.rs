@@ -12,19 +12,25 @@ use async_nats::jetstream::consumer::push::OrderedConfig;
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::LastRawMessageErrorKind;
+use beckon_host::store::Unreadable;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use super::ShardId;
-use super::nats::Nats;
+use super::nats::{Nats, is_full};
+use super::room::Full;
 
 const MARK: &str = "Beckon-Mark";
 const RETRY: Duration = Duration::from_millis(100);
 const READ_LIMIT: Duration = Duration::from_secs(3);
 /// A new leader may be behind for a moment. If it stays so, JetStream has lost part of the log.
 const MAX_DISAGREEMENTS: u32 = 50;
+/// When JetStream is full, an entry up to this size waits for room. A larger one could use up the reserve.
+const MAX_WAITING_BYTES: usize = 64 * 1024;
+/// What a message costs beyond its content.
+const MESSAGE_BYTES: u64 = 256;
 
 /// A shard's state as of one place in its log.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -62,9 +68,8 @@ struct Mark {
 
 impl Mark {
     fn read(headers: Option<&HeaderMap>) -> Result<Self> {
-        let text =
-            headers.and_then(|headers| headers.get(MARK)).context("a message in the log is not Beckon's")?;
-        Ok(serde_json::from_str(text.as_str())?)
+        let mark = headers.and_then(|headers| serde_json::from_str(headers.get(MARK)?.as_str()).ok());
+        Ok(mark.ok_or_else(|| Unreadable("a message in the log is not Beckon's".into()))?)
     }
 }
 
@@ -75,11 +80,13 @@ pub struct Log {
     /// The sequence of its last message, or 0.
     pub end: u64,
     pub base: Base,
+    /// Of the messages that it has read or written.
+    pub bytes: u64,
 }
 
 impl Log {
     pub fn empty(nats: &Nats, subject: String) -> Self {
-        Self { nats: nats.clone(), subject, writer: rand::random(), end: 0, base: Base::default() }
+        Self { nats: nats.clone(), subject, writer: rand::random(), end: 0, base: Base::default(), bytes: 0 }
     }
 
     /// Finds where a shard's log ends, and changes nothing.
@@ -100,18 +107,29 @@ impl Log {
     }
 
     /// Returns once JetStream has acknowledged all of the entry, however long that takes.
-    /// An error means that this writer is shut out for good.
-    pub async fn append(&mut self, mut entry: Bytes) -> Result<()> {
+    /// After an error, this writer must write no more.
+    pub async fn append(&mut self, entry: Bytes) -> Result<()> {
+        let waits_for_room = entry.len() <= MAX_WAITING_BYTES;
+        self.write(entry, waits_for_room).await
+    }
+
+    /// Fails at once if JetStream is full.
+    pub async fn append_if_room(&mut self, entry: Bytes) -> Result<()> {
+        self.write(entry, false).await
+    }
+
+    async fn write(&mut self, mut entry: Bytes, waits_for_room: bool) -> Result<()> {
         loop {
             let part = entry.split_to(entry.len().min(self.nats.part_bytes()));
-            self.end = self.publish(part, !entry.is_empty()).await?;
+            self.bytes += MESSAGE_BYTES + part.len() as u64;
+            self.end = self.publish(part, !entry.is_empty(), waits_for_room).await?;
             if entry.is_empty() {
                 return Ok(());
             }
         }
     }
 
-    async fn publish(&self, part: Bytes, has_more: bool) -> Result<u64> {
+    async fn publish(&self, part: Bytes, has_more: bool, waits_for_room: bool) -> Result<u64> {
         let mark = beckon_proto::to_json(&Mark {
             writer: self.writer,
             previous: self.end,
@@ -142,6 +160,10 @@ impl Log {
                         Err(_) => {}
                     }
                 }
+                Err(error) if is_full(&error) => {
+                    self.nats.room.note_failed_write();
+                    ensure!(waits_for_room, Full);
+                }
                 Err(error) if !std::mem::replace(&mut has_warned, true) => {
                     tracing::warn!(log = self.subject, %error, "JetStream has not acknowledged a write; trying again");
                 }
@@ -153,7 +175,7 @@ impl Log {
     }
 
     /// Visits each whole entry after the sequence `after`, up to the log's end.
-    pub async fn read(&self, mut after: u64, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub async fn read(&mut self, mut after: u64, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let config = OrderedConfig {
             deliver_subject: self.nats.client.new_inbox(),
             filter_subject: self.subject.clone(),
@@ -177,6 +199,7 @@ impl Log {
             if std::mem::replace(&mut writer, mark.writer) != mark.writer {
                 entry.clear();
             }
+            self.bytes += MESSAGE_BYTES + message.payload.len() as u64;
             entry.extend_from_slice(&message.payload);
             if !mark.has_more {
                 visit(&std::mem::take(&mut entry))?;

@@ -22,6 +22,8 @@ pub struct Claim {
     /// Of two claims, the higher is the true one.
     pub epoch: u64,
     pub paced: usize,
+    /// What the shard holds.
+    pub bytes: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,6 +31,8 @@ pub struct Beat {
     pub relay: RelayId,
     pub is_leaving: bool,
     pub claims: Vec<Claim>,
+    /// The shards whose logs it has lately failed to read.
+    pub unreadable: Vec<ShardId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +52,7 @@ pub struct Members {
 
 impl Members {
     pub fn new(layout: Layout, relay: RelayId) -> Self {
-        let own = Beat { relay, is_leaving: false, claims: Vec::new() };
+        let own = Beat { relay, is_leaving: false, claims: Vec::new(), unreadable: Vec::new() };
         Self {
             layout,
             own,
@@ -109,7 +113,17 @@ impl Members {
     pub fn heir(&self, shard: ShardId) -> Option<RelayId> {
         let score =
             |relay: &RelayId| Sha256::new_with_prefix(relay.0.to_be_bytes()).chain_update([shard]).finalize();
-        self.beats().filter(|beat| !beat.is_leaving).map(|beat| beat.relay).max_by_key(score)
+        let able = self.beats().filter(|beat| !beat.is_leaving && !beat.unreadable.contains(&shard));
+        able.map(|beat| beat.relay).max_by_key(score)
+    }
+
+    pub fn is_unreadable(&self, shard: ShardId) -> bool {
+        self.beats().all(|beat| beat.unreadable.contains(&shard))
+    }
+
+    /// Those of the shards' owners.
+    pub fn claims(&self) -> impl Iterator<Item = Claim> + Clone {
+        self.owners.iter().flatten().map(|owner| owner.claim)
     }
 
     /// A shard has as much of the fleet's pace as it has of the fleet's backlog.
@@ -125,8 +139,9 @@ mod tests {
     use super::*;
 
     fn beat(relay: u64, claims: &[(ShardId, u64, usize)]) -> Beat {
-        let claims = claims.iter().map(|&(shard, epoch, paced)| Claim { shard, epoch, paced }).collect();
-        Beat { relay: RelayId(relay), is_leaving: false, claims }
+        let claims =
+            claims.iter().map(|&(shard, epoch, paced)| Claim { shard, epoch, paced, bytes: 0 }).collect();
+        Beat { relay: RelayId(relay), is_leaving: false, claims, unreadable: Vec::new() }
     }
 
     #[test]

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use beckon_host::files;
 use bytes::Bytes;
 use tempfile::TempDir;
@@ -29,7 +29,9 @@ pub async fn found_or_enter(nats: &Nats, data_dir: &Path) -> Result<()> {
         let cause = match home_log(nats, own).await.map(|home| (home.base.migration, home)) {
             Err(error) => error.to_string(),
             Ok((Some(Migration { id, is_done: false }), home)) if own == Some(id) => {
-                move_in(home, id, data_dir).await?;
+                move_in(home, id, data_dir)
+                    .await
+                    .context("the outbox has not all moved; the next start goes on")?;
                 break;
             }
             Ok((Some(Migration { id, .. }), _)) if own == Some(id) && moving.exists() => break,
@@ -79,10 +81,14 @@ async fn move_in(mut home: Log, id: u64, data_dir: &Path) -> Result<()> {
     let begin = async |log: &mut Log, shard| {
         let path = journal::path_in(folders[usize::from(shard)].path());
         log.base.snapshot = Some(snapshot::upload(&nats, shard, &path, log.end).await?);
-        log.append(Bytes::new()).await
+        log.append_if_room(Bytes::new()).await
     };
     for shard in layout.channel_shards() {
-        begin(&mut Log::of_shard(&nats, shard).await?, shard).await?;
+        let mut log = Log::of_shard(&nats, shard).await?;
+        // A try that was cut short may have finished it.
+        if log.base.snapshot.is_none() {
+            begin(&mut log, shard).await?;
+        }
     }
     home.base.migration = Some(Migration { id, is_done: true });
     begin(&mut home, layout.home()).await?;

@@ -7,6 +7,8 @@
 //! A display connects to any relay, whose [`edge`] passes its news to the shard and the shard's orders back.
 //! A CMS asks any relay, whose [`router`] divides the request among the shards and joins their answers.
 
+mod compaction;
+mod durability;
 mod edge;
 mod inquiries;
 mod log;
@@ -15,15 +17,19 @@ mod migration;
 mod nats;
 mod node;
 mod post;
+mod reserve;
+mod room;
 mod router;
 mod snapshot;
+mod stream;
+mod submission;
 mod tenancies;
 mod tenancy;
 
 use std::path::Path;
 use std::pin::pin;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use beckon_proto::api::Refusal;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -76,16 +82,10 @@ impl Layout {
     }
 }
 
-/// Fails for a data folder whose messages are in a cluster. Alone, its relay would accept what no display ever gets.
-pub fn ensure_unused_by_cluster(data_dir: &Path) -> Result<()> {
+/// Whether a data folder's messages are in a cluster.
+pub fn has_used(data_dir: &Path) -> bool {
     let marks = [SHARDS, migration::MOVING].map(|name| data_dir.join(name));
-    ensure!(
-        journal::path_in(data_dir).exists() || !marks.iter().any(|mark| mark.exists()),
-        "{} belongs to a relay of a cluster, whose outbox is in JetStream. Set `cluster`; or, to run alone, \
-         restore a backup or use another data_dir",
-        data_dir.display()
-    );
-    Ok(())
+    !journal::path_in(data_dir).exists() && marks.iter().any(|mark| mark.exists())
 }
 
 /// Serves as one of a cluster's relays until [`Input::Stop`].
@@ -97,7 +97,9 @@ pub async fn run(
 ) -> Result<()> {
     let (data_dir, mut pace) = (settings.data_dir.clone(), settings.rules.pace);
     let mut joining = pin!(async {
-        let nats = nats::Nats::join(&access).await?;
+        let client = nats::connect(&access).await?;
+        durability::check(&client, &access).await?;
+        let nats = stream::join(client, access.shards).await?;
         migration::found_or_enter(&nats, &data_dir).await.map(|()| nats)
     });
     let nats = loop {

@@ -1,27 +1,24 @@
-//! The connection to NATS, and the stream that holds every shard's log.
+//! The connection to NATS.
 
+use std::error::Error;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow};
 use async_nats::connection::State;
-use async_nats::jetstream::context::GetStreamErrorKind;
-use async_nats::jetstream::stream::{Config, DiscardPolicy, Stream};
+use async_nats::jetstream::context::PublishError;
+use async_nats::jetstream::stream::Stream;
 use async_nats::jetstream::{self, ErrorCode};
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use beckon_host::files;
 use percent_encoding::percent_decode_str;
-use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::Layout;
+use super::room::Room;
 
-const STREAM: &str = "BECKON";
-/// Of the stream's subjects, its logs and what relays say to each other.
-const FORMAT: u32 = 1;
 const RETRY: Duration = Duration::from_millis(250);
-/// An answer from JetStream that takes longer is asked for again.
-const ANSWER_LIMIT: Duration = Duration::from_secs(1);
 const MAX_PART_BYTES: usize = 512 * 1024;
 const HEADER_ROOM: usize = 1024;
 
@@ -33,13 +30,8 @@ pub struct Access {
     pub authority: Option<PathBuf>,
     pub certificate_and_key: Option<(PathBuf, PathBuf)>,
     pub shards: u8,
-}
-
-/// Kept as the stream's description.
-#[derive(Serialize, Deserialize)]
-struct Charter {
-    beckon_format: u32,
-    shards: u8,
+    pub monitor_port: u16,
+    pub allows_unsynced: bool,
 }
 
 #[derive(Clone)]
@@ -48,45 +40,10 @@ pub(super) struct Nats {
     pub jetstream: jetstream::Context,
     pub stream: Stream,
     pub layout: Layout,
+    pub room: Arc<Room>,
 }
 
 impl Nats {
-    /// Waits for as long as NATS is away. Fails only for what waiting will not mend.
-    pub async fn join(access: &Access) -> Result<Self> {
-        let (client, mut last_cause) = (connect(access).await?, String::new());
-        let mut jetstream = jetstream::new(client.clone());
-        jetstream.set_timeout(ANSWER_LIMIT);
-        let is_clustered = client.server_info().cluster.is_some();
-        let stream = loop {
-            match open_stream(&jetstream, access.shards, if is_clustered { 3 } else { 1 }).await {
-                Ok(stream) => break stream,
-                Err(error) => {
-                    wait_out(
-                        &mut last_cause,
-                        error.to_string(),
-                        "JetStream does not answer; is it enabled, and are most servers up? Trying again",
-                    )
-                    .await
-                }
-            }
-        };
-        let config = &stream.cached_info().config;
-        let Charter { beckon_format, shards } =
-            serde_json::from_str(config.description.as_deref().unwrap_or_default())
-                .map_err(|_| anyhow!("the stream {STREAM} in NATS is not Beckon's"))?;
-        ensure!(
-            beckon_format <= FORMAT,
-            "the cluster has format version {beckon_format}, and this release reads up to {FORMAT}; use a newer release"
-        );
-        if is_clustered && config.num_replicas < 3 {
-            tracing::warn!(
-                "the stream {STREAM} has fewer than three replicas; raise them with `nats stream edit`"
-            );
-        }
-        tracing::info!(shards, replicas = config.num_replicas, "joined the cluster");
-        Ok(Self { client, jetstream, stream, layout: Layout(shards) })
-    }
-
     pub fn is_connected(&self) -> bool {
         self.client.connection_state() == State::Connected
     }
@@ -97,24 +54,19 @@ impl Nats {
     }
 }
 
-async fn open_stream(jetstream: &jetstream::Context, shards: u8, replicas: usize) -> Result<Stream> {
-    let is_missing = |kind| matches!(kind, GetStreamErrorKind::JetStream(error) if error.error_code() == ErrorCode::STREAM_NOT_FOUND);
-    match jetstream.get_stream(STREAM).await {
-        Err(error) if is_missing(error.kind()) => {}
-        found => return Ok(found?),
-    }
-    let config = Config {
-        name: STREAM.into(),
-        description: Some(beckon_proto::to_json(&Charter { beckon_format: FORMAT, shards })),
-        subjects: vec!["beckon.log.*".into(), "beckon.snapshot.*.*".into()],
-        num_replicas: replicas,
-        discard: DiscardPolicy::New,
-        ..Config::default()
-    };
-    Ok(jetstream.create_stream(config).await?)
+/// Whether a write was refused for a limit of the server's, the account's or the stream's.
+pub fn is_full(error: &PublishError) -> bool {
+    let codes = [
+        ErrorCode::INSUFFICIENT_RESOURCES,
+        ErrorCode::ACCOUNT_RESOURCES_EXCEEDED,
+        ErrorCode::STREAM_STORE_FAILED,
+    ];
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<jetstream::Error>());
+    cause.is_some_and(|cause| codes.contains(&cause.error_code()))
 }
 
-async fn connect(access: &Access) -> Result<Client> {
+/// Waits for as long as NATS is away. Fails only for what waiting will not mend.
+pub async fn connect(access: &Access) -> Result<Client> {
     let servers = access.servers.iter().cloned().map(ServerAddr::from_url).collect::<Result<Vec<_>, _>>()?;
     let mut last_cause = String::new();
     loop {

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use async_nats::Subscriber;
-use beckon_proto::api::Refusal;
+use beckon_proto::api::{PaceReport, Refusal, Reply};
 use beckon_proto::to_json;
 use foldhash::HashMap;
 use futures_util::StreamExt;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
@@ -18,13 +18,13 @@ use super::nats::Nats;
 use super::post::{self, Attempt, Packet, Post, Received};
 use super::router::{Errand, Router};
 use super::tenancies::{News, Tenancies};
-use super::{OUT_OF_REACH, RelayId};
+use super::{OUT_OF_REACH, RelayId, reserve};
 use crate::config::Settings;
 use crate::delivery::{Pace, SessionId};
 use crate::display::{Orders, Report};
 use crate::engine::Input;
 use crate::metrics::METRICS;
-use crate::shard::{Order, Task};
+use crate::shard::{Order, Response, Task};
 
 const BEAT: Duration = Duration::from_millis(250);
 /// Time for the client to move to another server, before senders are refused.
@@ -46,6 +46,8 @@ pub struct Node {
     orders: Vec<(SessionId, Order)>,
     tenancies: Tenancies,
     pace: Pace,
+    /// The size of the reserve, while this relay is its keeper.
+    reserve_duty: watch::Sender<Option<u64>>,
     router: Router,
     errands: mpsc::UnboundedReceiver<Errand>,
     /// By ticket: who was asked, and who waits.
@@ -61,8 +63,11 @@ impl Node {
     pub async fn start(nats: Nats, settings: Settings, pace: Pace, displays: Orders) -> Result<Self> {
         let (id, (outgoing, to_carry)) = (RelayId(rand::random()), mpsc::unbounded_channel());
         let (router, errands) = Router::new(nats.layout);
+        let (reserve_duty, duty) = watch::channel(None);
+        tokio::spawn(reserve::watch(nats.clone(), duty));
         Ok(Self {
             id,
+            reserve_duty,
             members: Members::new(nats.layout, id),
             post: Post::new(id, outgoing),
             carrying: tokio::spawn(post::carry(nats.clone(), to_carry)),
@@ -125,7 +130,9 @@ impl Node {
         }
         self.post.flush(self.nats.part_bytes());
         let orders = self.orders.drain(..).filter_map(|(session, order)| self.edge.translate(session, order));
-        self.displays.send(orders.collect());
+        let mut orders: Vec<_> = orders.collect();
+        orders.extend(self.edge.take_closings());
+        self.displays.send(orders);
     }
 
     fn announce(&self) {
@@ -144,9 +151,14 @@ impl Node {
         self.members.others().for_each(|relay| self.post.keep_alive(relay));
         self.members.own.is_leaving = self.is_draining || self.tenancies.is_unfit();
         self.members.own.claims = self.tenancies.claims();
+        self.members.own.unreadable = self.tenancies.unreadable();
         METRICS.shards.set(self.members.own.claims.len() as f64);
         self.announce();
         self.settle();
+        let is_keeper =
+            self.members.has_listened() && self.members.heir(self.nats.layout.home()) == Some(self.id);
+        let reserve_bytes = reserve::bytes_for(self.members.claims().map(|claim| claim.bytes));
+        self.reserve_duty.send_replace(is_keeper.then_some(reserve_bytes));
     }
 
     fn hear_beat(&mut self, json: &[u8]) {
@@ -247,6 +259,11 @@ impl Node {
     fn run_errand(&mut self, Errand { shard, task, attempt }: Errand) {
         match self.members.owner(shard) {
             _ if !self.nats.is_connected() => drop(attempt.send(Attempt::Declined(OUT_OF_REACH.into()))),
+            None if self.members.is_unreadable(shard) => {
+                let refusal =
+                    Refusal::unavailable(format_args!("no relay can read the log of shard {shard}"));
+                drop(attempt.send(Attempt::Answered(refusal.into())));
+            }
             None => drop(attempt.send(Attempt::Declined("no relay is running one of the shards".into()))),
             Some(owner) => {
                 let ticket = rand::random();
@@ -267,6 +284,13 @@ impl Node {
                 let (router, own) =
                     (self.router.clone(), self.members.own.claims.iter().map(|claim| claim.shard).collect());
                 tokio::spawn(async move { answer.send(router.probe(own).await) });
+            }
+            Input::Task(Task::Pace, answer) => {
+                let paced = self.members.claims().map(|claim| claim.paced).sum();
+                drop(
+                    answer
+                        .send(Response::Reply(Reply::Pace(PaceReport { ceiling: self.pace.ceiling, paced }))),
+                );
             }
             Input::Task(task, answer) => {
                 let router = self.router.clone();

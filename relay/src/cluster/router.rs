@@ -4,24 +4,28 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use beckon_proto::api::{FleetRequest, Label, Refusal, RefusalKind, RefusedItem, Reply, Stats, Tag};
+use beckon_proto::api::{FleetRequest, Label, Refusal, RefusalKind, Reply, Stats, Tag};
 use beckon_proto::invite::Join;
-use beckon_proto::{Channel, Code, Envelope, MessageId, Qos, SendId};
-use foldhash::HashMap;
+use beckon_proto::{Channel, Code, MessageId, SendId};
+use foldhash::{HashMap, HashSet};
 use futures_util::future::join_all;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::post::Attempt;
 use super::{Layout, OUT_OF_REACH, ShardId};
-use crate::inquiry::{Finding, Question};
-use crate::shard::{Order, Response, Task, lock, misunderstood};
+use crate::shard::{Order, Response, Task, misunderstood};
 
 /// Long enough for a shard to move, and shorter than `beckon` waits.
 const PATIENCE: Duration = Duration::from_secs(8);
 const RETRY: Duration = Duration::from_millis(50);
-/// How long the home shard's name for a burst is used without asking again.
-const BURST_LEASE: Duration = Duration::from_millis(500);
+
+/// What the home shard has lately said or been told.
+#[derive(Default)]
+pub(super) struct Recent {
+    pub bursts: HashMap<(Option<Code>, u8), (SendId, Instant)>,
+    pub announced: HashSet<SendId>,
+}
 
 pub struct Errand {
     pub shard: ShardId,
@@ -30,13 +34,11 @@ pub struct Errand {
     pub attempt: oneshot::Sender<Attempt>,
 }
 
-type BurstKey = (Option<Code>, u8);
-
 #[derive(Clone)]
 pub struct Router {
     pub(super) layout: Layout,
     errands: mpsc::UnboundedSender<Errand>,
-    bursts: Arc<Mutex<HashMap<BurstKey, (SendId, Instant)>>>,
+    pub(super) recent: Arc<Mutex<Recent>>,
 }
 
 type Result<T> = std::result::Result<T, Refusal>;
@@ -44,7 +46,7 @@ type Result<T> = std::result::Result<T, Refusal>;
 impl Router {
     pub fn new(layout: Layout) -> (Self, mpsc::UnboundedReceiver<Errand>) {
         let (sender, errands) = mpsc::unbounded_channel();
-        (Self { layout, errands: sender, bursts: Arc::default() }, errands)
+        (Self { layout, errands: sender, recent: Arc::default() }, errands)
     }
 
     /// Tries until the shard answers, wherever it is by then. Every task is safe to repeat.
@@ -87,7 +89,7 @@ impl Router {
     }
 
     /// Each shard's items, with their places in the whole.
-    fn divide<T>(
+    pub(super) fn divide<T>(
         &self,
         items: Vec<T>,
         channel_of: impl Fn(&T) -> &Channel,
@@ -126,7 +128,9 @@ impl Router {
                 self.ask_all(task).await.map(|_| Reply::ACCEPTED).map_err(|refusal| in_doubt(refusal.reason))
             }
             Task::AddKey(_) => self.ask_all(task).await.map(|_| Reply::ACCEPTED),
-            Task::AddInvite(_) | Task::Joins(_) | Task::Join(_) | Task::Probe => self.ask_home(task).await,
+            Task::AddInvite(_) | Task::Joins(_) | Task::Join(_) | Task::Probe | Task::Pace => {
+                self.ask_home(task).await
+            }
         };
         reply.map_or_else(Into::into, Response::Reply)
     }
@@ -135,69 +139,20 @@ impl Router {
         self.ask(self.layout.home(), task).await.map(Response::into_reply)
     }
 
-    async fn submit(&self, mut envelopes: Vec<Envelope>, whole: bool) -> Result<Reply> {
-        for envelope in &mut envelopes {
-            // An id makes it safe to try again, which a Xibo CMS never does itself.
-            envelope.id.get_or_insert_with(|| MessageId(rand::random()));
-            if envelope.send.is_none() {
-                envelope.send = Some(self.burst(&envelope.label, envelope.qos).await?);
-            }
-        }
-        let submit = |(shard, (places, envelopes))| async move {
-            (
-                places,
-                self.ask(shard, Task::Submit { envelopes, whole: false }).await.map(Response::into_reply),
-            )
-        };
-        let parts = self.divide(envelopes, |envelope| &envelope.channel);
-        let (mut refused, mut failures, mut is_any_stored) = (Vec::new(), Vec::new(), false);
-        for (places, reply) in join_all(parts.into_iter().map(submit)).await {
-            let places: Vec<usize> = places;
-            match reply {
-                Ok(Reply::Accepted { refused: items }) => {
-                    is_any_stored |= items.len() < places.len();
-                    refused.extend(
-                        items.into_iter().map(|item| RefusedItem { index: places[item.index], ..item }),
-                    );
-                }
-                other => failures.push(other.err().unwrap_or_else(misunderstood)),
-            }
-        }
-        refused.sort_unstable_by_key(|item| item.index);
-        let item = refused
-            .first()
-            .filter(|_| whole)
-            .map(|item| Refusal::new(item.kind, &item.reason).of_item(item.index));
-        match failures.into_iter().chain(item).max_by_key(|failure| failure.kind == RefusalKind::InDoubt) {
-            Some(failure) if is_any_stored && failure.kind != RefusalKind::InDoubt => {
-                Err(in_doubt(failure.reason))
-            }
-            Some(failure) => Err(failure),
-            None => Ok(Reply::Accepted { refused }),
-        }
-    }
-
-    /// The home shard groups bursts, since a load balancer spreads each over all relays.
-    async fn burst(&self, label: &Option<Code>, qos: Qos) -> Result<SendId> {
-        let key = (label.clone(), qos.level());
-        if let Some(&(send, _)) = lock(&self.bursts).get(&key).filter(|(_, at)| at.elapsed() < BURST_LEASE) {
-            return Ok(send);
-        }
-        let asked = self.ask(self.layout.home(), Task::Ask(Question::Burst(label.clone(), qos))).await?;
-        let Finding::Burst(send) = asked.into_finding()? else { return Err(misunderstood()) };
-        let mut bursts = lock(&self.bursts);
-        bursts.retain(|_, (_, at)| at.elapsed() < BURST_LEASE);
-        bursts.insert(key, (send, Instant::now()));
-        Ok(send)
-    }
-
+    /// A shard that does not answer matters only if it may have one of them.
     async fn status(&self, ids: Vec<MessageId>) -> Result<Reply> {
-        let mut found = HashMap::default();
-        for reply in self.ask_all(Task::Status(ids.clone())).await? {
-            let Reply::Messages { messages } = reply else { return Err(misunderstood()) };
-            found.extend(messages.into_iter().map(|message| (message.id, message)));
+        let (mut found, mut failure) = (HashMap::default(), None);
+        let asking = self.layout.channel_shards().map(|shard| self.ask(shard, Task::Status(ids.clone())));
+        for response in join_all(asking).await {
+            match response.map(Response::into_reply) {
+                Ok(Reply::Messages { messages }) => {
+                    found.extend(messages.into_iter().map(|message| (message.id, message)));
+                }
+                other => failure = Some(other.err().unwrap_or_else(misunderstood)),
+            }
         }
-        Ok(Reply::Messages { messages: ids.iter().filter_map(|id| found.get(id).cloned()).collect() })
+        let messages: Vec<_> = ids.iter().filter_map(|id| found.get(id).cloned()).collect();
+        failure.filter(|_| messages.len() < ids.len()).map_or(Ok(Reply::Messages { messages }), Err)
     }
 
     async fn presence(&self, channels: Vec<Channel>) -> Result<Reply> {
@@ -252,7 +207,7 @@ impl Router {
                 self.share_labels(fleet, labels.clone()).await?;
                 self.ask_home(Task::Fleet(request)).await
             }
-            FleetRequest::Shared { .. } | FleetRequest::Revoke { .. } => {
+            FleetRequest::Shared { .. } | FleetRequest::Revoke { .. } | FleetRequest::Claim(_) => {
                 self.ask_home(Task::Fleet(request)).await
             }
             // The home shard first, so that of two successors every shard gets the same one.
@@ -294,6 +249,6 @@ impl Router {
     }
 }
 
-fn in_doubt(cause: impl std::fmt::Display) -> Refusal {
+pub(super) fn in_doubt(cause: impl std::fmt::Display) -> Refusal {
     Refusal::new(RefusalKind::InDoubt, format_args!("{cause}; some of the request may have been stored"))
 }

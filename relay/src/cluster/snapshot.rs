@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use futures_util::{TryFutureExt, TryStreamExt};
 use rusqlite::Connection;
 use rusqlite::backup::Backup;
 
@@ -39,7 +40,10 @@ pub async fn upload(nats: &Nats, shard: ShardId, path: &Path, through: u64) -> R
         if (&mut file).take(nats.part_bytes() as u64).read_to_end(&mut part)? == 0 {
             return Ok(Snapshot { name, through, end: parts.end, bytes: file.metadata()?.len() });
         }
-        parts.append(part.into()).await?;
+        if let Err(error) = parts.append_if_room(part.into()).await {
+            nats.stream.purge().filter(parts.subject).await?;
+            return Err(error);
+        }
     }
 }
 
@@ -49,11 +53,21 @@ pub async fn download(nats: &Nats, shard: ShardId, snapshot: Snapshot, mut to: F
     parts.read(0, |part| Ok(to.write_all(part)?)).await
 }
 
-/// Deletes what a snapshot that the log has named makes needless. What this misses, the next one gets.
-pub async fn purge_before(nats: Nats, shard: ShardId, log_subject: String, snapshot: Snapshot) {
-    for subject in [log_subject, subject(shard, "*")] {
-        if let Err(error) = nats.stream.purge().filter(subject).sequence(snapshot.through + 1).await {
-            tracing::debug!(shard, %error, "cannot shorten the log");
+/// Deletes the start of a shard's log, as far as the snapshot that it names, and every other snapshot from
+/// before the log's end. What this misses, the next time gets.
+pub fn purge_needless(log: &Log, shard: ShardId) -> impl Future<Output = ()> + use<> {
+    let (stream, log_subject) = (log.nats.stream.clone(), log.subject.clone());
+    let (named, end) = (log.base.snapshot, log.end);
+    let purging = async move {
+        if let Some(snapshot) = named {
+            stream.purge().filter(log_subject).sequence(snapshot.through + 1).await?;
         }
-    }
+        let kept = named.map(|snapshot| subject(shard, snapshot.name));
+        let found: Vec<_> = stream.info_with_subjects(subject(shard, "*")).await?.try_collect().await?;
+        for (other, _) in found.into_iter().filter(|(found, _)| Some(found) != kept.as_ref()) {
+            stream.purge().filter(other).sequence(end).await?;
+        }
+        anyhow::Ok(())
+    };
+    purging.unwrap_or_else(move |error| tracing::debug!(shard, %error, "cannot shorten the log"))
 }

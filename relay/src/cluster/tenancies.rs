@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use beckon_host::files;
+use beckon_host::store::Unreadable;
 use foldhash::HashMap;
 use tempfile::TempDir;
 use tokio::runtime;
@@ -27,8 +28,12 @@ use crate::shard::{Order, Response, Task, lock};
 const STALLED: Duration = Duration::from_secs(1);
 /// One that has taken this long is given up, with all that has queued behind it. It outlasts an election in NATS.
 const STUCK: Duration = Duration::from_secs(12);
-/// How long a relay whose disk has failed leaves the shards to the others.
+/// How long a relay leaves the others a shard that it cannot read, or all shards if its disk has failed.
 const REST: Duration = Duration::from_secs(30);
+/// What a running shard takes in memory beside its messages.
+const SHARD_BYTES: usize = 4 << 20;
+const LEAST_SHARD_MEMORY: usize = 1 << 20;
+const LEAST_BYTES_IN_FLIGHT: u32 = 256 * 1024;
 
 type Orders = (ShardId, Vec<(SessionId, Order)>);
 
@@ -63,6 +68,8 @@ pub struct Tenancies {
     order_sender: mpsc::UnboundedSender<Orders>,
     orders: mpsc::UnboundedReceiver<Orders>,
     disk_failed_at: Option<Instant>,
+    /// With the time of the last try.
+    unreadable: BTreeMap<ShardId, Instant>,
 }
 
 impl Tenancies {
@@ -81,6 +88,7 @@ impl Tenancies {
             order_sender,
             orders,
             disk_failed_at: None,
+            unreadable: BTreeMap::new(),
         })
     }
 
@@ -99,17 +107,54 @@ impl Tenancies {
         }
     }
 
+    pub fn unreadable(&self) -> Vec<ShardId> {
+        self.unreadable.iter().filter(|(_, at)| at.elapsed() < REST).map(|(&shard, _)| shard).collect()
+    }
+
+    fn note_failure(&mut self, shard: ShardId, error: &anyhow::Error) {
+        let (of_sqlite, cause) = (error.downcast_ref::<rusqlite::Error>(), format!("{error:#}"));
+        if of_sqlite.is_some_and(tenancy::is_of_machine) || error.is::<std::io::Error>() {
+            self.note_disk_failure(error);
+        } else if of_sqlite.is_some() || error.is::<Unreadable>() {
+            tracing::error!(shard, cause, "cannot read a shard's log; the other shards go on");
+            self.unreadable.insert(shard, Instant::now());
+        } else {
+            tracing::warn!(shard, cause, "gave up a shard");
+        }
+    }
+
+    /// A shard's part of the relay's limits. Any relay may come to run them all.
+    fn limits(&self, pace: Pace) -> (Rules, Retention) {
+        let (Settings { rules, retention, .. }, shards) = (&self.settings, self.nats.layout.0);
+        let memory = (rules.max_memory / usize::from(shards)).saturating_sub(SHARD_BYTES);
+        let rules = Rules {
+            pace,
+            max_messages: rules.max_messages.div_ceil(shards.into()),
+            max_bytes: rules.max_bytes / u64::from(shards),
+            max_memory: memory.max(LEAST_SHARD_MEMORY),
+            max_bytes_in_flight: (rules.max_bytes_in_flight / u32::from(shards)).max(LEAST_BYTES_IN_FLIGHT),
+            ..rules.clone()
+        };
+        let retention = Retention {
+            bytes: retention.bytes / u64::from(shards),
+            ids: (retention.ids / i64::from(shards)).max(1),
+            events: retention.events / usize::from(shards),
+            ..*retention
+        };
+        (rules, retention)
+    }
+
     pub fn claims(&self) -> Vec<Claim> {
         let claim = |(&shard, held): (&ShardId, &Held)| {
-            let Status { epoch, paced, .. } = *lock(&held.status);
-            Some(Claim { shard, epoch: epoch.filter(|_| held.lease.is_some())?, paced })
+            let Status { epoch, paced, bytes, .. } = *lock(&held.status);
+            Some(Claim { shard, epoch: epoch.filter(|_| held.lease.is_some())?, paced, bytes })
         };
         self.held.iter().filter_map(claim).collect()
     }
 
     /// Does nothing if it is held already.
     pub fn take_over(&mut self, shard: ShardId, pace: Pace) {
-        if self.held.contains_key(&shard) {
+        if self.held.contains_key(&shard) || self.unreadable().contains(&shard) {
             return;
         }
         let folder = match TempDir::new_in(self.settings.data_dir.join(SHARDS)) {
@@ -117,22 +162,13 @@ impl Tenancies {
             Err(error) => return self.note_disk_failure(&error),
         };
         let ((sender, inbox), (lease, lease_ended)) = (mpsc::unbounded_channel(), oneshot::channel());
-        let (Settings { rules, retention, .. }, shards) = (&self.settings, usize::from(self.nats.layout.0));
+        let (rules, retention) = self.limits(pace);
         let terms = Terms {
             nats: self.nats.clone(),
             shard,
             folder: folder.path().into(),
-            rules: Rules {
-                pace,
-                max_messages: rules.max_messages.div_ceil(shards),
-                max_bytes: rules.max_bytes / shards as u64,
-                ..rules.clone()
-            },
-            retention: Retention {
-                bytes: retention.bytes / shards as u64,
-                events: retention.events / shards,
-                ..*retention
-            },
+            rules,
+            retention,
             status: Arc::default(),
             inbox,
             orders: self.order_sender.clone(),
@@ -194,6 +230,9 @@ impl Tenancies {
         shard: ShardId,
         task: Task,
     ) -> Result<oneshot::Receiver<Response>, &'static str> {
+        if !self.nats.room.is_known() {
+            return Err("the relay is starting");
+        }
         let held =
             self.serving(shard).filter(|held| !held.is_stopping).ok_or("a shard is moving between relays")?;
         if lock(&held.status).writing_since.is_some_and(|since| since.elapsed() > STALLED) {
@@ -243,8 +282,7 @@ impl Tenancies {
                 let (shard, result) = ended?;
                 self.held.remove(&shard);
                 match result {
-                    Err(error) if error.is::<rusqlite::Error>() || error.is::<std::io::Error>() => self.note_disk_failure(&error),
-                    Err(error) => tracing::warn!(shard, cause = format!("{error:#}"), "gave up a shard"),
+                    Err(error) => self.note_failure(shard, &error),
                     Ok(()) => tracing::debug!(shard, "released a shard"),
                 }
                 Ok(News::Ended)

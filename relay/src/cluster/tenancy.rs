@@ -3,29 +3,29 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use beckon_host::store::Unreadable;
 use beckon_host::{Clock, files};
-use beckon_proto::{Envelope, Now};
+use beckon_proto::Envelope;
+use beckon_proto::api::{FleetRequest, Refusal};
 use bytes::Bytes;
+use rusqlite::ErrorCode;
 use tokio::sync::mpsc;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{Interval, MissedTickBehavior, interval};
 
-use super::log::{Log, Snapshot};
+use super::compaction::Compaction;
+use super::log::Log;
 use super::nats::Nats;
+use super::room::FULL;
 use super::{Layout, ShardId, snapshot};
 use crate::delivery::{Position, Rules, SessionId};
 use crate::engine::{Engine, Input, Surroundings};
 use crate::journal::{self, FORMAT, Journal, Retention};
-use crate::shard::{Order, Shard, lock};
+use crate::shard::{Order, Shard, Task, lock};
 
-/// A log is replaced by a snapshot once it has this many bytes, and an eighth as many as the last snapshot.
-/// Replaying is slow and a snapshot is large, so this trades the time of a takeover against traffic.
-const MIN_LOG_BYTES: u64 = 2 << 20;
-const LOG_SHARE: u64 = 8;
-/// What an entry costs beyond its content.
-const ENTRY_BYTES: u64 = 256;
+const MEASURE_EVERY: Duration = Duration::from_secs(1);
 
 /// What a tenancy shows the rest of its relay.
 #[derive(Clone, Copy, Default)]
@@ -33,6 +33,7 @@ pub struct Status {
     /// Set once it serves: the sequence at which it took the log over.
     pub epoch: Option<u64>,
     pub paced: usize,
+    pub bytes: u64,
     pub writing_since: Option<Instant>,
 }
 
@@ -50,8 +51,9 @@ pub struct Terms {
 struct Tenancy {
     terms: Terms,
     log: Log,
-    log_bytes: u64,
-    snapshotting: JoinSet<Result<Snapshot>>,
+    compaction: Compaction,
+    measuring: Interval,
+    is_measure_due: bool,
 }
 
 /// Opens a journal whose loss costs nothing.
@@ -61,13 +63,20 @@ pub fn working_copy(folder: &Path, shard: ShardId) -> Result<Journal> {
     let mut journal = Journal::new(connection)?;
     journal.begin_at(Position::from(shard) * Layout::POSITIONS)?;
     // A relay may have many.
-    journal.reader().0.execute_batch("PRAGMA cache_size = -4000; PRAGMA wal_autocheckpoint = 1000")?;
+    journal.reader().0.execute_batch("PRAGMA cache_size = -2000; PRAGMA wal_autocheckpoint = 1000")?;
     Ok(journal)
 }
 
 /// Marks a fault as this machine's, which another relay would not have.
 fn of_disk(cause: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("{cause:#}"))
+}
+
+/// Whether SQLite failed for the machine's sake, and not for what it was given.
+pub fn is_of_machine(error: &rusqlite::Error) -> bool {
+    use ErrorCode::{CannotOpen, DiskFull, OutOfMemory, PermissionDenied, ReadOnly, SystemIoFailure};
+    let code = error.sqlite_error_code();
+    matches!(code, Some(CannotOpen | DiskFull | OutOfMemory | PermissionDenied | ReadOnly | SystemIoFailure))
 }
 
 /// Blocks on SQLite, so it needs a thread of its own.
@@ -77,84 +86,64 @@ pub async fn serve(terms: Terms) -> Result<()> {
     let is_new = log.end == 0;
     log.append(Bytes::new()).await?;
     if let Some(snapshot) = log.base.snapshot {
-        snapshot::download(&terms.nats, shard, snapshot, files::open_private(&path).map_err(of_disk)?)
-            .await?;
+        let file = files::open_private(&path).map_err(of_disk)?;
+        snapshot::download(&terms.nats, shard, snapshot, file).await?;
     }
-    let (mut journal, mut log_bytes) = (working_copy(&terms.folder, shard).map_err(of_disk)?, 0);
-    let replay = |changes: &[u8]| {
-        log_bytes += ENTRY_BYTES + changes.len() as u64;
-        Ok(journal.replay(changes)?)
-    };
+    let mut journal = working_copy(&terms.folder, shard)
+        .map_err(|error| if error.is::<Unreadable>() { error } else { of_disk(error).into() })?;
     if !is_new {
-        log.read(log.base.snapshot.map_or(0, |snapshot| snapshot.through), replay).await?;
+        let after = log.base.snapshot.map_or(0, |snapshot| snapshot.through);
+        log.read(after, |changes| Ok(journal.replay(changes)?)).await?;
+        tokio::spawn(snapshot::purge_needless(&log, shard));
     }
     journal.keep_changes();
 
     let clock = Clock::start();
-    let restored = Shard::restore(journal, terms.rules.clone(), terms.retention, clock.now())?;
-    tracing::debug!(shard, epoch = log.end, log_bytes, "took a shard over");
+    let mut restored = Shard::restore(journal, terms.rules.clone(), terms.retention, clock.now())?;
+    restored.leave_announcing_to_the_router();
+    tracing::debug!(shard, epoch = log.end, log_bytes = log.bytes, "took a shard over");
     lock(&terms.status).epoch = Some(log.end);
-    let tenancy = Tenancy { terms, log, log_bytes, snapshotting: JoinSet::new() };
+    let (compaction, mut measuring) = (Compaction::new(shard, &terms.folder), interval(MEASURE_EVERY));
+    measuring.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let tenancy = Tenancy { terms, log, compaction, measuring, is_measure_due: true };
     Engine::new(restored, FORMAT.open_reader(&path)?, clock, tenancy).run().await
 }
 
-impl Tenancy {
-    async fn append(&mut self, entry: Bytes) -> Result<()> {
-        self.log_bytes += ENTRY_BYTES + entry.len() as u64;
-        lock(&self.terms.status).writing_since = Some(Instant::now());
-        self.log.append(entry).await?;
-        lock(&self.terms.status).writing_since = None;
-        Ok(())
-    }
-
-    /// Only while the log has all that the journal does.
-    fn begin_snapshot(&mut self) -> Result<()> {
-        let Terms { nats, shard, folder, .. } = &self.terms;
-        let (nats, shard, through) = (nats.clone(), *shard, self.log.end);
-        let (reader, draft) =
-            (FORMAT.open_reader(&journal::path_in(folder))?, tempfile::NamedTempFile::new_in(folder)?);
-        snapshot::freeze(&reader)?;
-        self.log_bytes = 0;
-        self.snapshotting.spawn(async move {
-            let draft =
-                spawn_blocking(move || snapshot::copy_out(&reader, draft.path()).map(|()| draft)).await??;
-            snapshot::upload(&nats, shard, draft.path(), through).await
-        });
-        Ok(())
-    }
-
-    async fn adopt(&mut self, snapshot: Snapshot) -> Result<()> {
-        self.log.base.snapshot = Some(snapshot);
-        self.append(Bytes::new()).await?;
-        tracing::debug!(shard = self.terms.shard, bytes = snapshot.bytes, "made a snapshot");
-        let (nats, subject) = (self.log.nats.clone(), self.log.subject.clone());
-        tokio::spawn(snapshot::purge_before(nats, self.terms.shard, subject, snapshot));
-        Ok(())
-    }
+/// Whether a task adds to what the shard holds, or asks if one could.
+fn needs_room(task: &Task) -> bool {
+    use FleetRequest::{Claim, Rekey, Share};
+    matches!(
+        task,
+        Task::Submit { .. }
+            | Task::Probe
+            | Task::AddInvite(_)
+            | Task::Fleet(Share { .. } | Claim(_) | Rekey { .. })
+    )
 }
 
 impl Surroundings for Tenancy {
     const HAS_LOG: bool = true;
 
-    async fn secure(&mut self, shard: &mut Shard, now: Now) -> Result<()> {
+    async fn secure(&mut self, shard: &mut Shard) -> Result<()> {
         if let Some(cause) = shard.failure() {
             return Err(of_disk(cause).into());
         }
-        lock(&self.terms.status).paced = shard.core().backlog(now).paced;
         let changes = shard.journal().take_changes();
+        if std::mem::take(&mut self.is_measure_due) {
+            self.compaction.measure(shard, self.log.nats.room.short_since())?;
+        }
+        let status = Status {
+            paced: shard.core().pace().paced,
+            bytes: self.compaction.live_bytes,
+            writing_since: Some(Instant::now()),
+            ..*lock(&self.terms.status)
+        };
+        *lock(&self.terms.status) = status;
         if !changes.is_empty() {
-            self.append(changes.into()).await?;
+            self.log.append(changes.into()).await?;
         }
-        match self.snapshotting.try_join_next().transpose()? {
-            Some(Ok(snapshot)) => self.adopt(snapshot).await?,
-            Some(Err(error)) => tracing::warn!(shard = self.terms.shard, %error, "cannot make a snapshot"),
-            None => {}
-        }
-        let last_snapshot_bytes = self.log.base.snapshot.map_or(0, |snapshot| snapshot.bytes);
-        if self.snapshotting.is_empty() && self.log_bytes > MIN_LOG_BYTES.max(last_snapshot_bytes / LOG_SHARE)
-        {
-            self.begin_snapshot()?;
-        }
+        self.compaction.advance(&mut self.log).await?;
+        lock(&self.terms.status).writing_since = None;
         Ok(())
     }
 
@@ -167,7 +156,20 @@ impl Surroundings for Tenancy {
     /// The settings allow no forwarding in a cluster.
     fn hand_over(&mut self, _: Envelope) {}
 
-    async fn receive(&mut self, inputs: &mut Vec<Input>, most: usize) -> usize {
-        self.terms.inbox.recv_many(inputs, most).await
+    async fn receive(&mut self, inputs: &mut Vec<Input>, most: usize) -> bool {
+        tokio::select! {
+            count = self.terms.inbox.recv_many(inputs, most) => if count == 0 { return false },
+            () = self.compaction.finished() => {}
+            _ = self.measuring.tick() => self.is_measure_due = true,
+        }
+        let is_short = self.log.nats.room.short_since().is_some();
+        let is_refused =
+            |input: &mut Input| is_short && matches!(input, Input::Task(task, _) if needs_room(task));
+        for refused in inputs.extract_if(.., is_refused) {
+            if let Input::Task(_, answer) = refused {
+                drop(answer.send(Refusal::unavailable(FULL).into()));
+            }
+        }
+        true
     }
 }

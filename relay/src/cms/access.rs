@@ -1,20 +1,17 @@
-//! Who may send: this machine, the hosts and networks that the operator names, and holders of the token.
+//! Who may send: the hosts and networks that the operator names, holders of the token, and, if there is no
+//! token, this machine.
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use beckon_proto::api::{Refusal, RefusalKind};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use hyper::HeaderMap;
 use ipnet::IpNet;
-use tokio::sync::Mutex;
 
+use super::host::Host;
 use crate::web::Token;
-
-/// A container's address changes when it restarts, so names are looked up again after this long.
-const LOOKUP_LIFETIME: Duration = Duration::from_secs(2);
-/// An old CMS gives up after 1.5 s.
-const LOOKUP_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Allowed {
@@ -37,64 +34,63 @@ impl Allowed {
 #[derive(Clone, Copy)]
 pub struct Caller {
     pub address: SocketAddr,
-    /// Whether its address alone lets it send.
-    pub is_known: bool,
+    is_on_this_machine: bool,
+}
+
+impl Caller {
+    /// `ours` is the address that it connected to.
+    pub fn new(address: SocketAddr, ours: Option<SocketAddr>) -> Self {
+        // Xibo 4.5 will not call a loopback address, so "this machine" must include its others.
+        let is_ours = ours.is_some_and(|ours| ours.ip().to_canonical() == address.ip());
+        Self { address, is_on_this_machine: is_ours || address.ip().is_loopback() }
+    }
 }
 
 pub struct Access {
-    allowed: Vec<Allowed>,
+    networks: Vec<IpNet>,
+    hosts: Vec<Host>,
     token: Option<Token>,
-    looked_up: Mutex<Option<(Instant, Vec<IpAddr>)>>,
 }
 
 impl Access {
-    pub fn new(allowed: Vec<Allowed>, token: Option<&str>) -> Self {
-        Self { allowed, token: token.map(Token::new), looked_up: Mutex::new(None) }
-    }
-
-    /// `ours` is the address that the caller connected to.
-    pub async fn identify(&self, address: SocketAddr, ours: Option<SocketAddr>) -> Caller {
-        let ip = address.ip();
-        // Xibo 4.5 will not call a loopback address, so "this machine" must include its others.
-        let is_known = ip.is_loopback()
-            || ours.is_some_and(|ours| ours.ip().to_canonical() == ip)
-            || self
-                .allowed
-                .iter()
-                .any(|allowed| matches!(allowed, Allowed::Network(network) if network.contains(&ip)))
-            || self.is_named_host(ip).await;
-        Caller { address, is_known }
-    }
-
-    async fn is_named_host(&self, ip: IpAddr) -> bool {
-        let mut looked_up = self.looked_up.lock().await;
-        if looked_up.as_ref().is_none_or(|(at, _)| at.elapsed() > LOOKUP_LIFETIME) {
-            let mut addresses = Vec::new();
-            for allowed in &self.allowed {
-                let Allowed::Host(name) = allowed else { continue };
-                match tokio::time::timeout(LOOKUP_LIMIT, tokio::net::lookup_host((name.as_str(), 0))).await {
-                    Ok(Ok(found)) => addresses.extend(found.map(|address| address.ip())),
-                    _ => tracing::warn!(name, "cannot look up a host in cms_allow"),
-                }
+    pub fn start(allowed: &[Allowed], token: Option<&str>) -> Self {
+        let mut access = Self { networks: Vec::new(), hosts: Vec::new(), token: token.map(Token::new) };
+        for allowed in allowed {
+            match allowed {
+                Allowed::Network(network) => access.networks.push(*network),
+                Allowed::Host(name) => access.hosts.push(Host::watch(name.clone())),
             }
-            *looked_up = Some((Instant::now(), addresses));
         }
-        looked_up.as_ref().is_some_and(|(_, addresses)| addresses.contains(&ip))
+        access
+    }
+
+    /// Whether its address alone lets it send, as far as is known without asking DNS.
+    pub fn knows(&self, caller: Caller) -> bool {
+        let ip = caller.address.ip();
+        // Anything on this machine may be forwarding the whole world's connections.
+        (caller.is_on_this_machine && self.token.is_none())
+            || self.networks.iter().any(|network| network.contains(&ip))
+            || self.hosts.iter().any(|host| host.had(ip))
+    }
+
+    async fn is_new_address_of_a_host(&self, ip: IpAddr) -> bool {
+        let lookups: FuturesUnordered<_> = self.hosts.iter().map(|host| host.has(ip)).collect();
+        lookups.any(std::future::ready).await
     }
 
     /// A `proxied` request comes from somewhere else than its address says, so it needs the token.
-    pub fn check(&self, caller: Caller, token: Option<&str>, proxied: bool) -> Result<(), Refusal> {
+    pub async fn check(&self, caller: Caller, token: Option<&str>, proxied: bool) -> Result<(), Refusal> {
+        let ip = caller.address.ip();
         let holds_token = self.token.is_some_and(|ours| ours.is(token));
+        if holds_token || (!proxied && (self.knows(caller) || self.is_new_address_of_a_host(ip).await)) {
+            return Ok(());
+        }
         let reason = match token {
-            _ if holds_token || (caller.is_known && !proxied) => return Ok(()),
             Some(_) if self.token.is_some() => "the token is not the relay's cms_token".to_owned(),
             _ if proxied => "a request through a proxy must carry the relay's cms_token".to_owned(),
-            _ => {
-                let ip = caller.address.ip();
-                format!(
-                    "{ip} may not send; start the relay with --cms-allow {ip}, or give the sender its cms_token"
-                )
-            }
+            _ => format!(
+                "{ip} may not send; start the relay with --cms-allow {ip}, or give the sender its cms_token"
+            ),
         };
         Err(Refusal::new(RefusalKind::Forbidden, reason))
     }

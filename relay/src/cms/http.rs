@@ -3,59 +3,74 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use beckon_proto::api::{Dialect, Head, MAX_REQUEST_BYTES, Refusal, RefusalKind, Reply};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::{Body, Bytes, Incoming};
+use beckon_proto::api::{Dialect, MAX_REQUEST_BYTES, Refusal, RefusalKind, Reply};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue, ORIGIN, X_CONTENT_TYPE_OPTIONS};
 use hyper::service::service_fn;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 use tokio::net::TcpStream;
 
 use super::access::{Caller, is_proxied};
-use super::{Cms, LARGE_REQUEST_BYTES, REQUEST_LIMIT, too_large};
-use crate::web::token_in;
+use super::handler::Answer;
+use super::{Cms, too_large};
+use crate::budget::Reservation;
+use crate::seats::Seat;
+use crate::web::{self, Body, token_in};
 
 const JSON: &str = "application/json";
+/// Each connection may hold this much outside the budget.
+const MAX_HEADER_BYTES: usize = 16 * 1024;
 
-pub async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller) -> anyhow::Result<()> {
-    let service = service_fn(|request| async { Ok::<_, Infallible>(respond(&cms, caller, request).await) });
-    crate::web::serve(stream, &cms.tls, service).await
+pub async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller, seat: Seat) -> anyhow::Result<()> {
+    let service =
+        service_fn(|request| async { Ok::<_, Infallible>(respond(&cms, caller, &seat, request).await) });
+    web::serve(stream, &cms.tls, MAX_HEADER_BYTES, service).await
 }
 
-async fn respond(cms: &Arc<Cms>, caller: Caller, request: Request<Incoming>) -> Response<String> {
-    let (head, body) = request.into_parts();
-    if head.method != Method::POST {
-        return response(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "text/plain",
-            "This port takes POST requests from a CMS.".into(),
-        );
+async fn respond(cms: &Cms, caller: Caller, seat: &Seat, request: Request<Incoming>) -> Response<Body> {
+    if request.method() != Method::POST {
+        let text = "This port takes POST requests from a CMS.".into();
+        return response(StatusCode::METHOD_NOT_ALLOWED, "text/plain", text).map(Body::from);
     }
-    let admitted = cms
-        .access
-        .check(caller, token_in(&head.headers).as_deref(), is_proxied(&head.headers))
-        .and_then(|()| refuse_web_pages(&head.headers));
-    let is_large = body.size_hint().upper().is_none_or(|size| size > LARGE_REQUEST_BYTES as u64);
-    let _large_turn = match admitted.is_ok() && is_large {
-        true => cms.pool(caller).large_requests.acquire().await.ok(),
-        false => None,
+    let mut memory = cms.budget.reserve();
+    let (dialect, answer) = match receive(cms, caller, seat, request, &mut memory).await {
+        Ok(bytes) => seat.keep_during(cms.handler.answer(bytes, &mut memory)).await,
+        Err(refusal) => (Dialect::Xibo, Err(refusal)),
     };
-    let bytes = match admitted {
-        Ok(()) => read_body(body).await,
-        Err(refusal) => Err(refusal),
-    };
-    let head = bytes.as_deref().map_err(Refusal::clone).and_then(Head::read);
-    let dialect = head.as_ref().map_or(Dialect::Xibo, Head::dialect);
-    match (dialect, cms.answer(head.and_then(Head::into_request), caller).await) {
-        (Dialect::Xibo, Reply::Accepted { .. }) => response(StatusCode::CREATED, "text/plain", String::new()),
-        (Dialect::Xibo, Reply::Refused(refusal)) => {
+    let response = render(dialect, answer.unwrap_or_else(|refusal| Answer::refusal(refusal, caller.address)));
+    memory.resize(response.body().len()).await;
+    response.map(|text| web::reserved_body(text.into(), memory, seat))
+}
+
+async fn receive(
+    cms: &Cms,
+    caller: Caller,
+    seat: &Seat,
+    request: Request<Incoming>,
+    memory: &mut Reservation,
+) -> Result<Vec<u8>, Refusal> {
+    let (head, body) = request.into_parts();
+    cms.access.check(caller, token_in(&head.headers).as_deref(), is_proxied(&head.headers)).await?;
+    refuse_web_pages(&head.headers)?;
+    seat.trust();
+    seat.touch();
+    memory.start_clock();
+    read_body(body, memory).await
+}
+
+fn render(dialect: Dialect, answer: Answer) -> Response<String> {
+    match (dialect, answer) {
+        (Dialect::Xibo, Answer::Reply(Reply::Accepted { .. })) => {
+            response(StatusCode::CREATED, "text/plain", String::new())
+        }
+        (Dialect::Xibo, Answer::Reply(Reply::Refused(refusal))) => {
             response(status_of(&refusal), "text/plain; charset=utf-8", refusal.reason)
         }
-        (_, reply) => {
-            let status =
-                if let Reply::Refused(refusal) = &reply { status_of(refusal) } else { StatusCode::OK };
-            response(status, JSON, reply.to_frame(dialect))
+        (_, Answer::Reply(Reply::Refused(refusal))) => {
+            response(status_of(&refusal), JSON, Reply::Refused(refusal).to_frame(dialect))
         }
+        (_, answer) => response(StatusCode::OK, JSON, answer.into_frame(dialect)),
     }
 }
 
@@ -71,14 +86,20 @@ fn refuse_web_pages(headers: &HeaderMap) -> Result<(), Refusal> {
     }
 }
 
-async fn read_body(body: Incoming) -> Result<Bytes, Refusal> {
-    if body.size_hint().lower() > MAX_REQUEST_BYTES as u64 {
-        return Err(too_large());
-    }
-    match tokio::time::timeout(REQUEST_LIMIT, Limited::new(body, MAX_REQUEST_BYTES).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        _ => Err(Refusal::invalid("the body of the request did not arrive")),
+/// Memory is reserved as the body arrives, so that a stated length alone costs nothing.
+async fn read_body(mut body: Incoming, memory: &mut Reservation) -> Result<Vec<u8>, Refusal> {
+    let mut bytes = Vec::new();
+    loop {
+        if bytes.len() as u64 + body.size_hint().lower() > MAX_REQUEST_BYTES as u64 {
+            return Err(too_large());
+        }
+        match memory.wait_for(body.frame()).await {
+            Some(Some(Ok(frame))) => bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),
+            Some(Some(Err(_))) => return Err(Refusal::invalid("the body of the request did not arrive")),
+            Some(None) => return Ok(bytes),
+            None => return Err(Refusal::unavailable("the body of the request did not arrive in time")),
+        }
+        memory.resize(bytes.capacity()).await;
     }
 }
 

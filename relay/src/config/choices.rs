@@ -136,7 +136,7 @@ impl Choices {
         let values: Vec<_> = self.all.iter().map(|choice| printable(&choice.shown()).to_string()).collect();
         let width = values.iter().map(String::len).max().unwrap_or(0);
         for (choice, value) in self.all.iter().zip(values) {
-            writeln!(out, "{:20} {value:width$}  {}", choice.setting.name, printable(&choice.source))?;
+            writeln!(out, "{:22} {value:width$}  {}", choice.setting.name, printable(&choice.source))?;
         }
         self.notes.iter().try_for_each(|note| Ok(writeln!(out, "note: {}", printable(note))?))
     }

@@ -26,6 +26,7 @@ use crate::cms::Allowed;
 use crate::delivery::{Pace, Rules};
 use crate::journal::Retention;
 use crate::listen::{ListenAddress, Port};
+use crate::memory;
 
 const OFF: &str = "off";
 const MIN_TOKEN_CHARS: usize = 16;
@@ -42,6 +43,7 @@ pub struct Settings {
     pub(crate) tls: Option<Arc<ServerConfig>>,
     pub(crate) tls_ports: Vec<Port>,
     pub(crate) trusted_proxies: Vec<IpNet>,
+    pub(crate) proxy_protocol: Vec<Port>,
     pub(crate) drain_time: Duration,
     pub(crate) heartbeat: Duration,
     pub(crate) rules: Rules,
@@ -52,10 +54,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn is_clustered(&self) -> bool {
-        self.cluster.is_some()
-    }
-
     pub fn read(choices: &Choices) -> Result<Self> {
         let mut listen = Vec::new();
         for port in Port::ALL {
@@ -95,7 +93,9 @@ impl Settings {
             cms_token: token_in_file.or(token_as_text),
             admin_token: choices.read("admin_token_file", token_from_file)?,
             tls: read_tls(choices)?,
-            tls_ports: choices.read("tls_ports", |text| list(text, web_port))?,
+            tls_ports: choices.read("tls_ports", |text| ports(text, &Port::WEB))?,
+            proxy_protocol: choices
+                .read("proxy_protocol", |text| ports(text, &[Port::ZEROMQ, Port::WEBSOCKET]))?,
             trusted_proxies: choices.read("trusted_proxies", |text| list(text, network))?,
             drain_time: choices.read("drain_time", |text| duration(text, Duration::ZERO..=hour))?,
             heartbeat: choices.read("heartbeat", |text| duration(text, Duration::from_millis(100)..=hour))?,
@@ -105,6 +105,7 @@ impl Settings {
                     ceiling: choices.read("pace_ceiling", rate)?,
                 },
                 max_messages: choices.read("outbox_max_messages", count)? as usize,
+                max_memory: memory::for_outbox(),
                 forward_zeromq: forward_zmq.is_some(),
                 forward_websocket: forward_http.is_some(),
                 ..Rules::default()
@@ -113,6 +114,7 @@ impl Settings {
                 age: choices
                     .read("history_age", |text| duration(text, Duration::from_secs(1)..=Duration::MAX))?,
                 bytes: u64::from(choices.read("history_megabytes", count)?) << 20,
+                ids: choices.read("max_remembered_ids", count)?.into(),
                 ..Retention::default()
             },
             forward_zmq,
@@ -136,6 +138,10 @@ fn read_cluster(choices: &Choices) -> Result<Option<cluster::Access>> {
         certificate_and_key: file_pair(choices, "cluster_cert", "cluster_key")?,
         shards: choices
             .read("cluster_shards", |text| shards(text).ok_or_else(|| anyhow!("expected 1 to 128")))?,
+        monitor_port: choices.read("cluster_monitor_port", |text| {
+            text.parse().map_err(|_| anyhow!("expected a port number"))
+        })?,
+        allows_unsynced: choices.read("cluster_allow_unsynced", switch)?,
     };
     Ok(Some(access).filter(|access| !access.servers.is_empty()))
 }
@@ -161,10 +167,18 @@ fn token_from_file(text: &str) -> Result<Option<String>> {
     file(text)?.map(|path| token(files::read_text(&path)?.trim())).transpose()
 }
 
-fn web_port(text: &str) -> Result<Port> {
-    let port =
-        Port::WEB.into_iter().find(|port| port.setting().eq_ignore_ascii_case(&text.replace('-', "_")));
-    port.ok_or_else(|| anyhow!("expected some of {}", Port::WEB.map(Port::setting).join(", ")))
+fn ports(text: &str, allowed: &[Port]) -> Result<Vec<Port>> {
+    let names: Vec<_> = allowed.iter().map(|port| port.setting()).collect();
+    list(text, |name| {
+        let port = allowed.iter().find(|port| port.setting().eq_ignore_ascii_case(&name.replace('-', "_")));
+        port.copied().ok_or_else(|| anyhow!("expected some of {}", names.join(", ")))
+    })
+}
+
+fn switch(text: &str) -> Result<bool> {
+    let is_on = ["on", "true"].iter().any(|word| text.eq_ignore_ascii_case(word));
+    ensure!(is_on || is_off(text), "expected true or false");
+    Ok(is_on)
 }
 
 fn network(text: &str) -> Result<IpNet> {

@@ -67,11 +67,12 @@ pub fn settings() -> Vec<Setting> {
             "Proxies that may say where a display really is",
         ),
         setting(
-            "cms_allow",
-            "HOSTS",
+            "proxy_protocol",
+            "PORTS",
             &OFF,
-            "Hosts, addresses and networks that may send, besides this machine",
+            "The display ports on which trusted proxies send a PROXY header",
         ),
+        setting("cms_allow", "HOSTS", &OFF, "Hosts, addresses and networks that may send without the token"),
         setting("cms_token", "TOKEN", &OFF, "A token that lets its holder send from anywhere"),
         setting(
             "cms_token_file",
@@ -90,6 +91,7 @@ pub fn settings() -> Vec<Setting> {
         ),
         setting("history_megabytes", "N", &(retention.bytes >> 20), "How much disk outcomes may take"),
         setting("outbox_max_messages", "N", &rules.max_messages, "How many messages may wait"),
+        setting("max_remembered_ids", "N", &retention.ids, "How many senders' ids may outlast their history"),
         setting("forward_zmq", "URL", &OFF, "A relay that gets every message for stock ZeroMQ players"),
         setting(
             "forward_http",
@@ -113,6 +115,8 @@ pub fn settings() -> Vec<Setting> {
         setting("cluster_cert", "FILE", &OFF, "A client certificate for NATS"),
         setting("cluster_key", "FILE", &OFF, "That certificate's key"),
         setting("cluster_shards", "N", &16, "How many shards a new cluster has"),
+        setting("cluster_monitor_port", "PORT", &8222, "NATS's monitoring port, which says whether it syncs"),
+        setting("cluster_allow_unsynced", "BOOL", &false, "Join a NATS that does not sync each write"),
         setting(
             "drain_time",
             "TIME",

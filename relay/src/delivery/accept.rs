@@ -9,7 +9,7 @@ use super::ids::make_id;
 use super::mailbox::MailboxId;
 use super::outbox::{Message, Stage};
 use super::timeouts::RESULT_GRACE;
-use super::{Accepted, Arrival, Core, Restored, Submission};
+use super::{Accepted, Arrival, Core, IdStatus, Restored, Submission};
 
 impl Core {
     pub(super) fn accept(&mut self, Submission { ticket, arrivals, whole }: Submission, now: Now) {
@@ -30,16 +30,28 @@ impl Core {
         self.gathering.answers.push((ticket, Reply::Accepted { refused }));
     }
 
-    fn admit(&mut self, Arrival { envelope, stored_for, salt }: Arrival, now: Now) -> Result<(), Refusal> {
-        let live = envelope.id.and_then(|id| self.outbox.find(id));
-        match live.map(|(_, message)| &self.outbox.mailboxes[message.mailbox].channel).or(stored_for.as_ref())
-        {
-            Some(channel) if *channel == envelope.channel => return Ok(()),
-            Some(_) => return Err(Refusal::invalid("its id belongs to a message for another channel")),
-            None => {}
+    fn admit(&mut self, Arrival { envelope, id_status, salt }: Arrival, now: Now) -> Result<(), Refusal> {
+        let id_status = match envelope.id.and_then(|id| self.outbox.find(id)) {
+            Some((_, live)) if self.outbox.mailboxes[live.mailbox].channel == envelope.channel => {
+                IdStatus::Repeat
+            }
+            Some(_) => IdStatus::OfAnotherChannel,
+            None => id_status,
+        };
+        match id_status {
+            IdStatus::New => {}
+            IdStatus::Repeat => return Ok(()),
+            IdStatus::OfAnotherChannel => {
+                return Err(Refusal::invalid("its id belongs to a message for another channel"));
+            }
+            IdStatus::NoRoom => {
+                return Err(Refusal::unavailable(
+                    "the relay can remember no more ids until earlier messages time out (max_remembered_ids)",
+                ));
+            }
         }
-        let (mailbox, size) =
-            (self.outbox.mailboxes.open(&envelope.channel, envelope.transport), envelope.body.size() as u32);
+        let mailbox = self.outbox.mailboxes.open(&envelope.channel, envelope.transport);
+        let size = envelope.body.size() as u32;
         self.check_room(mailbox, size).inspect_err(|_| self.outbox.mailboxes.close_if_unused(mailbox))?;
 
         let position = self.outbox.next_position();
@@ -53,6 +65,7 @@ impl Core {
             deadline: now.uptime + envelope.ttl.duration(),
             stage: Stage::Parked,
             maybe_delivered: false,
+            is_withdrawn: false,
             mismatch: None,
             carriers: 0,
         };
@@ -82,6 +95,8 @@ impl Core {
             format!("the outbox is full, at {} messages (outbox_max_messages)", rules.max_messages)
         } else if self.outbox.bytes() + u64::from(size) > rules.max_bytes {
             format!("the outbox is full, at {} bytes", rules.max_bytes)
+        } else if self.outbox.memory() >= rules.max_memory {
+            format!("the outbox is full, at {} messages: the relay has no memory for more", self.outbox.len())
         } else if self.outbox.mailboxes[mailbox].messages.len() >= rules.max_per_channel {
             format!("{} messages are already waiting for this display", rules.max_per_channel)
         } else {
@@ -104,11 +119,15 @@ impl Core {
             deadline: if received { deadline + RESULT_GRACE } else { deadline },
             stage: if received { Stage::Received { reviews: 0 } } else { Stage::Parked },
             maybe_delivered: stored.state != State::Queued,
+            is_withdrawn: stored.is_withdrawn,
             mismatch: None,
             carriers: 0,
         };
         self.vouch_for(message.mailbox);
         self.outbox.insert(stored.position, message);
+        if stored.is_withdrawn {
+            self.outbox.mark_withdrawal_stored(stored.position);
+        }
         if received {
             self.outbox.watch_deadline(stored.position);
         } else {

@@ -19,6 +19,7 @@ pub(super) struct Batch {
     pub answers: Vec<(Ticket, Reply)>,
     pub claims: Vec<Position>,
     pub results: Vec<(SessionId, MessageId)>,
+    pub result_bytes: usize,
 }
 
 impl Core {
@@ -30,8 +31,9 @@ impl Core {
     pub(super) fn settle(&mut self, position: Position, state: State, detail: Detail) {
         let Some(message) = self.outbox.get(position) else { return };
         tracing::debug!(id = %message.id.short(), %state, "final");
+        let progress = Progress { is_withdrawn: message.is_withdrawn, ..Progress::ended(state, detail) };
         self.outbox.remove(position);
-        self.gathering.records.progress.push((position, Progress { state, is_final: true, detail }));
+        self.gathering.records.progress.push((position, progress));
     }
 
     pub(super) fn has_something_to_commit(&self) -> bool {
@@ -89,12 +91,12 @@ impl Core {
         for (session, id) in batch.results {
             self.actions.push_back(Action::Notify { session, notice: Notice::Stored(id) });
         }
+        self.announce_withdrawals(&records.progress);
         let mailboxes = &self.outbox.mailboxes;
         for mailbox in records.missed.iter().filter_map(|channel| mailboxes.find(channel, Reader::Agent)) {
-            let notice = Notice::Missed(records.at);
-            self.actions.extend(
-                mailboxes[mailbox].listeners.iter().map(|&session| Action::Notify { session, notice }),
-            );
+            for &session in &mailboxes[mailbox].listeners {
+                self.actions.push_back(Action::Notify { session, notice: Notice::Missed(records.at) });
+            }
         }
     }
 
@@ -126,5 +128,6 @@ impl Core {
         self.gathering.records.late_results.clear();
         self.sightings.clear();
         self.gathering.results.clear();
+        self.gathering.result_bytes = 0;
     }
 }

@@ -19,6 +19,9 @@ impl Core {
     /// Puts a message wherever it should wait, given who is listening now.
     pub(super) fn line_up(&mut self, position: Position, now: Now) {
         let Some(message) = self.outbox.get(position) else { return };
+        if message.is_withdrawn {
+            return self.hold_back(position);
+        }
         let mailboxes = &self.outbox.mailboxes;
         let stage = if let Some(transport) = self.outbox.peer_for(message.mailbox) {
             Stage::ForPeer(transport)

@@ -25,7 +25,12 @@ pub struct SessionId(pub u64);
 pub struct Rules {
     pub pace: Pace,
     pub max_messages: usize,
+    /// Of the waiting bodies, which are on disk.
     pub max_bytes: u64,
+    /// What the waiting messages may take in memory.
+    pub max_memory: usize,
+    /// Of the bodies that are on their way to displays.
+    pub max_bytes_in_flight: u32,
     pub max_per_channel: usize,
     /// Hand every message for a stock ZeroMQ player to a peer relay.
     pub forward_zeromq: bool,
@@ -39,6 +44,8 @@ impl Default for Rules {
             pace: Pace::default(),
             max_messages: 2_000_000,
             max_bytes: 4 << 30,
+            max_memory: usize::MAX,
+            max_bytes_in_flight: 16 << 20,
             max_per_channel: 50_000,
             forward_zeromq: false,
             forward_websocket: false,
@@ -103,8 +110,18 @@ pub struct Arrival {
     pub envelope: Envelope,
     /// Random, for making an id if the envelope has none.
     pub salt: u128,
-    /// The channel of the stored message with this id, if there is one.
-    pub stored_for: Option<Channel>,
+    pub id_status: IdStatus,
+}
+
+/// What the records say of the id that a sender chose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IdStatus {
+    /// Or the envelope has none.
+    New,
+    /// It is new, and the table that would have to remember it is full.
+    NoRoom,
+    Repeat,
+    OfAnotherChannel,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -153,6 +170,10 @@ pub enum Action {
         session: SessionId,
         reason: &'static str,
     },
+    /// This many more paced messages will time out before their turn, even at the ceiling.
+    Overrun {
+        messages: usize,
+    },
     /// Offer a message to the peer relay, then report [`Event::HandedOver`].
     HandOver {
         delivery: Delivery,
@@ -179,8 +200,9 @@ impl Delivery {
 }
 
 /// Something to tell an agent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Notice {
+    Withdraw(Vec<MessageId>),
     Stored(MessageId),
     Missed(Timestamp),
     Displaced { by_incumbent: bool },

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::SessionId;
 use super::line::Line;
+use super::window::Window;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MailboxId(u32);
@@ -32,7 +33,9 @@ pub struct Mailbox {
     pub messages: Line,
     /// Those of its messages that wait only for room in the window.
     pub ready: Line,
-    pub in_flight: u32,
+    pub window: Window,
+    /// Whether it is in line for the shared window.
+    pub is_starved: bool,
     /// Oldest first.
     pub listeners: SmallVec<[SessionId; 2]>,
     /// Whether a CMS has named this channel, which earns its presence a place on disk.
@@ -59,9 +62,16 @@ impl Mailboxes {
     pub fn open(&mut self, channel: &Channel, transport: Transport) -> MailboxId {
         let reader = Reader::of(channel, transport);
         *self.by_address.entry((channel.clone(), reader)).or_insert_with(|| {
-            let (channel, (messages, ready, listeners)) = (channel.clone(), Default::default());
-            let mailbox =
-                Mailbox { channel, reader, messages, ready, in_flight: 0, listeners, vouched_for: false };
+            let mailbox = Mailbox {
+                channel: channel.clone(),
+                reader,
+                messages: Line::default(),
+                ready: Line::default(),
+                window: Window::default(),
+                is_starved: false,
+                listeners: SmallVec::new(),
+                vouched_for: false,
+            };
             MailboxId(self.all.insert(mailbox) as u32)
         })
     }

@@ -21,31 +21,31 @@ mod stats;
 #[cfg(test)]
 mod tests;
 mod timeouts;
+mod window;
+mod withdrawal;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use beckon_proto::api::Stats;
+use beckon_proto::api::{PaceReport, Stats};
 use beckon_proto::{Channel, Now};
 use foldhash::HashMap;
 
 pub use ids::position_in;
 pub use interface::{
-    Action, Arrival, Connected, Delivery, Event, Handover, Heard, Notice, Position, Rules, SessionId,
-    Submission, Ticket,
+    Action, Arrival, Connected, Delivery, Event, Handover, Heard, IdStatus, Notice, Position, Rules,
+    SessionId, Submission, Ticket,
 };
 pub use pacer::Pace;
 pub use records::{Accepted, Departure, Detail, LateResult, Progress, Records, Restored, Sighting};
 
 pub use stats::Backlog;
+pub use window::WINDOW;
 
 use commit::Batch;
 use outbox::Outbox;
 use sessions::Session;
 use stats::Counters;
-
-/// The most messages on their way to one display and not yet acknowledged.
-pub const WINDOW: u32 = 128;
 
 pub struct Core {
     rules: Rules,
@@ -62,6 +62,13 @@ pub struct Core {
     draining: bool,
     counters: Counters,
     actions: VecDeque<Action>,
+}
+
+impl Rules {
+    /// How many messages may wait, by either limit.
+    pub fn most_messages(&self) -> usize {
+        self.max_messages.min(self.max_memory / outbox::MESSAGE_MEMORY)
+    }
 }
 
 impl Core {
@@ -85,7 +92,7 @@ impl Core {
     pub fn handle(&mut self, event: Event, now: Now) {
         match event {
             Event::Submitted(submission) => self.accept(submission, now),
-            Event::Cancelled { ticket, ids } => self.cancel(ticket, &ids),
+            Event::Cancelled { ticket, ids } => self.cancel(ticket, &ids, now),
             Event::Connected(connected) => self.open_session(connected, now),
             Event::Heard(session, heard) => match heard {
                 Heard::Acknowledged { count } => self.acknowledge(session, count, now),
@@ -112,6 +119,9 @@ impl Core {
         if self.may_dispatch() {
             self.dispatch(now);
         }
+        if let messages @ 1.. = self.outbox.pacer.review(now.uptime) {
+            self.actions.push_back(Action::Overrun { messages });
+        }
         if self.has_something_to_commit() {
             self.start_commit(now);
         }
@@ -130,7 +140,11 @@ impl Core {
         let dispatch = self.may_dispatch().then(|| self.outbox.next_dispatch()).flatten();
         let resend = self.resends.first().map(|&(at, _)| at);
         let commit = self.has_something_to_commit().then_some(Duration::ZERO);
-        [self.outbox.next_deadline(), resend, self.retry_at, dispatch, commit].into_iter().flatten().min()
+        let review = self.outbox.pacer.next_review();
+        [self.outbox.next_deadline(), resend, self.retry_at, dispatch, review, commit]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn take_stats(&mut self) -> Stats {
@@ -153,9 +167,8 @@ impl Core {
         self.retry_at.is_some()
     }
 
-    /// The bytes of all the bodies that are waiting.
-    pub fn backlog_bytes(&self) -> u64 {
-        self.outbox.bytes()
+    pub fn pace(&self) -> PaceReport {
+        PaceReport { ceiling: self.outbox.pacer.ceiling(), paced: self.outbox.pacer.len() }
     }
 
     /// Whether stopping now would leave no message in doubt.

@@ -12,11 +12,17 @@ use super::mailbox::{MailboxId, Mailboxes, Reader};
 use super::pacer::{Due, Pacer, Waiting};
 use super::peer::Peers;
 use super::records::{Detail, Progress};
-use super::{Position, Rules, WINDOW, position_in};
+use super::window::SharedWindow;
+use super::{Position, Rules, position_in};
+
+/// Measured, with the indexes that it may be in, and with room for their tables to double.
+pub(super) const MESSAGE_MEMORY: usize = 400;
+/// Likewise, without its channel.
+const MAILBOX_MEMORY: usize = 400;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// Its display is not listening.
+    /// Its display is not listening, or it is withdrawn.
     Parked,
     /// Bulk, and waiting for its turn.
     Paced(Due),
@@ -57,6 +63,8 @@ pub struct Message {
     pub stage: Stage,
     /// Whether an earlier attempt may have reached the display.
     pub maybe_delivered: bool,
+    /// Cancelled when it may already have arrived. It is never written again.
+    pub is_withdrawn: bool,
     /// Why it waits, if its display is listening on the other transport.
     pub mismatch: Option<Transport>,
     /// The sessions that it was written to and that have not ended.
@@ -70,11 +78,13 @@ impl Message {
             stage if stage.is_in_flight() || self.maybe_delivered => State::Sent,
             _ => State::Queued,
         };
-        let detail = self
-            .mismatch_reason()
-            .filter(|_| self.stage == Stage::Parked)
-            .map_or(Detail::None, Detail::reason);
-        Progress { state, is_final: false, detail }
+        let reason = if self.is_withdrawn {
+            Some("it was cancelled after it had left the relay, and the display has not answered")
+        } else {
+            self.mismatch_reason().filter(|_| self.stage == Stage::Parked)
+        };
+        let detail = reason.map_or(Detail::None, Detail::reason);
+        Progress { state, is_final: false, detail, is_withdrawn: self.is_withdrawn }
     }
 
     pub fn mismatch_reason(&self) -> Option<&'static str> {
@@ -89,7 +99,7 @@ impl Message {
     }
 
     fn waiting(&self, position: Position) -> Waiting {
-        Waiting { mailbox: self.mailbox, qos: self.qos, position }
+        Waiting { mailbox: self.mailbox, qos: self.qos, position, size: self.size, deadline: self.deadline }
     }
 }
 
@@ -102,6 +112,11 @@ pub struct Outbox {
     by_id: HashMap<MessageId, Position>,
     /// Mailboxes that may have a ready message and room for it.
     stirred: VecDeque<MailboxId>,
+    /// Mailboxes that have nothing on its way, and a message that waits for the shared window. Oldest first.
+    starved: VecDeque<MailboxId>,
+    shared_window: SharedWindow,
+    /// The withdrawn messages whose withdrawal is on disk.
+    withdrawn: BTreeSet<(MailboxId, Position)>,
     /// Only stored messages: nothing may expire before it has been accepted.
     deadlines: BTreeSet<(Duration, Position)>,
     /// Messages whose progress differs from the records.
@@ -111,6 +126,7 @@ pub struct Outbox {
     /// From here on, a failed commit may yet take a message back.
     first_unaccepted: Position,
     bytes: u64,
+    memory: usize,
     in_flight: usize,
     received: usize,
 }
@@ -124,12 +140,16 @@ impl Outbox {
             messages: HashMap::default(),
             by_id: HashMap::default(),
             stirred: VecDeque::new(),
+            starved: VecDeque::new(),
+            shared_window: SharedWindow::new(rules.max_bytes_in_flight),
+            withdrawn: BTreeSet::new(),
             deadlines: BTreeSet::new(),
             changed: BTreeSet::new(),
             next,
             first_unstored: next,
             first_unaccepted: next,
             bytes: 0,
+            memory: 0,
             in_flight: 0,
             received: 0,
         }
@@ -141,6 +161,20 @@ impl Outbox {
 
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    /// What the messages take in memory, at most.
+    pub fn memory(&self) -> usize {
+        self.memory
+    }
+
+    /// What a mailbox's next message adds to that. The first pays for the mailbox.
+    fn memory_of_next(&self, mailbox: MailboxId) -> usize {
+        let mailbox = &self.mailboxes[mailbox];
+        match mailbox.messages.len() {
+            0 => MESSAGE_MEMORY + MAILBOX_MEMORY + mailbox.channel.as_str().len(),
+            _ => MESSAGE_MEMORY,
+        }
     }
 
     pub fn in_flight(&self) -> usize {
@@ -181,6 +215,7 @@ impl Outbox {
 
     /// Takes a message that is `Parked` or `Received`.
     pub fn insert(&mut self, position: Position, message: Message) {
+        self.memory += self.memory_of_next(message.mailbox);
         self.mailboxes[message.mailbox].messages.insert(position);
         self.bytes += u64::from(message.size);
         if position_in(message.id) != position {
@@ -197,7 +232,9 @@ impl Outbox {
         self.by_id.remove(&message.id);
         self.deadlines.remove(&(message.deadline, position));
         self.changed.remove(&position);
+        self.withdrawn.remove(&(message.mailbox, position));
         self.mailboxes[message.mailbox].messages.remove(position);
+        self.memory -= self.memory_of_next(message.mailbox);
         self.mailboxes.close_if_unused(message.mailbox);
         Some(message)
     }
@@ -229,43 +266,50 @@ impl Outbox {
         }
     }
 
-    fn leave(&mut self, stage: Stage, waiting @ Waiting { mailbox, qos, position }: Waiting) {
+    fn leave(&mut self, stage: Stage, waiting @ Waiting { mailbox, qos, position, size, .. }: Waiting) {
         match stage {
             Stage::Parked => {}
             Stage::Received { .. } => self.received -= 1,
             Stage::Paced(due) => self.pacer.remove(waiting, due),
-            Stage::Ready => self.mailboxes[mailbox].ready.remove(position),
+            Stage::Ready => {
+                self.mailboxes[mailbox].ready.remove(position);
+                // The one behind it may be smaller.
+                self.stir(mailbox);
+            }
             Stage::ForPeer(transport) => {
                 self.peers.get_mut(transport).into_iter().for_each(|peer| peer.remove(qos, position))
             }
             Stage::Claimed | Stage::Written | Stage::HandingOver => {
-                if self.mailboxes[mailbox].in_flight == WINDOW {
-                    self.stirred.push_back(mailbox);
-                }
-                self.mailboxes[mailbox].in_flight -= 1;
+                self.shared_window.remove(&mut self.mailboxes[mailbox].window, size);
+                self.stir(mailbox);
                 self.in_flight -= 1;
             }
         }
     }
 
-    fn enter(&mut self, stage: Stage, waiting @ Waiting { mailbox, qos, position }: Waiting) {
+    fn enter(&mut self, stage: Stage, waiting @ Waiting { mailbox, qos, position, size, .. }: Waiting) {
         match stage {
             Stage::Parked => {}
             Stage::Received { .. } => self.received += 1,
             Stage::Paced(due) => self.pacer.insert(waiting, due),
             Stage::Ready => {
                 self.mailboxes[mailbox].ready.insert(position);
-                if self.stirred.back() != Some(&mailbox) {
-                    self.stirred.push_back(mailbox);
-                }
+                self.stir(mailbox);
             }
             Stage::ForPeer(transport) => {
                 self.peers.get_mut(transport).into_iter().for_each(|peer| peer.insert(qos, position))
             }
             Stage::Claimed | Stage::Written | Stage::HandingOver => {
-                self.mailboxes[mailbox].in_flight += 1;
+                self.shared_window.add(&mut self.mailboxes[mailbox].window, size);
                 self.in_flight += 1;
             }
+        }
+    }
+
+    fn stir(&mut self, mailbox: MailboxId) {
+        let is_in_line = [self.stirred.front(), self.stirred.back()].contains(&Some(&mailbox));
+        if !is_in_line && self.mailboxes[mailbox].ready.len() > 0 {
+            self.stirred.push_back(mailbox);
         }
     }
 
@@ -281,20 +325,54 @@ impl Outbox {
 
     /// The oldest ready message of some display whose window has room.
     pub fn next_ready(&mut self) -> Option<Position> {
+        while self.may_end_starving()
+            && let Some(mailbox) = self.starved.pop_front()
+        {
+            if self.mailboxes.get(mailbox).is_some() {
+                self.mailboxes[mailbox].is_starved = false;
+            }
+            if let Some((position, true)) = self.oldest_ready(mailbox) {
+                return Some(position);
+            }
+        }
         while let Some(&mailbox) = self.stirred.front() {
-            let with_room = self.mailboxes.get(mailbox).filter(|mailbox| mailbox.in_flight < WINDOW);
-            match with_room.and_then(|mailbox| mailbox.ready.iter().next()) {
-                None => self.stirred.pop_front(),
-                first => return first,
-            };
+            match self.oldest_ready(mailbox) {
+                Some((position, true)) => return Some(position),
+                Some((_, false)) if self.mailboxes[mailbox].window.messages == 0 => self.starve(mailbox),
+                // Its own acknowledgements will stir it again.
+                _ => {}
+            }
+            self.stirred.pop_front();
         }
         None
+    }
+
+    /// A mailbox's next message, and whether there is room for it.
+    fn oldest_ready(&self, mailbox: MailboxId) -> Option<(Position, bool)> {
+        let mailbox = self.mailboxes.get(mailbox)?;
+        let position = mailbox.ready.iter().next()?;
+        Some((position, self.shared_window.has_room(&mailbox.window, self.messages[&position].size)))
+    }
+
+    fn starve(&mut self, mailbox: MailboxId) {
+        if !std::mem::replace(&mut self.mailboxes[mailbox].is_starved, true) {
+            self.starved.push_back(mailbox);
+        }
+    }
+
+    /// Whether the first in line for the shared window need wait for that no longer.
+    fn may_end_starving(&self) -> bool {
+        let Some(&mailbox) = self.starved.front() else { return false };
+        match self.oldest_ready(mailbox) {
+            Some((_, has_room)) => has_room || self.mailboxes[mailbox].window.messages > 0,
+            None => true,
+        }
     }
 
     /// When a message may next go.
     pub fn next_dispatch(&self) -> Option<Duration> {
         let peers = Peers::TRANSPORTS.into_iter().filter_map(|transport| self.peers.get(transport)?.next());
-        let at_once = (!self.stirred.is_empty()).then_some(Duration::ZERO);
+        let at_once = (!self.stirred.is_empty() || self.may_end_starving()).then_some(Duration::ZERO);
         peers.map(|(_, at)| at).chain(self.pacer.next_turn()).chain(at_once).min()
     }
 
@@ -319,6 +397,18 @@ impl Outbox {
     /// Starts the clock on a newly stored message, unless it is in flight.
     pub fn watch_deadline(&mut self, position: Position) {
         self.update(position, |_| {});
+    }
+
+    /// Returns the message's mailbox, unless it is final or was marked before.
+    pub fn mark_withdrawal_stored(&mut self, position: Position) -> Option<MailboxId> {
+        let mailbox = self.get(position)?.mailbox;
+        self.withdrawn.insert((mailbox, position)).then_some(mailbox)
+    }
+
+    /// The messages that a mailbox's agent is to drop.
+    pub fn withdrawn(&self, mailbox: MailboxId) -> impl Iterator<Item = (Position, &Message)> {
+        let withdrawn = self.withdrawn.range((mailbox, Position::MIN)..=(mailbox, Position::MAX));
+        withdrawn.map(|&(_, position)| (position, &self.messages[&position]))
     }
 
     pub fn mark_changed(&mut self, position: Position) {

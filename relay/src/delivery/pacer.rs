@@ -12,6 +12,8 @@ use super::mailbox::MailboxId;
 
 /// Turns that a late timer may make up for at once.
 const CATCH_UP: Duration = Duration::from_millis(50);
+/// How often the backlog is held against the ceiling. A cluster needs a moment to share out the pace.
+const REVIEW_EVERY: Duration = Duration::from_secs(1);
 
 /// Bulk messages a second.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,9 +47,15 @@ pub struct Waiting {
     pub mailbox: MailboxId,
     pub qos: Qos,
     pub position: Position,
+    pub size: u32,
+    pub deadline: Duration,
 }
 
-type Group = BTreeSet<(Position, MailboxId)>;
+#[derive(Default)]
+struct Group {
+    messages: BTreeSet<(Position, MailboxId)>,
+    last_deadline: Duration,
+}
 
 pub struct Pacer {
     pace: Pace,
@@ -59,12 +67,23 @@ pub struct Pacer {
     gap: Duration,
     /// Whether messages have waited without a break since the last turn.
     backlogged: bool,
+    next_review: Option<Duration>,
+    /// How many of the waiting messages a review has found to be too late.
+    known_late: usize,
 }
 
 impl Pacer {
     pub fn new(pace: Pace) -> Self {
-        let (groups, by_display) = Default::default();
-        Self { pace, groups, by_display, last_turn: None, gap: Duration::ZERO, backlogged: false }
+        Self {
+            pace,
+            groups: BTreeMap::new(),
+            by_display: BTreeSet::new(),
+            last_turn: None,
+            gap: Duration::ZERO,
+            backlogged: false,
+            next_review: None,
+            known_late: 0,
+        }
     }
 
     pub fn set_pace(&mut self, pace: Pace) {
@@ -76,21 +95,27 @@ impl Pacer {
         self.by_display.len()
     }
 
+    pub fn ceiling(&self) -> f64 {
+        self.pace.ceiling.max(self.pace.base)
+    }
+
     pub fn time_to_drain(&self, now: Duration) -> Duration {
         Duration::from_secs_f64(self.len() as f64 / self.rate(now))
     }
 
-    pub fn insert(&mut self, Waiting { mailbox, qos, position }: Waiting, due: Due) {
-        self.groups.entry((Reverse(qos), due)).or_default().insert((position, mailbox));
+    pub fn insert(&mut self, Waiting { mailbox, qos, position, deadline, .. }: Waiting, due: Due) {
+        let group = self.groups.entry((Reverse(qos), due)).or_default();
+        group.messages.insert((position, mailbox));
+        group.last_deadline = group.last_deadline.max(deadline);
         self.by_display.insert((mailbox, qos, position));
     }
 
-    pub fn remove(&mut self, Waiting { mailbox, qos, position }: Waiting, due: Due) {
+    pub fn remove(&mut self, Waiting { mailbox, qos, position, .. }: Waiting, due: Due) {
         let key = (Reverse(qos), due);
         if self
             .groups
             .get_mut(&key)
-            .is_some_and(|group| group.remove(&(position, mailbox)) && group.is_empty())
+            .is_some_and(|group| group.messages.remove(&(position, mailbox)) && group.messages.is_empty())
         {
             self.groups.remove(&key);
         }
@@ -105,7 +130,7 @@ impl Pacer {
     /// The message whose turn it is, if it is time. The caller removes it.
     pub fn take_turn(&mut self, now: Duration) -> Option<Position> {
         let (&(Reverse(qos), _), group) = self.groups.first_key_value()?;
-        let &(_, mailbox) = group.first()?;
+        let &(_, mailbox) = group.messages.first()?;
         self.gap = Duration::from_secs_f64(1.0 / self.rate(now));
         let turn = self.next_turn().filter(|&turn| turn <= now)?;
         self.last_turn = Some(if self.backlogged { turn.max(now.saturating_sub(CATCH_UP)) } else { now });
@@ -114,11 +139,47 @@ impl Pacer {
         self.by_display.range((mailbox, qos, Position::MIN)..).next().map(|&(.., position)| position)
     }
 
+    pub fn next_review(&self) -> Option<Duration> {
+        self.next_review
+    }
+
+    /// How many messages have been found, since the last call, to have no turn before their deadline.
+    pub fn review(&mut self, now: Duration) -> usize {
+        if self.groups.is_empty() {
+            (self.next_review, self.known_late) = (None, 0);
+            return 0;
+        }
+        if now < *self.next_review.get_or_insert(now + REVIEW_EVERY) {
+            return 0;
+        }
+        self.next_review = Some(now + REVIEW_EVERY);
+        let newly_late = self.count_late(now).saturating_sub(self.known_late);
+        self.known_late += newly_late;
+        newly_late
+    }
+
+    /// Notes that a message has timed out while it waited here.
+    pub fn note_expiry(&mut self) {
+        self.known_late = self.known_late.saturating_sub(1);
+    }
+
+    fn count_late(&self, now: Duration) -> usize {
+        let (mut served, mut late) = (0, 0);
+        for group in self.groups.values() {
+            let turns =
+                (group.last_deadline.saturating_sub(now).as_secs_f64() * self.ceiling()).ceil() as usize;
+            let in_time = group.messages.len().min(turns.saturating_sub(served));
+            served += in_time;
+            late += group.messages.len() - in_time;
+        }
+        late
+    }
+
     /// The lowest steady rate at which every group is finished by the time it is due.
     fn rate(&self, now: Duration) -> f64 {
         let mut ahead = 0;
         let needed = self.groups.iter().map(|(&(_, Due(due_ms)), group)| {
-            ahead += group.len();
+            ahead += group.messages.len();
             ahead as f64 / Duration::from_millis(due_ms).saturating_sub(now).as_secs_f64()
         });
         needed.fold(0.0, f64::max).min(self.pace.ceiling).max(self.pace.base)

@@ -55,6 +55,15 @@ pub struct Progress {
     pub state: State,
     pub is_final: bool,
     pub detail: Detail,
+    /// Whether it was cancelled when it may already have arrived.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_withdrawn: bool,
+}
+
+impl Progress {
+    pub fn ended(state: State, detail: Detail) -> Self {
+        Self { state, is_final: true, detail, is_withdrawn: false }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,4 +121,5 @@ pub struct Restored {
     pub expires: Timestamp,
     pub size: u32,
     pub state: State,
+    pub is_withdrawn: bool,
 }

@@ -15,13 +15,14 @@ use super::presence::Movement;
 use super::timeouts::RESULT_GRACE;
 use super::{
     Action, Connected, Core, Delivery, Departure, Detail, LateResult, Notice, Position, Progress, SessionId,
-    WINDOW,
 };
 
 const FIRST_RESEND: Duration = Duration::from_secs(4);
 const LONGEST_RESEND: Duration = Duration::from_secs(64);
 /// How far one listener of a shared channel may fall behind the fastest.
 const MAX_UNACKNOWLEDGED: usize = 8192;
+/// Of the results that wait for one commit. An agent repeats, at its next heartbeat, any that is left out.
+const MAX_RESULT_BYTES: usize = 8 << 20;
 const DISPLACED: &str = "a newer connection took its place";
 
 pub(super) struct Session {
@@ -43,6 +44,10 @@ struct Agent {
 }
 
 impl Session {
+    pub fn agent_facts(&self) -> Option<&AgentFacts> {
+        self.agent.as_ref().map(|agent| &agent.facts)
+    }
+
     pub fn presence(&self) -> Presence {
         Presence {
             name: None,
@@ -51,7 +56,7 @@ impl Session {
             last_seen: self.last_seen,
             transport: self.transport,
             address: self.address,
-            agent: self.agent.as_ref().map(|agent| agent.facts.clone()),
+            agent: self.agent_facts().cloned(),
             last_end: None,
         }
     }
@@ -114,16 +119,18 @@ impl Core {
             self.doubt_written(mailbox, now);
         }
         self.sessions.insert(id, session);
+        self.tell_withdrawals(mailbox);
     }
 
     /// A second listener may be the first one back on a new link, so what is unacknowledged may be lost.
     fn doubt_written(&mut self, mailbox: MailboxId, now: Now) {
         // Messages that wait behind a full window must not overtake those that go again.
-        let in_flight = self.outbox.mailboxes[mailbox].in_flight;
-        let most = if in_flight < WINDOW { in_flight as usize } else { usize::MAX };
+        let in_flight = self.outbox.mailboxes[mailbox].window.messages as usize;
+        let is_backed_up = in_flight > 0 && self.outbox.mailboxes[mailbox].ready.len() > 0;
+        let most = if is_backed_up { usize::MAX } else { in_flight };
         let doubted: Vec<_> = (self.outbox.of_mailbox(mailbox))
             .filter(|(_, message)| match message.stage {
-                Stage::Ready => in_flight >= WINDOW,
+                Stage::Ready => is_backed_up,
                 stage => matches!(stage, Stage::Written | Stage::Claimed),
             })
             .take(most)
@@ -230,9 +237,15 @@ impl Core {
     }
 
     pub(super) fn note_alive(&mut self, id: SessionId, agent_time: Timestamp, now: Now) {
-        if let Some(Session { last_seen, agent: Some(agent), .. }) = self.sessions.get_mut(&id) {
-            *last_seen = now.wall;
-            agent.facts.skew_ms = agent_time.ahead_of_ms(now.wall);
+        let Some(Session { mailbox, last_seen, agent: Some(agent), .. }) = self.sessions.get_mut(&id) else {
+            return;
+        };
+        *last_seen = now.wall;
+        agent.facts.skew_ms = agent_time.ahead_of_ms(now.wall);
+        // Its disk may have failed it the last time.
+        let mailbox = *mailbox;
+        if self.outbox.withdrawn(mailbox).next().is_some() {
+            self.tell_withdrawals(mailbox);
         }
     }
 
@@ -245,17 +258,17 @@ impl Core {
 
     pub(super) fn take_result(&mut self, session: SessionId, id: MessageId, outcome: Box<Outcome>) {
         let Some(&Session { mailbox, .. }) = self.sessions.get(&session) else { return };
+        if self.gathering.result_bytes >= MAX_RESULT_BYTES {
+            return;
+        }
+        self.gathering.result_bytes += outcome.size();
         match self.outbox.find_stored(id) {
             Some((position, message)) if message.mailbox == mailbox => {
                 self.settle(position, outcome.state.into(), Detail::Reported(outcome));
             }
             _ => {
                 let channel = self.outbox.mailboxes[mailbox].channel.clone();
-                let progress = Progress {
-                    state: outcome.state.into(),
-                    is_final: true,
-                    detail: Detail::Reported(outcome),
-                };
+                let progress = Progress::ended(outcome.state.into(), Detail::Reported(outcome));
                 self.gathering.records.late_results.push(LateResult { id, channel, progress });
             }
         }
@@ -280,7 +293,7 @@ impl Core {
         while let Some(&(_, id)) = self.resends.first().filter(|&&(at, _)| at <= now.uptime) {
             let session = &self.sessions[&id];
             let repeat = |(seq, &position): (u64, &Position)| {
-                let message = self.outbox.get(position)?;
+                let message = self.outbox.get(position).filter(|message| !message.is_withdrawn)?;
                 let time_left = message.deadline.checked_sub(now.uptime)?;
                 let delivery = Delivery { position, id: message.id, body: None, time_left };
                 Some(Action::Deliver { delivery, to: [(id, seq)].into() })

@@ -93,6 +93,7 @@ impl Rig {
                 skew_ms: 0,
                 content_version: None,
                 cms_key: None,
+                can_withdraw: true,
                 was_displaced: false,
             })
         });
@@ -126,7 +127,7 @@ impl Rig {
                 send: None,
                 label: None,
             };
-            Arrival { envelope, salt: 0, stored_for: None }
+            Arrival { envelope, salt: 0, id_status: IdStatus::New }
         };
         let arrivals = channels.into_iter().map(arrival).collect();
         Event::Submitted(Submission { ticket: 0, arrivals, whole: true })

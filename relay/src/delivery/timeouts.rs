@@ -1,13 +1,12 @@
-//! How a message ends when no display finishes it: by its timeout, or by being cancelled.
+//! How a message ends when no display finishes it: by its timeout.
 
 use std::time::Duration;
 
-use beckon_proto::api::Reply;
-use beckon_proto::{MessageId, Now, State};
+use beckon_proto::{Now, State};
 
 use super::mailbox::Reader;
 use super::outbox::Stage;
-use super::{Core, Detail, Position, Ticket};
+use super::{Core, Detail, Position};
 
 /// How long past its timeout a received message waits for an agent that is away: time for a reboot.
 pub(super) const RESULT_GRACE: Duration = Duration::from_mins(10);
@@ -31,10 +30,14 @@ impl Core {
     pub(super) fn expire(&mut self, position: Position) {
         let Some(message) = self.outbox.get(position) else { return };
         let mailbox = &self.outbox.mailboxes[message.mailbox];
-        if mailbox.reader == Reader::Agent {
+        if mailbox.reader == Reader::Agent && !message.is_withdrawn {
             self.gathering.records.missed.push(mailbox.channel.clone());
         }
         let (state, reason) = match message.stage {
+            _ if message.is_withdrawn => (
+                State::Unconfirmed,
+                "it was cancelled on its way, and the display has not said whether it arrived",
+            ),
             _ if message.maybe_delivered => (
                 State::Unconfirmed,
                 "the link broke while it was on its way, and it timed out before a second try",
@@ -45,6 +48,7 @@ impl Core {
             ),
             Stage::ForPeer(_) => (State::Expired, "the peer relay did not take it before the timeout"),
             Stage::Paced(_) => {
+                self.outbox.pacer.note_expiry();
                 (State::Expired, "it timed out waiting its turn; raise pace_ceiling or the timeout")
             }
             _ => (State::Expired, "it timed out before it could be written to the display"),
@@ -69,18 +73,5 @@ impl Core {
                 Detail::reason("the agent received it, but sent no result"),
             );
         }
-    }
-
-    /// Cancels those of the messages that certainly have not reached their display.
-    pub(super) fn cancel(&mut self, ticket: Ticket, ids: &[MessageId]) {
-        for &id in ids {
-            if let Some((position, message)) = self.outbox.find_stored(id)
-                && !message.maybe_delivered
-                && (message.stage.is_waiting() || message.stage == Stage::Claimed)
-            {
-                self.settle(position, State::Cancelled, Detail::None);
-            }
-        }
-        self.gathering.answers.push((ticket, Reply::ACCEPTED));
     }
 }

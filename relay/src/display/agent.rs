@@ -53,6 +53,7 @@ impl AgentLink {
                     skew_ms: hello.time.ahead_of_ms(now),
                     content_version: None,
                     cms_key: hello.cms_key,
+                    can_withdraw: hello.can_withdraw,
                     was_displaced: hello.was_displaced,
                 }))
             }

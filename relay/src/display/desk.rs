@@ -2,15 +2,19 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use beckon_proto::Transport;
 use beckon_proto::invite::Join;
 use beckon_proto::rotation::Rekeyed;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::proxy;
 use crate::config::Settings;
 use crate::delivery::{Connected, Heard, SessionId};
+use crate::listen::Port;
 use crate::tls::Tls;
 
 /// A session's id ends in its connection's slot, so that an order finds its way with no table.
@@ -31,12 +35,20 @@ pub enum Report {
     Heard(SessionId, Heard),
 }
 
+impl Report {
+    /// The size of an agent's result. No other report has much.
+    pub fn result_bytes(&self) -> usize {
+        if let Self::Heard(_, Heard::Result { outcome, .. }) = self { outcome.size() } else { 0 }
+    }
+}
+
 pub struct Desk {
     pub now: Millis,
     pub heartbeat: Duration,
     /// For the WebSocket port.
     pub tls: Tls,
     pub trusted_proxies: Vec<IpNet>,
+    proxy_protocol: Vec<Port>,
     pub reports: Vec<Report>,
     started: Instant,
     /// Times and slots. An alarm is never taken back: a connection that has nothing due ignores it.
@@ -59,11 +71,17 @@ impl Desk {
             heartbeat: settings.heartbeat,
             tls,
             trusted_proxies: settings.trusted_proxies.clone(),
+            proxy_protocol: settings.proxy_protocol.clone(),
             reports: Vec::new(),
             started: Instant::now(),
             alarms: BinaryHeap::new(),
             sessions_opened: 0,
         }
+    }
+
+    pub fn expects_proxy_header(&self, transport: Transport, peer: SocketAddr) -> bool {
+        self.proxy_protocol.contains(&Port::Display(transport))
+            && proxy::is_trusted(&self.trusted_proxies, peer.ip())
     }
 
     pub fn read_clock(&mut self) {

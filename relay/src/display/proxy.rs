@@ -4,7 +4,12 @@ use std::net::{IpAddr, SocketAddr};
 
 use hyper::HeaderMap;
 use ipnet::IpNet;
-use ppp::{HeaderResult, v1, v2};
+use ppp::{PartialResult, v1, v2};
+
+use super::End;
+
+const MAX_TEXT_HEADER_BYTES: usize = 107;
+const NO_HEADER: &str = "a trusted proxy sent no valid PROXY header, which proxy_protocol requires";
 
 pub fn is_trusted(trusted: &[IpNet], address: IpAddr) -> bool {
     trusted.iter().any(|network| network.contains(&address))
@@ -33,25 +38,55 @@ pub fn follow(trusted: &[IpNet], mut address: SocketAddr, hops: Vec<IpAddr>) -> 
     address
 }
 
-/// Takes a PROXY protocol header off the front of a connection's first bytes, and returns whom it names.
-pub fn take_header(input: &mut &[u8]) -> Option<SocketAddr> {
-    let (length, source): (_, Option<SocketAddr>) = match HeaderResult::parse(input) {
-        HeaderResult::V1(Ok(header)) => match header.addresses {
-            v1::Addresses::Tcp4(ends) => {
-                (header.header.len(), Some((ends.source_address, ends.source_port).into()))
-            }
-            v1::Addresses::Tcp6(ends) => {
-                (header.header.len(), Some((ends.source_address, ends.source_port).into()))
-            }
-            v1::Addresses::Unknown => (header.header.len(), None),
-        },
-        HeaderResult::V2(Ok(header)) => match header.addresses {
-            v2::Addresses::IPv4(ends) => (header.len(), Some((ends.source_address, ends.source_port).into())),
-            v2::Addresses::IPv6(ends) => (header.len(), Some((ends.source_address, ends.source_port).into())),
-            _ => (header.len(), None),
-        },
-        _ => return None,
+/// Whose connection a PROXY header says that it is.
+pub enum Origin {
+    /// As for a health check.
+    Proxy,
+    Client(Option<SocketAddr>),
+}
+
+/// A PROXY protocol header, which may come in pieces.
+#[derive(Default)]
+pub struct Header(Vec<u8>);
+
+impl Header {
+    /// Takes its bytes off the front of `input`. Gives nothing until it is whole.
+    pub fn read(&mut self, input: &mut &[u8]) -> Result<Option<Origin>, End> {
+        let earlier = self.0.len();
+        self.0.extend_from_slice(input);
+        let header = if self.0.starts_with(b"P") { read_text(&self.0)? } else { read_binary(&self.0)? };
+        *input = header.as_ref().map_or(&[], |(length, _)| &input[length - earlier..]);
+        Ok(header.map(|(_, origin)| origin))
+    }
+}
+
+fn client(ip: impl Into<IpAddr>, port: u16) -> Origin {
+    Origin::Client(Some(SocketAddr::new(ip.into().to_canonical(), port)))
+}
+
+fn read_text(bytes: &[u8]) -> Result<Option<(usize, Origin)>, End> {
+    let Some(end) = bytes.windows(2).position(|pair| pair == b"\r\n") else {
+        return if bytes.len() < MAX_TEXT_HEADER_BYTES { Ok(None) } else { Err(NO_HEADER.into()) };
     };
-    *input = &input[length..];
-    source.map(|source| SocketAddr::new(source.ip().to_canonical(), source.port()))
+    let line = &bytes[..end + 2];
+    let origin = match v1::Header::try_from(line).map_err(|_| NO_HEADER)?.addresses {
+        v1::Addresses::Tcp4(ends) => client(ends.source_address, ends.source_port),
+        v1::Addresses::Tcp6(ends) => client(ends.source_address, ends.source_port),
+        v1::Addresses::Unknown => Origin::Client(None),
+    };
+    Ok(Some((line.len(), origin)))
+}
+
+fn read_binary(bytes: &[u8]) -> Result<Option<(usize, Origin)>, End> {
+    let header = match v2::Header::try_from(bytes) {
+        Err(error) if error.is_incomplete() => return Ok(None),
+        parsed => parsed.map_err(|_| NO_HEADER)?,
+    };
+    let origin = match header.addresses {
+        _ if header.command == v2::Command::Local => Origin::Proxy,
+        v2::Addresses::IPv4(ends) => client(ends.source_address, ends.source_port),
+        v2::Addresses::IPv6(ends) => client(ends.source_address, ends.source_port),
+        _ => Origin::Client(None),
+    };
+    Ok(Some((header.len(), origin)))
 }

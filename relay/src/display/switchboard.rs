@@ -17,7 +17,7 @@ use slab::Slab;
 
 use super::End;
 use super::connection::Connection;
-use super::desk::{Desk, Millis, SLOT_BITS, millis, slot_of};
+use super::desk::{Desk, Millis, Report, SLOT_BITS, millis, slot_of};
 use crate::delivery::SessionId;
 use crate::engine::{Handle, Input};
 use crate::listen::{ACCEPT_PAUSE, AcceptHealth};
@@ -26,6 +26,7 @@ use crate::shard::Order;
 
 /// How much of each kind of work one turn does, so that a flood of one kind delays the others little.
 const TURN: usize = 64;
+const MAX_UNREAD_BYTES: usize = 4 << 20;
 const WAKER: Token = Token(1 << SLOT_BITS);
 const FIRST_PORT: usize = WAKER.0 + 1;
 
@@ -82,6 +83,8 @@ pub struct Switchboard {
     to_write: VecDeque<usize>,
     desk: Desk,
     engine: Handle,
+    /// Of the results that the engine may not have read yet.
+    unread_bytes: usize,
 }
 
 impl Switchboard {
@@ -109,6 +112,7 @@ impl Switchboard {
             to_write: VecDeque::new(),
             desk,
             engine,
+            unread_bytes: 0,
         };
         Ok((switchboard, Orders { sender, waker }))
     }
@@ -141,13 +145,23 @@ impl Switchboard {
             }
             (0..self.ports.len()).for_each(|port| self.accept(port));
             METRICS.connections.set(self.connections.len() as f64);
-            if !self.desk.reports.is_empty() {
-                self.engine.send_from_thread(Input::Reports(std::mem::take(&mut self.desk.reports)));
-            }
+            self.hand_in_reports();
             // With too few cores, a commit that has returned would otherwise wait out our time slice.
             if !self.to_write.is_empty() {
                 std::thread::yield_now();
             }
+        }
+    }
+
+    fn hand_in_reports(&mut self) {
+        if self.desk.reports.is_empty() {
+            return;
+        }
+        self.unread_bytes += self.desk.reports.iter().map(Report::result_bytes).sum::<usize>();
+        self.engine.send_from_thread(Input::Reports(std::mem::take(&mut self.desk.reports)));
+        if self.unread_bytes > MAX_UNREAD_BYTES {
+            self.engine.ping_from_thread();
+            self.unread_bytes = 0;
         }
     }
 

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use beckon_proto::Timestamp;
+use beckon_proto::{SendId, Timestamp};
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -11,6 +12,10 @@ use crate::metrics::METRICS;
 
 const PERIOD_MS: i64 = 10_000;
 const HOUR_MS: i64 = 3_600_000;
+/// What an event's texts may take, on average.
+const EVENT_TEXT_BYTES: usize = 128;
+/// A send is announced again if it goes on after this many others have begun.
+const MAX_ANNOUNCED: usize = 32_768;
 pub const DELAY_BOUNDS_MS: [u32; 15] =
     [5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 120_000, 600_000];
 
@@ -49,6 +54,10 @@ pub struct Activity {
     run: u32,
     events: VecDeque<Event>,
     max_events: usize,
+    text_bytes: usize,
+    pub announces_new_sends: bool,
+    /// The newer and the older half of the sends that were announced.
+    announced: [HashSet<SendId>; 2],
     /// The number of the first of `events`.
     first: usize,
     periods: VecDeque<Period>,
@@ -56,7 +65,16 @@ pub struct Activity {
 
 impl Activity {
     pub fn new(max_events: usize) -> Self {
-        Self { run: rand::random(), events: VecDeque::new(), max_events, first: 0, periods: VecDeque::new() }
+        Self {
+            run: rand::random(),
+            events: VecDeque::new(),
+            max_events,
+            text_bytes: 0,
+            announces_new_sends: true,
+            announced: Default::default(),
+            first: 0,
+            periods: VecDeque::new(),
+        }
     }
 
     pub fn record(&mut self, News { accepted, delays_ms, events }: News, at: Timestamp) {
@@ -69,18 +87,38 @@ impl Activity {
             match event.kind {
                 Happening::Outcome { state, .. } if state.is_unsuccessful() => period.unsuccessful += 1,
                 Happening::Outcome { .. } => period.succeeded += 1,
+                Happening::Send { .. } if !self.announces_new_sends => continue,
                 _ => {}
             }
-            if self.events.len() == self.max_events {
-                self.events.pop_front();
-                self.first += 1;
-            }
-            self.events.push_back(event);
+            self.add(event);
         }
         while self.periods.pop_front_if(|old| old.start.0.abs_diff(at.0) > HOUR_MS as u64).is_some() {}
         match self.periods.back_mut().filter(|last| last.start >= period.start) {
             Some(last) => last.add(&period),
             None => self.periods.push_back(period),
+        }
+    }
+
+    fn add(&mut self, event: Event) {
+        self.text_bytes += event.text_bytes();
+        while (self.events.len() == self.max_events || self.text_bytes > self.max_events * EVENT_TEXT_BYTES)
+            && let Some(oldest) = self.events.pop_front()
+        {
+            self.text_bytes -= oldest.text_bytes();
+            self.first += 1;
+        }
+        self.events.push_back(event);
+    }
+
+    pub fn announce(&mut self, sends: Vec<(SendId, Box<str>)>, at: Timestamp) {
+        for (send, label) in sends {
+            let [newer, older] = &mut self.announced;
+            if newer.len() == MAX_ANNOUNCED {
+                *older = std::mem::take(newer);
+            }
+            if newer.insert(send) && !older.contains(&send) {
+                self.add(Event { at, channel: None, name: None, kind: Happening::Send { send, label } });
+            }
         }
     }
 

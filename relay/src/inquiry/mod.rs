@@ -35,6 +35,8 @@ pub enum Question {
     },
     /// Which send an envelope joins, if it names none. Only a cluster asks.
     Burst(Option<Code>, Qos),
+    /// Adds an event for each of these sends, with its label, that has had none. Only a cluster asks.
+    Announce(Vec<(SendId, Box<str>)>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +48,7 @@ pub enum Finding {
     Sends(Page<Send>),
     Events(Feed),
     Burst(SendId),
+    Announced,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -203,6 +203,17 @@ pub struct Event {
     pub kind: Happening,
 }
 
+impl Event {
+    pub fn text_bytes(&self) -> usize {
+        let text = match &self.kind {
+            Happening::Offline { reason: text } | Happening::Send { label: text, .. } => text,
+            Happening::Outcome { reason, .. } => reason.as_deref().unwrap_or_default(),
+            Happening::Online { .. } => "",
+        };
+        text.len() + self.channel.as_ref().map_or(0, |channel| channel.as_str().len())
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Happening {

@@ -10,6 +10,7 @@ use beckon_proto::invite::Join;
 use rusqlite::{OptionalExtension, Result, params};
 use sha2::{Digest, Sha256};
 
+use super::totals::{MAX_ROWS, Totals};
 use super::{Change, Journal};
 
 /// From the last time that a CMS announced it. A CMS rotates daily, and players lag by a collection.
@@ -93,6 +94,10 @@ impl Journal {
                 return Ok(Err("the invite has expired; make a new one with `beckon invite`"));
             }
             Some(_) => {}
+        }
+        let Totals { joins, displays, .. } = Totals::read(&transaction)?;
+        if joins.max(displays) >= MAX_ROWS {
+            return Ok(Err("the relay holds as many displays or joins as it can"));
         }
         transaction.execute("UPDATE invites SET uses_left = uses_left - 1 WHERE key = ?", [invite])?;
         // The time keeps serials rising even if the outbox is restored from a backup.

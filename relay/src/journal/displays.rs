@@ -11,7 +11,8 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use super::Reader;
 use super::runs::damage;
-use crate::delivery::{Departure, Sighting};
+use super::totals::{MAX_ROWS, Totals};
+use crate::delivery::{Departure, Records, Sighting};
 use crate::inquiry::{Display, DisplaySearch, Event, Happening, News, Page, Timeline};
 
 const DEPARTURES_KEPT: u32 = 50;
@@ -22,9 +23,31 @@ const LATE_ACKNOWLEDGEMENT: Duration = Duration::from_secs(1);
 /// Leaves out the displays that have left their fleet.
 const LISTED: &str = "name NOT NULL OR fleet IS NULL";
 
-pub(super) fn record(
+/// Once the table is full, only the displays that are in it are kept up to date.
+pub(super) fn record(connection: &Connection, records: &Records, news: &mut News) -> Result<()> {
+    if records.sightings.is_empty() && records.missed.is_empty() {
+        return Ok(());
+    }
+    let has_room = Totals::read(connection)?.displays < MAX_ROWS;
+    for sighting in &records.sightings {
+        record_sighting(connection, sighting, has_room, records.at, news)?;
+    }
+    let statement = if has_room {
+        "INSERT INTO displays (channel, updated, missed) VALUES (?1, ?2, ?2)
+         ON CONFLICT DO UPDATE SET updated = ?2, missed = ?2"
+    } else {
+        "UPDATE displays SET updated = ?2, missed = ?2 WHERE channel = ?1"
+    };
+    for channel in &records.missed {
+        connection.prepare_cached(statement)?.execute(params![channel.as_str(), records.at.0])?;
+    }
+    Ok(())
+}
+
+fn record_sighting(
     connection: &Connection,
     sighting: &Sighting,
+    has_room: bool,
     at: Timestamp,
     news: &mut News,
 ) -> Result<()> {
@@ -37,7 +60,7 @@ pub(super) fn record(
         news.events.push(event(presence.since, Happening::Online { address: presence.address }));
     }
 
-    let statement = if *vouched_for {
+    let statement = if *vouched_for && has_room {
         "INSERT INTO displays (channel, updated, presence, last_end) VALUES (?1, ?2, ?3, ?4)
          ON CONFLICT DO UPDATE SET updated = ?2, presence = ?3, last_end = coalesce(?4, last_end)"
     } else {

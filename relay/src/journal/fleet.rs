@@ -10,11 +10,13 @@ use beckon_proto::rotation::{RekeyOrder, Rekeyed, Succession};
 use beckon_proto::{Channel, Timestamp};
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
+use super::totals::{MAX_ROWS, Totals};
 use super::{Change, Journal};
 
-/// In each of the tables here. Nothing is deleted from them, so the last rowid counts their rows.
-const MAX_ROWS: i64 = 2_000_000;
 const MAX_RECORD_BYTES: usize = 64 * 1024;
+const MAX_SHARED_BYTES: i64 = 4 << 30;
+/// A page ends with the record that takes it past this.
+const PAGE_BYTES: usize = 2 << 20;
 /// Offered at one handshake. A chain could be made to go round.
 const MAX_CHAIN: usize = 1000;
 
@@ -30,6 +32,7 @@ impl Journal {
             FleetRequest::Revoke { key } => transaction
                 .execute("UPDATE invites SET uses_left = 0 WHERE key = ?", [key.0])
                 .map(|_| Reply::ACCEPTED)?,
+            FleetRequest::Claim(claim) => self.claim_key(claim)?,
             FleetRequest::Succeed { chain } => succeed(&transaction, chain)?,
             FleetRequest::Rekey { orders } => order_rekeys(&transaction, orders)?,
             FleetRequest::Rekeyed { channels } => {
@@ -84,6 +87,7 @@ impl Journal {
     }
 }
 
+/// Where nothing is ever deleted, the last rowid is a quick count.
 fn check_room(connection: &Connection, count: &str) -> Result<Reply> {
     let rows: Option<i64> = connection.query_row(count, [], |row| row.get(0))?;
     Ok(if rows > Some(MAX_ROWS) {
@@ -130,18 +134,25 @@ fn share(connection: &Connection, book: Tag, records: &[SharedRecord], now: Time
     for (serial, record) in (first..).zip(records) {
         upsert.execute(params![book.0, record.key.0, serial, record.sealed])?;
     }
-    check_room(connection, "SELECT max(rowid) FROM shared")
+    if Totals::read(connection)?.shared_bytes > MAX_SHARED_BYTES {
+        return Ok(Reply::Refused(Refusal::unavailable("the relay holds 4 GiB of such records")));
+    }
+    check_room(connection, "SELECT max(displays, coalesce((SELECT max(rowid) FROM shared), 0)) FROM totals")
 }
 
 fn shared(connection: &Connection, book: Tag, after: i64) -> Result<Reply> {
     let mut select = connection.prepare_cached(
         "SELECT serial, key, sealed FROM shared WHERE book = ? AND serial > ? ORDER BY serial LIMIT ?",
     )?;
-    let (mut records, mut through) = (Vec::new(), after);
+    let (mut records, mut through, mut bytes) = (Vec::new(), after, 0);
     for row in select.query_map(params![book.0, after, MAX_PAGE], |row| row.try_into())? {
-        let (key, sealed);
-        (through, key, sealed) = row?;
+        let (serial, key, sealed): (_, _, String) = row?;
+        through = serial;
+        bytes += sealed.len();
         records.push(SharedRecord { key: Tag(key), sealed });
+        if bytes > PAGE_BYTES {
+            break;
+        }
     }
     let born = connection
         .query_row("SELECT born FROM books WHERE book = ?", [book.0], |row| row.get(0))

@@ -6,18 +6,22 @@ mod changes;
 mod displays;
 mod fleet;
 mod history;
+mod ids;
 mod reader;
 mod retention;
 mod runs;
 mod sends;
 mod split;
+mod totals;
 mod write;
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use beckon_host::store::{self, Format};
-use beckon_proto::{Body, Channel, Envelope};
+use beckon_proto::Body;
+use foldhash::HashSet;
 use rusqlite::{Connection, Result};
 
 pub use reader::Reader;
@@ -26,11 +30,12 @@ pub use retention::Retention;
 use crate::delivery::{Position, Restored};
 use changes::Change;
 use runs::{Bodies, Run};
+use totals::Totals;
 
 pub const FORMAT: Format = Format {
     name: "the relay's outbox",
     application_id: 0x4243_4b52,
-    migrations: &[include_str!("v1.sql")],
+    migrations: &[include_str!("v1.sql"), include_str!("v2.sql")],
     // Beyond this the check would delay a restart, and damage is found where it is read.
     checked_bytes: 64 << 20,
 };
@@ -44,6 +49,9 @@ pub struct Journal {
     connection: Connection,
     /// Above every position that was ever stored.
     next_position: Position,
+    /// The running time at which it was opened.
+    opened_at: i64,
+    uptime: Duration,
     sweep: retention::Sweep,
     changes: RefCell<Option<Vec<u8>>>,
 }
@@ -62,8 +70,11 @@ impl Journal {
             |row| row.try_into(),
         )?;
         let after_last = Run::near(&connection, last_run)?.map_or(Ok(1), |run| run.end())?;
-        let next_position = after_last.max(*blocks::span(next_block).start());
+        let totals = Totals::read(&connection)?;
+        let next_position = after_last.max(*blocks::span(next_block).start()).max(totals.next_position);
         Ok(Self {
+            opened_at: totals.running_time,
+            uptime: Duration::ZERO,
             connection,
             next_position,
             sweep: retention::Sweep::default(),
@@ -73,6 +84,8 @@ impl Journal {
 
     /// After a clean stop, the main file alone holds everything.
     pub fn close(&self) -> Result<()> {
+        // A full disk must not spoil a clean stop.
+        drop(self.store_running_time());
         store::keep_log_on_close(&self.connection, false)?;
         self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
     }
@@ -99,6 +112,7 @@ impl Journal {
 
     /// Visits every message that is not final, oldest first.
     pub fn unfinished(&self, mut visit: impl FnMut(Restored)) -> Result<()> {
+        let withdrawn = self.withdrawn()?;
         for run in self
             .connection
             .prepare("SELECT first, entries FROM pending ORDER BY first")?
@@ -106,10 +120,14 @@ impl Journal {
         {
             let run = run?;
             for (position, entry) in (run.first..).zip(run.entries()?).filter(|(_, entry)| !entry.is_final) {
-                visit(entry.restored(position)?);
+                visit(Restored { is_withdrawn: withdrawn.contains(&position), ..entry.restored(position)? });
             }
         }
         Ok(())
+    }
+
+    fn withdrawn(&self) -> Result<HashSet<Position>> {
+        self.connection.prepare("SELECT position FROM withdrawn")?.query_map([], |row| row.get(0))?.collect()
     }
 
     pub fn body(&self, position: Position) -> Result<Body> {
@@ -120,16 +138,5 @@ impl Journal {
             body.map(|&(key, message)| Body { key: key.into(), message: message.into() })
                 .ok_or_else(|| runs::damage("a body is missing"))
         })
-    }
-
-    /// For each envelope, the channel of the stored message that has its id.
-    pub fn channels_of(&self, envelopes: &[Envelope]) -> Result<Vec<Option<Channel>>> {
-        // One transaction, so that the lookups share one lock.
-        let snapshot = self.connection.unchecked_transaction()?;
-        let channel_of = |envelope: &Envelope| {
-            let found = envelope.id.map_or(Ok(None), |id| Run::with_id(&snapshot, id))?;
-            found.map(|(run, index)| run.entries()?[index].channel()).transpose()
-        };
-        envelopes.iter().map(channel_of).collect()
     }
 }

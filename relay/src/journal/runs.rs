@@ -80,6 +80,11 @@ impl<'a> Entry<'a> {
         self.content_version = outcome.and_then(|outcome| outcome.content_version);
     }
 
+    /// Whether its sender chose its id. One that the relay made holds its position.
+    pub fn has_chosen_id(&self, position: Position) -> bool {
+        position_in(MessageId(self.id)) != position
+    }
+
     pub fn channel(&self) -> Result<Channel> {
         self.channel.parse().map_err(damage)
     }
@@ -105,6 +110,8 @@ impl<'a> Entry<'a> {
         Ok(MessageStatus {
             id: MessageId(self.id),
             channel: None,
+            send: None,
+            label: None,
             position,
             qos: self.qos()?,
             state: self.state,
@@ -130,6 +137,7 @@ impl<'a> Entry<'a> {
             expires: self.expires(),
             size: self.size,
             state: self.state,
+            is_withdrawn: false,
         })
     }
 }

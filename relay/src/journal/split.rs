@@ -14,11 +14,15 @@ impl Journal {
     /// Fills empty journals, the last of which is the home shard. Returns how many messages are not final.
     pub fn split(&self, shards: &mut [Self], shard_of: impl Fn(&str) -> usize) -> Result<usize> {
         shards.iter().try_for_each(|shard| shard.connection.execute_batch("BEGIN"))?;
+        for shard in shards.iter_mut() {
+            shard.opened_at = self.running_time();
+            shard.store_running_time()?;
+        }
         let home = shards.len() - 1;
-        for table in ["invites", "joins", "shared", "books"] {
+        for table in ["invites", "joins", "shared", "books", "key_claims"] {
             self.copy_rows(table, shards, |_| vec![home])?;
         }
-        for table in ["websocket_keys", "successions"] {
+        for table in ["websocket_keys", "successions", "remembered_ids"] {
             self.copy_rows(table, shards, |_| (0..=home).collect())?;
         }
         // The home shard tells whether a name is taken.
@@ -28,6 +32,7 @@ impl Journal {
         }
 
         let (mut tallies, mut waiting) = (Vec::from_iter(shards.iter().map(|_| Tallies::default())), 0);
+        let withdrawn = self.withdrawn()?;
         let select =
             "SELECT first, entries FROM pending UNION ALL SELECT first, entries FROM history ORDER BY first";
         for run in self.connection.prepare(select)?.query_map([], Run::read)? {
@@ -35,6 +40,10 @@ impl Journal {
             for (position, entry) in (run.first..).zip(run.entries()?) {
                 let shard = shard_of(entry.channel);
                 waiting += usize::from(!entry.is_final);
+                if withdrawn.contains(&position) {
+                    let Self { connection, next_position, .. } = &shards[shard];
+                    connection.execute("INSERT INTO withdrawn VALUES (?)", [next_position])?;
+                }
                 self.copy_message(entry, position, &mut shards[shard], &mut tallies[shard])?;
             }
         }
@@ -73,8 +82,11 @@ impl Journal {
             Member { send, label: label.as_deref(), qos: entry.qos()?, position, accepted: entry.accepted };
         entry.set_send(position, tallies.key_for(to, member, &mut News::default())?);
         tallies.count(&entry, position, 1);
-        to.prepare_cached("INSERT OR REPLACE INTO ids VALUES (?, ?)")?
-            .execute(params![entry.id, position])?;
+        to.prepare_cached("INSERT OR REPLACE INTO ids VALUES (?, ?, ?)")?.execute(params![
+            entry.id,
+            position,
+            self.running_time()
+        ])?;
         if entry.is_final {
             let updated = entry.status(position)?.updated;
             write::write_history(to, position, &[entry], updated)?;

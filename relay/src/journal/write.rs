@@ -14,29 +14,24 @@ use crate::inquiry::{Event, Happening, News};
 
 /// Room for a run's entries, which saves growing the buffer.
 const ENTRIES_BYTES: usize = 2560;
+/// What a finished message may take outside its run: in `blocks`, in `ids`, and in `sends` if it began one.
+const SUMMARY_BYTES: u32 = 3;
+const ID_BYTES: u32 = 44;
+const SEND_BYTES: u32 = 140;
 
 impl Journal {
     /// Returns once all of the records are synced to disk, or none of them is stored.
     pub fn commit(&mut self, records: &mut Records) -> Result<News> {
+        let running_time = self.running_time();
         let transaction = self.connection.transaction()?;
         let (tallies, news) = Default::default();
         let mut writer = Writer { connection: &transaction, at: records.at, tallies, news };
-        writer.insert_messages(&records.accepted)?;
+        writer.insert_messages(&records.accepted, running_time)?;
         writer.update_messages(&mut records.progress)?;
         records.late_results.iter().try_for_each(|result| writer.replace_guess(result))?;
         let Writer { tallies, mut news, .. } = writer;
         tallies.store(&transaction, records.at)?;
-        for sighting in &records.sightings {
-            displays::record(&transaction, sighting, records.at, &mut news)?;
-        }
-        for channel in &records.missed {
-            transaction
-                .prepare_cached(
-                    "INSERT INTO displays (channel, updated, missed) VALUES (?1, ?2, ?2)
-                     ON CONFLICT DO UPDATE SET updated = ?2, missed = ?2",
-                )?
-                .execute(params![channel.as_str(), records.at.0])?;
-        }
+        displays::record(&transaction, records, &mut news)?;
         let next_position = records.accepted.last().map_or(self.next_position, |last| last.position + 1);
         let filled = self.next_position / BLOCK_MESSAGES..next_position / BLOCK_MESSAGES;
         filled.clone().try_for_each(|block| blocks::summarise(&transaction, block))?;
@@ -58,7 +53,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn insert_messages(&mut self, accepted: &[Accepted]) -> Result<()> {
+    fn insert_messages(&mut self, accepted: &[Accepted], running_time: i64) -> Result<()> {
         self.news.accepted = accepted.len() as u64;
         for run in accepted.chunk_by(runs::may_share_a_run) {
             let mut entries = Vec::with_capacity(run.len());
@@ -82,8 +77,8 @@ impl Writer<'_> {
         for message in accepted.iter().filter(|message| position_in(message.id) != message.position) {
             // A copy that replays a cluster's log may remember an id that its original had forgotten.
             self.connection
-                .prepare_cached("INSERT OR REPLACE INTO ids VALUES (?, ?)")?
-                .execute(params![message.id.0, message.position])?;
+                .prepare_cached("INSERT OR REPLACE INTO ids VALUES (?, ?, ?)")?
+                .execute(params![message.id.0, message.position, running_time])?;
         }
         Ok(())
     }
@@ -129,6 +124,13 @@ impl Writer<'_> {
         if has_arrived(entry) && !had_arrived {
             self.news.delays_ms.push(self.at.since(entry.accepted).as_millis() as u32);
         }
+        if progress.is_withdrawn {
+            let statement = match progress.is_final {
+                true => "DELETE FROM withdrawn WHERE position = ?",
+                false => "INSERT OR IGNORE INTO withdrawn VALUES (?)",
+            };
+            self.connection.prepare_cached(statement)?.execute([position])?;
+        }
         if entry.is_final {
             let kind = Happening::Outcome {
                 id: MessageId(entry.id),
@@ -171,14 +173,25 @@ pub(super) fn write_history(
     entries: &[Entry<'_>],
     at: Timestamp,
 ) -> Result<()> {
-    // A sender may submit again until the timeout, and its id must still be known then.
-    let chosen =
-        (first..).zip(entries).filter(|(position, entry)| position_in(MessageId(entry.id)) != *position);
-    let at = chosen.map(|(_, entry)| entry.expires()).fold(at, Timestamp::max);
+    let (mut updated, mut index_bytes) = (at, 0);
+    for (position, entry) in (first..).zip(entries) {
+        index_bytes += SUMMARY_BYTES;
+        if entry.send(position) == Some(position) {
+            index_bytes += SEND_BYTES;
+        }
+        if entry.has_chosen_id(position) {
+            index_bytes += ID_BYTES;
+            // A sender that submits again at the timeout can then still read the outcome.
+            updated = updated.max(entry.expires());
+        }
+    }
     let states = runs::state_bits(entries.iter().map(|entry| entry.state));
     connection
-        .prepare_cached("INSERT OR REPLACE INTO history VALUES (?, ?, ?, ?)")?
-        .execute(params![first, at.0, states, pack(&entries, ENTRIES_BYTES)])
+        .prepare_cached(
+            "INSERT INTO history VALUES (?1, ?2, ?3, ?4, ?5)
+             ON CONFLICT DO UPDATE SET updated = ?2, states = ?3, entries = ?4, index_bytes = ?5",
+        )?
+        .execute(params![first, updated.0, states, pack(&entries, ENTRIES_BYTES), index_bytes])
         .map(drop)
 }
 

@@ -23,6 +23,7 @@ use crate::delivery::{
 };
 use crate::inquiry::{Activity, Happening, News};
 use crate::journal::{Journal, Retention};
+use crate::metrics::METRICS;
 use bursts::Bursts;
 
 const TIDY_RETRY: Duration = Duration::from_secs(5);
@@ -140,6 +141,17 @@ impl Shard {
         lock(&self.journal)
     }
 
+    /// From now on, keeps no more history than this.
+    pub fn limit_history(&mut self, bytes: u64) {
+        self.retention.bytes = bytes;
+        self.journal().sweep_now();
+    }
+
+    /// A send that spans a cluster's shards is announced once, by [`crate::inquiry::Question::Announce`].
+    pub fn leave_announcing_to_the_router(&mut self) {
+        lock(&self.activity).announces_new_sends = false;
+    }
+
     /// Nothing, while a [`Commit`] exists.
     pub fn into_journal(self) -> Option<Journal> {
         Arc::into_inner(self.journal)?.into_inner().ok()
@@ -205,6 +217,7 @@ impl Shard {
     /// Acts on the time and on what has gathered.
     pub fn advance(&mut self, now: Now) -> Result<Outputs> {
         if !self.core.is_committing() {
+            self.journal().set_uptime(now.uptime);
             self.tidy(now)?;
             self.core.advance(now);
         }
@@ -231,11 +244,16 @@ impl Shard {
             Action::Notify { session, notice } => self.tell(
                 session,
                 match notice {
+                    Notice::Withdraw(ids) => Downstream::Withdraw { ids },
                     Notice::Stored(id) => Downstream::Stored { id },
                     Notice::Missed(at) => Downstream::Missed { at },
                     Notice::Displaced { by_incumbent } => Downstream::Displaced { by_incumbent },
                 },
             ),
+            Action::Overrun { messages } => {
+                tracing::warn!(messages, "bulk messages will time out before their turn; raise pace_ceiling");
+                METRICS.overrun.inc_by(messages as u64);
+            }
             Action::Deliver { delivery, to } => {
                 let (id, time_left) = (delivery.id, delivery.time_left);
                 let body = self.body_of(delivery)?;
@@ -301,7 +319,7 @@ impl Shard {
         if self.tidy_at() > now.uptime {
             return Ok(());
         }
-        let tidied = self.journal().tidy(self.retention, self.core.backlog_bytes(), now);
+        let tidied = self.journal().tidy(self.retention, now);
         if let Err(cause) = survive(tidied)? {
             tracing::debug!(cause, "cannot tidy the outbox");
             self.tidy_not_before = now.uptime + TIDY_RETRY;

@@ -10,7 +10,7 @@ use rusqlite::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Order, Shard, lock, survive};
-use crate::delivery::{Arrival, Event, Submission, Ticket};
+use crate::delivery::{Arrival, Event, IdStatus, Submission, Ticket};
 use crate::inquiry::{Finding, Overview, Question};
 use crate::journal::Reader;
 
@@ -24,6 +24,7 @@ pub enum Task {
     Status(Vec<MessageId>),
     Presence(Vec<Channel>),
     Stats,
+    Pace,
     AddKey(String),
     AddInvite(InviteTerms),
     Joins(Vec<JoinCursor>),
@@ -123,6 +124,7 @@ impl Shard {
             Task::Probe => self.journal().probe().map(Ok).map(accepted),
             Task::Fleet(request) => self.serve_fleet(&request, now).map(Some),
             Task::Stats => Ok(Some(Reply::Stats(self.core.take_stats()))),
+            Task::Pace => Ok(Some(Reply::Pace(self.core.pace()))),
             Task::AddKey(key) => self.journal().add_key(&key, now.wall).map(accepted),
             Task::AddInvite(terms) => self.journal().add_invite(terms, now.wall).map(accepted),
         };
@@ -140,20 +142,23 @@ impl Shard {
     fn submit(&mut self, ticket: Ticket, envelopes: Vec<Envelope>, whole: bool, now: Now) -> Result<()> {
         // With no ids to look up, there is no need to wait for a commit that is under way.
         let has_ids = envelopes.iter().any(|envelope| envelope.id.is_some());
-        let stored =
-            if has_ids { self.journal().channels_of(&envelopes)? } else { vec![None; envelopes.len()] };
-        let mut rng = rand::rng();
-        let arrival = |(mut envelope, stored_for): (Envelope, _)| {
-            envelope.send.get_or_insert_with(|| self.bursts.join(&envelope.label, envelope.qos, now.uptime));
-            Arrival { envelope, salt: rng.random(), stored_for }
+        let id_statuses = match has_ids {
+            true => self.journal().id_statuses(&envelopes, self.retention.ids)?,
+            false => vec![IdStatus::New; envelopes.len()],
         };
-        let arrivals = envelopes.into_iter().zip(stored).map(arrival).collect();
+        let mut rng = rand::rng();
+        let arrival = |(mut envelope, id_status): (Envelope, _)| {
+            envelope.send.get_or_insert_with(|| self.bursts.join(&envelope.label, envelope.qos, now.uptime));
+            Arrival { envelope, salt: rng.random(), id_status }
+        };
+        let arrivals = envelopes.into_iter().zip(id_statuses).map(arrival).collect();
         self.core.handle(Event::Submitted(Submission { ticket, arrivals, whole }), now);
         Ok(())
     }
 
     /// Agents that are connected hear of a change of key at once.
     fn serve_fleet(&mut self, request: &FleetRequest, now: Now) -> Result<Reply> {
+        self.journal().set_uptime(now.uptime);
         let reply = self.journal().serve_fleet(request, now.wall)?;
         let ordered: HashSet<_> = match request {
             FleetRequest::Rekey { orders } => orders.iter().map(|order| &order.channel).collect(),
@@ -214,6 +219,10 @@ impl Shard {
                     }
                     Ok(Finding::Events(feed))
                 })
+            }
+            Question::Announce(sends) => {
+                lock(&self.activity).announce(sends, now.wall);
+                finding(|_| Ok(Finding::Announced))
             }
             Question::Burst(label, qos) => {
                 let send = self.bursts.join(&label, qos, now.uptime);

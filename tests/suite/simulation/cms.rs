@@ -16,6 +16,8 @@ use super::world::{CALM, DISPLAYS, STORM, World};
 pub static CMS_KEY: LazyLock<SigningKey> = LazyLock::new(|| SigningKey::from_secret(&[7; 32]));
 /// The ticket of a request whose answer does not matter.
 const UNHEEDED: usize = usize::MAX;
+/// Added to a message's index, the ticket of its cancellation.
+const CANCELLATION: usize = 1 << 20;
 
 pub struct Message {
     pub display: usize,
@@ -23,6 +25,8 @@ pub struct Message {
     pub created: Duration,
     pub is_accepted: bool,
     pub was_cancelled: bool,
+    pub is_cancel_confirmed: bool,
+    pub was_written_after_cancel: bool,
     /// The relay set about writing it to the display.
     pub was_written: bool,
     /// A fault struck between its being written and its being final.
@@ -88,34 +92,53 @@ impl World {
             created: self.now,
             is_accepted: false,
             was_cancelled: false,
+            is_cancel_confirmed: false,
+            was_written_after_cancel: false,
             was_written: false,
             met_a_fault: false,
             was_interrupted: false,
             runs: Vec::new(),
         });
         self.submit(index);
-        if self.strikes("cancellation", 0.1) {
-            self.after(0..30_000, move |world| {
-                world.messages[index].was_cancelled = true;
-                world.ask_relay(UNHEEDED, Task::Cancel(vec![id_of(index)]));
-            });
+        if self.strikes("cancellation", 0.2) {
+            self.after(0..30_000, move |world| world.cancel(index));
+        }
+        if self.strikes("late resubmission", 0.3) {
+            let within_ms = 1000 * u64::from(instruction.ttl.seconds()).min(600);
+            self.after(0..within_ms, move |world| world.offer(UNHEEDED, index));
         }
     }
 
-    /// Submits under the same id until it hears a yes.
+    fn cancel(&mut self, index: usize) {
+        self.messages[index].was_cancelled = true;
+        // Cancelling what the relay does not have yet promises nothing.
+        let ticket = if self.relay.status(index).is_some() { CANCELLATION + index } else { UNHEEDED };
+        self.ask_relay(ticket, Task::Cancel(vec![id_of(index)]));
+    }
+
+    fn offer(&mut self, ticket: usize, index: usize) {
+        let envelopes = vec![self.messages[index].envelope.clone()];
+        self.ask_relay(ticket, Task::Submit { envelopes, whole: true });
+    }
+
+    /// Submits under the same id until it hears a yes. Past the timeout, it asks before it submits.
     fn submit(&mut self, index: usize) {
-        if !self.messages[index].is_accepted {
-            self.ask_relay(
-                index,
-                Task::Submit { envelopes: vec![self.messages[index].envelope.clone()], whole: true },
-            );
+        let message = &mut self.messages[index];
+        let has_timed_out = self.now >= message.created + message.envelope.ttl.duration();
+        message.is_accepted |= has_timed_out && self.relay.status(index).is_some();
+        if !message.is_accepted {
+            self.offer(index, index);
             self.after(1000..9000, move |world| world.submit(index));
         }
     }
 
     pub fn hear_answer(&mut self, ticket: usize, reply: &Reply) {
-        if ticket != UNHEEDED && *reply == Reply::ACCEPTED && !self.strikes("lost reply", 0.05) {
-            self.messages[ticket].is_accepted = true;
+        if ticket == UNHEEDED || *reply != Reply::ACCEPTED || self.strikes("lost reply", 0.05) {
+            return;
+        }
+        match ticket.checked_sub(CANCELLATION) {
+            Some(index) => self.messages[index].is_cancel_confirmed = true,
+            None => self.messages[ticket].is_accepted = true,
         }
     }
 

@@ -24,6 +24,10 @@ enum Sabotage {
     LoseAccepted,
     /// An agent forgets that it had started a command.
     ForgetStart,
+    /// The relay forgets a sender's id together with its history.
+    ForgetIds,
+    /// A restarting relay forgets that a message on its way was cancelled.
+    ForgetCancellation,
     /// A restarting relay takes all that waits to have been sent.
     DoubtEverything,
     /// The relay's connections write each burst backwards.
@@ -60,6 +64,8 @@ fn each_rule_can_be_broken() {
     for (sabotage, rule) in [
         (Sabotage::LoseAccepted, Rule::EveryMessageEnds),
         (Sabotage::ForgetStart, Rule::NothingRunsTwice),
+        (Sabotage::ForgetIds, Rule::NothingRunsTwice),
+        (Sabotage::ForgetCancellation, Rule::NothingIsWrittenAfterCancel),
         (Sabotage::DoubtEverything, Rule::DoubtNeedsAFault),
         (Sabotage::WriteBackwards, Rule::OrderIsKept),
         (Sabotage::StallPace, Rule::EverythingArrives),

@@ -1,5 +1,6 @@
 //! The real shard, with the part that sockets and threads play around it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use beckon_proto::api::{AgentFacts, MessageStatus};
@@ -27,11 +28,17 @@ pub struct SimulatedRelay {
     started: Duration,
     pub clock_error_ms: i64,
     alarm: Option<Duration>,
+    /// Whether it keeps no history, as when a relay is far over its budget.
+    pub is_forgetful: bool,
+    /// What such a relay last had on record of each message.
+    last_seen: BTreeMap<usize, MessageStatus>,
 }
 
 impl SimulatedRelay {
-    pub fn new() -> Self {
+    pub fn new(is_forgetful: bool) -> Self {
         Self {
+            is_forgetful,
+            last_seen: BTreeMap::new(),
             shard: None,
             disk: FORMAT.open_in_memory().ok(),
             commit: None,
@@ -50,6 +57,16 @@ impl SimulatedRelay {
 
     pub fn status(&self, index: usize) -> Option<MessageStatus> {
         self.with_disk(|disk| Reader(disk).status(&[id_of(index)]).unwrap().pop())
+            .or_else(|| self.last_seen.get(&index).cloned())
+    }
+
+    fn note_statuses(&mut self, messages: usize) {
+        for index in 0..messages {
+            let is_settled = |seen: &MessageStatus| seen.is_final && seen.state != State::Unconfirmed;
+            if !self.last_seen.get(&index).is_some_and(is_settled) {
+                self.last_seen.extend(self.status(index).map(|status| (index, status)));
+            }
+        }
     }
 }
 
@@ -69,18 +86,29 @@ impl World {
             Some(Sabotage::DoubtEverything) => {
                 let (mut records, sent) = (
                     Records::default(),
-                    Progress { state: State::Sent, is_final: false, detail: Detail::None },
+                    Progress {
+                        state: State::Sent,
+                        is_final: false,
+                        is_withdrawn: false,
+                        detail: Detail::None,
+                    },
                 );
                 journal.unfinished(|stored| records.progress.push((stored.position, sent.clone()))).unwrap();
                 drop(journal.commit(&mut records));
+            }
+            Some(Sabotage::ForgetCancellation) => {
+                drop(journal.reader().0.execute_batch("DELETE FROM withdrawn"))
             }
             Some(Sabotage::StallPace) => pace = Pace { base: 0.001, ceiling: 0.001 },
             _ => {}
         }
         self.relay.started = self.now;
         let rules = Rules { pace, ..Rules::default() };
-        self.relay.shard =
-            Some(Shard::restore(journal, rules, Retention::default(), self.relay_now()).unwrap());
+        let mut retention = Retention::default();
+        if self.relay.is_forgetful {
+            (retention.bytes, retention.age) = (0, Duration::from_secs(5));
+        }
+        self.relay.shard = Some(Shard::restore(journal, rules, retention, self.relay_now()).unwrap());
         self.with_shard(|_, _| {});
     }
 
@@ -94,6 +122,9 @@ impl World {
     }
 
     pub fn ask_relay(&mut self, ticket: usize, task: Task) {
+        if self.sabotage == Some(Sabotage::ForgetIds) {
+            drop(self.relay.with_disk(|disk| disk.execute_batch("DELETE FROM remembered_ids")));
+        }
         self.with_shard(|shard, now| shard.start_task(ticket, task, now).unwrap());
     }
 
@@ -127,6 +158,7 @@ impl World {
         }
         let now = self.relay_now();
         let Some(shard) = &mut self.relay.shard else { return };
+        let is_commit = self.relay.commit.is_some();
         let outputs = match self.relay.commit.take() {
             Some(commit) => shard.finish_commit(commit.run(), now),
             None => shard.advance(now),
@@ -135,6 +167,9 @@ impl World {
         // Other inputs may come while a commit is under way.
         let wake_at = shard.wake_at().map_or_else(|| self.now + COMMIT_TIME, |at| self.relay.started + at);
         self.relay.commit = commit;
+        if is_commit && self.relay.is_forgetful {
+            self.relay.note_statuses(self.messages.len());
+        }
         if self.sabotage == Some(Sabotage::WriteBackwards) {
             orders.reverse();
         }
@@ -142,7 +177,9 @@ impl World {
             if let Order::Deliver { id, .. } = order
                 && let Some(index) = self.index_of(*id)
             {
-                self.messages[index].was_written = true;
+                let message = &mut self.messages[index];
+                message.was_written = true;
+                message.was_written_after_cancel |= message.is_cancel_confirmed;
             }
         }
         for (session, order) in orders {

@@ -15,6 +15,7 @@ const CLOCK_SLACK: Duration = Duration::from_mins(6);
 pub enum Rule {
     EveryMessageEnds,
     NothingRunsTwice,
+    NothingIsWrittenAfterCancel,
     DoubtNeedsAFault,
     OrderIsKept,
     EverythingArrives,
@@ -66,9 +67,12 @@ impl World {
             envelope.harmless && if is_agent { message.was_interrupted } else { message.met_a_fault };
         holds(runs.len() <= 1 || may_repeat, Rule::NothingRunsTwice)?;
 
+        holds(!message.was_written_after_cancel, Rule::NothingIsWrittenAfterCancel)?;
+
         let is_in_doubt = status.state == State::Unconfirmed;
-        let may_be_in_doubt =
-            if is_agent && has_arrived { message.was_interrupted } else { message.met_a_fault };
+        // A late result lifts the doubt, unless the message has left the history.
+        let awaits_result = is_agent && has_arrived && !self.relay.is_forgetful;
+        let may_be_in_doubt = message.was_interrupted || (message.met_a_fault && !awaits_result);
         holds(!is_in_doubt || may_be_in_doubt, Rule::DoubtNeedsAFault)?;
 
         let is_true = match status.state {
@@ -84,6 +88,7 @@ impl World {
 
         let outlasts_faults = message.created + envelope.ttl.duration() > CALM;
         let is_excused = status.state == State::Cancelled
+            || (is_in_doubt && message.was_cancelled)
             || (is_in_doubt && !envelope.harmless && (has_arrived || !is_agent));
         holds(
             !outlasts_faults || is_excused || matches!(status.state, State::Done | State::Sent),

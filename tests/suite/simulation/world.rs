@@ -67,7 +67,7 @@ impl World {
             rng: StdRng::seed_from_u64(seed),
             now: Duration::ZERO,
             sabotage,
-            relay: SimulatedRelay::new(),
+            relay: SimulatedRelay::new(seed.is_multiple_of(3)),
             displays: (0..DISPLAYS).map(display).collect(),
             connections: Vec::new(),
             messages: Vec::new(),

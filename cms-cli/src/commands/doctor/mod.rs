@@ -1,12 +1,13 @@
 //! `doctor`: tries each step from this home to a display port, and back.
 
+mod clocks;
 mod probe;
 mod report;
 
 use anyhow::Result;
 use beckon_host::address::{Addresses, is_loopback, without_secrets};
 use beckon_proto::Channel;
-use beckon_proto::api::RefusalKind;
+use beckon_proto::api::{Presence, RefusalKind};
 
 use crate::Exit;
 use crate::arguments::Global;
@@ -55,11 +56,16 @@ fn examine(home: &mut Home, global: &Global, display_urls: &Addresses, report: &
     }
     if let Some(relay) = working.first() {
         home.relay.prefer(&without_secrets(relay.url()));
-        let checked = check_key(home).unwrap_or_else(|error| match error.downcast_ref() {
-            Some(error) => relay_trouble(error),
-            None => Finding::trouble(error, NEWER_KEY),
-        });
-        report.add("key", None, checked)?;
+        match agents_seen(home) {
+            Ok(agents) => {
+                report.add("key", None, check_key(home, &agents))?;
+                clocks::of_agents(&agents).map(|finding| report.add("clock", None, finding)).transpose()?;
+            }
+            Err(error) => {
+                let relay_error = error.downcast_ref().map(relay_trouble);
+                report.add("key", None, relay_error.unwrap_or_else(|| Finding::trouble(error, NEWER_KEY)))?;
+            }
+        }
     }
     if let spooled @ 1.. = home.registry.spooled_sends()?.len() {
         let detail = format!("it holds {}", count(spooled, "send"));
@@ -82,6 +88,9 @@ fn examine(home: &mut Home, global: &Global, display_urls: &Addresses, report: &
             }
         }
         report.add("round_trip", Some(&address), round_trip(home, &mut probe, &mut working))?;
+        if let Some(ahead_ms) = probe.relay_ahead_ms() {
+            report.add("clock", Some(&address), clocks::of_relay(ahead_ms))?;
+        }
     }
     Ok(())
 }
@@ -93,20 +102,24 @@ fn round_trip(home: &Home, probe: &mut Probe, working: &mut [Relay]) -> Finding 
     probe.round_trip(&home.cms, first, others).unwrap_or_else(|trouble| trouble)
 }
 
-/// An agent tells its relay which key it believes, so this works even if the relay has lost the succession.
-fn check_key(home: &mut Home) -> Result<Finding> {
+fn agents_seen(home: &mut Home) -> Result<Vec<Presence>> {
     home.pull().and_then(|()| home.pick_up_newcomers())?;
-    let (displays, trust) = (home.registry.select(&[], &[])?, home.cms.trust());
-    let agents: Vec<_> =
-        displays.into_iter().map(|display| display.channel).filter(Channel::is_agent).collect();
-    let believed = home.relay.presence(&agents)?.into_iter().filter_map(|seen| seen?.agent?.cms_key);
-    Ok(match believed.filter(|&key| !trust.has_known(key)).count() {
+    let channels = home.registry.select(&[], &[])?.into_iter().map(|display| display.channel);
+    let agents: Vec<_> = channels.filter(Channel::is_agent).collect();
+    Ok(home.relay.presence(&agents)?.into_iter().flatten().collect())
+}
+
+/// An agent tells its relay which key it believes, so this works even if the relay has lost the succession.
+fn check_key(home: &Home, agents: &[Presence]) -> Finding {
+    let trust = home.cms.trust();
+    let believed = agents.iter().filter_map(|seen| seen.agent.as_ref()?.cms_key);
+    match believed.filter(|&key| !trust.has_known(key)).count() {
         0 => Finding::ok("no sign that the CMS's key has been replaced elsewhere"),
         strays => Finding::trouble(
             format_args!("this home lacks the CMS key that is believed by {}", count(strays, "agent")),
             NEWER_KEY,
         ),
-    })
+    }
 }
 
 fn relay_trouble(error: &RelayError) -> Finding {

@@ -80,6 +80,12 @@ impl Probe {
         Err(Finding::trouble("it sent no challenge, so it is a stock XMR", advice))
     }
 
+    /// How far the relay's clock is ahead of this machine's.
+    pub fn relay_ahead_ms(&self) -> Option<i64> {
+        let now = self.clock.now();
+        Some(self.link.relay_time(now)?.ahead_of_ms(now.wall))
+    }
+
     /// Sends through `relay`, and reads the outcome from it and from the `others`.
     pub fn round_trip(
         &mut self,

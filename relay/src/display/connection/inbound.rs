@@ -27,12 +27,7 @@ impl Connection {
             self.allowance =
                 self.allowance.checked_sub(length).ok_or("it sent more than a display has cause to")?;
             let mut received = &buffer[..length];
-            if std::mem::take(&mut self.may_name_source)
-                && let Some(source) = proxy::take_header(&mut received)
-            {
-                self.address = source;
-                self.framing.distrust_tcp();
-            }
+            self.read_proxy_header(&mut received)?;
             let plain = self.wire.decrypt(received).map_err(describe)?;
             let mut input = &*plain;
             while let Some(incoming) = self.framing.receive(&mut input, &mut self.wire.out)? {
@@ -41,6 +36,18 @@ impl Connection {
         }
         // With nothing unwritten, its orders have their place in the switchboard's line.
         if self.wire.is_flushed() { Ok(()) } else { self.write(desk) }
+    }
+
+    fn read_proxy_header(&mut self, input: &mut &[u8]) -> Result<(), End> {
+        let Some(header) = &mut self.proxy_header else { return Ok(()) };
+        let warn = |reason: &End| tracing::warn!(address = %self.address, %reason, "refused a connection");
+        let Some(origin) = header.read(input).inspect_err(warn)? else { return Ok(()) };
+        self.proxy_header = None;
+        if let proxy::Origin::Client(address) = origin {
+            self.address = address.unwrap_or(self.address);
+            self.framing.distrust_tcp();
+        }
+        Ok(())
     }
 
     fn take(&mut self, incoming: Incoming, desk: &mut Desk) -> Result<(), End> {

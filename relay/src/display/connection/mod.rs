@@ -48,8 +48,8 @@ pub struct Connection {
     /// The last sequence number put in the stream for the agent.
     agent_written: u64,
     agent_receipted: u64,
-    /// Until the first bytes come, if the peer is a trusted proxy.
-    may_name_source: bool,
+    /// Until it is whole, if one must come.
+    proxy_header: Option<Box<proxy::Header>>,
     /// From this time on it is given no more messages, and ends once it has the rest.
     leave_at: Millis,
     in_handshake: bool,
@@ -88,7 +88,7 @@ impl Connection {
             agent: None,
             agent_written: 0,
             agent_receipted: 0,
-            may_name_source: proxy::is_trusted(&desk.trusted_proxies, address.ip()),
+            proxy_header: desk.expects_proxy_header(transport, address).then(Box::default),
             leave_at: Millis::MAX,
             in_handshake: true,
             allowance: STOCK_ALLOWANCE,
@@ -110,8 +110,19 @@ impl Connection {
 
     /// Returns whether it is the first in the queue.
     pub fn queue(&mut self, session: SessionId, order: Order, now: Millis) -> bool {
+        if self.repeats_a_queued_delivery(session, &order) {
+            return false;
+        }
         self.orders.push_back((session, order, now));
         self.orders.len() == 1
+    }
+
+    /// Repeats for an agent that does not read would pile up.
+    fn repeats_a_queued_delivery(&self, session: SessionId, order: &Order) -> bool {
+        let seq_of = |order: &Order| if let Order::Deliver { seq, .. } = order { Some(*seq) } else { None };
+        let Some(seq) = seq_of(order).filter(|_| self.is_agents(session)) else { return false };
+        let mut queued = self.orders.iter().rev().filter(|(other, ..)| *other == session);
+        queued.find_map(|(_, order, _)| seq_of(order)).is_some_and(|last| seq <= last)
     }
 
     fn tell(&mut self, frame: &Downstream) {

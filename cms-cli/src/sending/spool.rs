@@ -1,0 +1,100 @@
+//! The spool: sends that wait on this machine for the relay to come back.
+
+use anyhow::Result;
+use beckon_host::wall_clock;
+use beckon_proto::State;
+
+use super::submit::KeyIsTaken;
+use super::{Order, seal};
+use crate::home::Home;
+use crate::print::{count, note};
+use crate::registry::{Send, Stage};
+
+impl Home {
+    /// Returns the send that now waits: this one, or an identical one that another process has just spooled.
+    pub(super) fn spool(&mut self, send: Send, order: &Order<'_>) -> Result<Send> {
+        if send.spooled {
+            return Ok(send);
+        }
+        let _lock = self.lock_spool()?;
+        if let Some(twin) = self.merge_while_locked(&send, order)? {
+            return Ok(twin);
+        }
+        self.registry.set_spooled(send.id, true)?;
+        Ok(Send { spooled: true, ..send })
+    }
+
+    /// Someone who types a command again, because the relay was down, means it once. So if an identical
+    /// send is spooled, that one stands for both, and is returned.
+    pub(super) fn merge_into_twin(&mut self, send: &Send, order: &Order<'_>) -> Result<Option<Send>> {
+        if self.registry.spooled_sends()?.is_empty() {
+            return Ok(None);
+        }
+        let _lock = self.lock_spool()?;
+        self.merge_while_locked(send, order)
+    }
+
+    fn merge_while_locked(&mut self, send: &Send, order: &Order<'_>) -> Result<Option<Send>> {
+        // A key and a retry each have their own record of what is the same send.
+        if send.is_keyed || !order.retries.is_empty() {
+            return Ok(None);
+        }
+        let Some(twin) = self.spooled_twin(send)? else { return Ok(None) };
+        if !self.registry.withdraw_send(send.id)? {
+            return Ok(None);
+        }
+        self.registry.renew_send(twin.id, &send.instruction)?;
+        note(format_args!("the identical send {} is already spooled, so it goes once for both", twin.id));
+        self.registry.send(twin.id)
+    }
+
+    fn spooled_twin(&self, send: &Send) -> Result<Option<Send>> {
+        let displays_of = |send: &Send| -> Result<Vec<i64>> {
+            let mut displays: Vec<_> =
+                self.registry.messages(send.id)?.iter().map(|message| message.display).collect();
+            displays.sort_unstable();
+            Ok(displays)
+        };
+        for other in self.registry.spooled_sends()? {
+            let is_alike = other.instruction.action == send.instruction.action
+                && other.instruction.act_at == send.instruction.act_at
+                && other.qos == send.qos
+                && seal::time_left(&other, wall_clock()).is_some();
+            if is_alike && displays_of(&other)? == displays_of(send)? {
+                return Ok(Some(other));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Submits the spooled sends in order, and returns them. Stops at the first that cannot go.
+    pub fn flush(&mut self) -> Result<Vec<Send>> {
+        if self.registry.spooled_sends()?.is_empty() {
+            return Ok(Vec::new());
+        }
+        let _lock = self.lock_spool()?;
+        let mut sends = self.registry.spooled_sends()?;
+        for send in &mut sends {
+            let name = format!("spooled send {} ({})", send.id, send.instruction.action);
+            let remark = match self.submit(send) {
+                Ok(0) if seal::time_left(send, wall_clock()).is_none() => format!("{name} has timed out"),
+                Ok(submitted) => format!("submitted {name} for {}", count(submitted, "display")),
+                Err(error) if error.is::<KeyIsTaken>() => {
+                    self.reject(send, &error.to_string())?;
+                    format!("{name} is rejected: {error}")
+                }
+                Err(error) => return Err(error),
+            };
+            self.registry.set_spooled(send.id, false)?;
+            send.spooled = false;
+            note(remark);
+        }
+        Ok(sends)
+    }
+
+    fn reject(&mut self, send: &Send, reason: &str) -> Result<()> {
+        let (messages, rejected) =
+            (self.registry.messages(send.id)?, Stage::Settled(State::Rejected, reason.into()));
+        self.registry.set_stages(messages.iter().map(|message| (message.id, &rejected)))
+    }
+}

@@ -1,0 +1,132 @@
+//! Room that the cluster keeps in JetStream for the day when it is full.
+//!
+//! Shortening a log takes writes: a snapshot, and the entry that names it. So the stream holds filler, which
+//! can be purged without one, and a mark that says that the filler is whole. A relay whose write fails purges
+//! the mark. All relays then refuse new messages, and one of them, the keeper, purges the filler. Once the
+//! keeper can write the filler again, it writes the mark.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use async_nats::jetstream::stream::LastRawMessageErrorKind;
+use bytes::Bytes;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::nats::{Nats, is_full};
+
+const FILLER: &str = "beckon.reserve.filler";
+/// Holds the number of parts.
+const MARK: &str = "beckon.reserve.whole";
+const PART_BYTES: u64 = 256 * 1024;
+const LEAST_PARTS: u64 = 16;
+/// What must fit beyond the filler before messages are taken again.
+const HEADROOM_PARTS: u64 = 4;
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// Time for every relay to see that the mark has gone.
+const NOTICE: Duration = Duration::from_secs(1);
+/// A try at filling takes room from snapshots, so tries grow rarer.
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+
+/// The room for one new snapshot and for some of every shard's outcomes.
+pub fn bytes_for(shards: impl Iterator<Item = u64> + Clone) -> u64 {
+    shards.clone().max().unwrap_or(0) / 4 * 5 + shards.sum::<u64>() / 8
+}
+
+struct Reserve {
+    nats: Nats,
+    /// While the mark is missing: when the keeper next tries to fill, and the pause after that.
+    next_try: Option<(Instant, Duration)>,
+}
+
+/// `duty` has the bytes to keep, while this relay is the keeper.
+pub async fn watch(nats: Nats, duty: watch::Receiver<Option<u64>>) {
+    let mut reserve = Reserve { nats, next_try: None };
+    while duty.has_changed().is_ok() {
+        let wanted = duty.borrow().map(|bytes| bytes.div_ceil(PART_BYTES).max(LEAST_PARTS));
+        if reserve.nats.is_connected()
+            && let Err(error) = reserve.look(wanted).await
+        {
+            tracing::debug!(%error, "cannot see to the reserve");
+        }
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+impl Reserve {
+    async fn look(&mut self, wanted: Option<u64>) -> Result<()> {
+        let room = self.nats.room.clone();
+        if room.has_untold_failure() {
+            self.purge(MARK, 0).await?;
+        }
+        let Some(parts) = self.whole_parts().await? else {
+            room.note_reserve_missing();
+            return if let Some(wanted) = wanted { self.restore(wanted).await } else { Ok(()) };
+        };
+        room.note_reserve_whole();
+        self.next_try = None;
+        match wanted {
+            Some(wanted) if wanted > parts => self.fill(parts, wanted + wanted / 4, 0).await,
+            Some(wanted) if wanted < parts / 2 => self.fill(parts, wanted, 0).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn whole_parts(&self) -> Result<Option<u64>> {
+        match self.nats.stream.get_last_raw_message_by_subject(MARK).await {
+            Ok(mark) => Ok(Some(serde_json::from_slice(&mark.payload).unwrap_or(0))),
+            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn restore(&mut self, wanted: u64) -> Result<()> {
+        let (at, pause) = match self.next_try {
+            Some(next_try) => next_try,
+            // No relay has accepted anything on the strength of a reserve that this one never saw.
+            None if !self.nats.room.is_known() => (Instant::now(), NOTICE),
+            None => {
+                sleep(NOTICE).await;
+                self.purge(FILLER, 0).await?;
+                (Instant::now() + NOTICE, NOTICE)
+            }
+        };
+        self.next_try = Some((at, pause));
+        if at > Instant::now() {
+            return Ok(());
+        }
+        self.purge(FILLER, 0).await?;
+        let filled = self.fill(0, wanted, HEADROOM_PARTS).await;
+        if filled.is_err() {
+            self.next_try = Some((Instant::now() + pause, LONGEST_PAUSE.min(2 * pause)));
+            self.purge(FILLER, 0).await?;
+        }
+        filled
+    }
+
+    /// Goes from `present` parts to `wanted`, by way of `spare` more.
+    async fn fill(&self, present: u64, wanted: u64, spare: u64) -> Result<()> {
+        let pieces = (PART_BYTES as usize).div_ceil(self.nats.part_bytes()) as u64;
+        let piece = Bytes::from(vec![0; (PART_BYTES / pieces) as usize]);
+        for _ in present * pieces..(wanted + spare) * pieces {
+            self.publish(FILLER, piece.clone()).await?;
+        }
+        self.purge(FILLER, wanted * pieces).await?;
+        self.publish(MARK, wanted.to_string().into()).await?;
+        self.nats.room.note_reserve_whole();
+        self.purge(MARK, 1).await
+    }
+
+    async fn publish(&self, subject: &'static str, payload: Bytes) -> Result<()> {
+        let published = self.nats.jetstream.publish(subject, payload).await?.await;
+        if published.as_ref().is_err_and(is_full) {
+            self.nats.room.note_failed_write();
+        }
+        Ok(published.map(drop)?)
+    }
+
+    async fn purge(&self, subject: &str, keep: u64) -> Result<()> {
+        self.nats.stream.purge().filter(subject).keep(keep).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! Cancelling. A message that may have arrived is *withdrawn*: it is never written again, and its agent
+//! is asked to drop it. Only the agent knows whether that came in time, so its result decides the outcome.
+
+use std::collections::BTreeSet;
+
+use beckon_proto::api::Reply;
+use beckon_proto::{MessageId, Now, State};
+
+use super::mailbox::{MailboxId, Reader};
+use super::outbox::Stage;
+use super::{Action, Core, Detail, Notice, Position, Progress, Ticket};
+
+/// In one frame. The rest follow at later heartbeats.
+const MAX_IDS: usize = 4096;
+
+impl Core {
+    pub(super) fn cancel(&mut self, ticket: Ticket, ids: &[MessageId], now: Now) {
+        for &id in ids {
+            let Some((position, message)) = self.outbox.find_stored(id) else { continue };
+            let is_still_here = message.stage.is_waiting() || message.stage == Stage::Claimed;
+            if is_still_here && !message.maybe_delivered {
+                self.settle(position, State::Cancelled, Detail::None);
+                continue;
+            }
+            self.outbox.update(position, |message| message.is_withdrawn = true);
+            if is_still_here {
+                self.line_up(position, now);
+            }
+        }
+        self.gathering.answers.push((ticket, Reply::ACCEPTED));
+    }
+
+    /// In place of lining a withdrawn message up again.
+    pub(super) fn hold_back(&mut self, position: Position) {
+        let Some(message) = self.outbox.get(position) else { return };
+        if !message.maybe_delivered {
+            self.settle(position, State::Cancelled, Detail::None);
+        } else if self.outbox.mailboxes[message.mailbox].reader == Reader::Agent {
+            self.outbox.set_stage(position, Stage::Parked);
+        } else {
+            self.give_up_on_withdrawn(position);
+        }
+    }
+
+    fn give_up_on_withdrawn(&mut self, position: Position) {
+        let reason = "it was cancelled on its way, and this display cannot say whether it arrived";
+        self.settle(position, State::Unconfirmed, Detail::reason(reason));
+    }
+
+    /// Only once they are on disk: an agent may answer that it never got a message, and must not get it afterwards.
+    pub(super) fn announce_withdrawals(&mut self, committed: &[(Position, Progress)]) {
+        let mut mailboxes = BTreeSet::new();
+        for (position, _) in committed.iter().filter(|(_, progress)| progress.is_withdrawn) {
+            mailboxes.extend(self.outbox.mark_withdrawal_stored(*position));
+        }
+        for mailbox in mailboxes {
+            self.tell_withdrawals(mailbox);
+        }
+    }
+
+    /// Tells the mailbox's agent, if it is connected, all that it is to drop.
+    pub(super) fn tell_withdrawals(&mut self, mailbox: MailboxId) {
+        let Some(&session) = self.outbox.mailboxes[mailbox].listeners.first() else { return };
+        let Some(agent) = self.sessions.get(&session).and_then(|session| session.agent_facts()) else {
+            return;
+        };
+        let withdrawn = self.outbox.withdrawn(mailbox).take(MAX_IDS);
+        if agent.can_withdraw {
+            let notice = Notice::Withdraw(withdrawn.map(|(_, message)| message.id).collect());
+            return self.actions.push_back(Action::Notify { session, notice });
+        }
+        // If it has them after all, its results replace this.
+        let parked = withdrawn.filter(|(_, message)| message.stage == Stage::Parked);
+        for position in parked.map(|(position, _)| position).collect::<Vec<_>>() {
+            self.give_up_on_withdrawn(position);
+        }
+    }
+}

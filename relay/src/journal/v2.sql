@@ -1,0 +1,61 @@
+-- Running time is the milliseconds for which relays have had this outbox open. No step of a clock changes it.
+CREATE TABLE totals (
+    only_row       INTEGER PRIMARY KEY CHECK (only_row = 1),
+    running_time   INTEGER NOT NULL,
+    history_bytes  INTEGER NOT NULL,
+    remembered_ids INTEGER NOT NULL,
+    key_claims     INTEGER NOT NULL,
+    displays       INTEGER NOT NULL,
+    joins          INTEGER NOT NULL,
+    shared_bytes   INTEGER NOT NULL,
+    -- Above every position that has left the history.
+    next_position  INTEGER NOT NULL
+);
+
+-- The disk that a run takes: its share of a page, and `index_bytes` in other tables.
+ALTER TABLE history ADD COLUMN index_bytes INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE history ADD COLUMN bytes INTEGER GENERATED ALWAYS AS (
+    index_bytes + iif(length(entries) < 4000, 4096 / (4080 / (length(entries) + 24)), length(entries) + 1024)
+) VIRTUAL;
+
+-- In running time.
+ALTER TABLE ids ADD COLUMN accepted INTEGER NOT NULL DEFAULT 0;
+
+-- Senders' ids that have left the history inside their timeout. `until` is a running time.
+CREATE TABLE remembered_ids (id BLOB PRIMARY KEY, channel_crc INTEGER NOT NULL, until INTEGER NOT NULL) WITHOUT ROWID;
+CREATE INDEX ids_by_end ON remembered_ids (until);
+
+-- Which instruction each keyed send is. `until` is a running time.
+CREATE TABLE key_claims (
+    send   BLOB PRIMARY KEY,
+    digest BLOB NOT NULL,
+    label  TEXT NOT NULL,
+    until  INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX claims_by_end ON key_claims (until);
+
+-- Messages that are not final, and were cancelled when they may already have arrived.
+CREATE TABLE withdrawn (position INTEGER PRIMARY KEY);
+
+INSERT INTO totals VALUES (
+    1, 0, (SELECT coalesce(sum(bytes), 0) FROM history), 0, 0, (SELECT count(*) FROM displays),
+    (SELECT count(*) FROM joins), (SELECT coalesce(sum(length(sealed)), 0) FROM shared), 0
+);
+
+CREATE TRIGGER history_added AFTER INSERT ON history BEGIN UPDATE totals SET history_bytes = history_bytes + new.bytes; END;
+CREATE TRIGGER history_removed AFTER DELETE ON history BEGIN UPDATE totals SET history_bytes = history_bytes - old.bytes; END;
+CREATE TRIGGER history_changed AFTER UPDATE ON history BEGIN
+    UPDATE totals SET history_bytes = history_bytes + new.bytes - old.bytes;
+END;
+CREATE TRIGGER id_added AFTER INSERT ON remembered_ids BEGIN UPDATE totals SET remembered_ids = remembered_ids + 1; END;
+CREATE TRIGGER id_removed AFTER DELETE ON remembered_ids BEGIN UPDATE totals SET remembered_ids = remembered_ids - 1; END;
+CREATE TRIGGER claim_added AFTER INSERT ON key_claims BEGIN UPDATE totals SET key_claims = key_claims + 1; END;
+CREATE TRIGGER claim_removed AFTER DELETE ON key_claims BEGIN UPDATE totals SET key_claims = key_claims - 1; END;
+CREATE TRIGGER display_added AFTER INSERT ON displays BEGIN UPDATE totals SET displays = displays + 1; END;
+CREATE TRIGGER display_removed AFTER DELETE ON displays BEGIN UPDATE totals SET displays = displays - 1; END;
+CREATE TRIGGER join_added AFTER INSERT ON joins BEGIN UPDATE totals SET joins = joins + 1; END;
+CREATE TRIGGER join_removed AFTER DELETE ON joins BEGIN UPDATE totals SET joins = joins - 1; END;
+CREATE TRIGGER record_added AFTER INSERT ON shared BEGIN UPDATE totals SET shared_bytes = shared_bytes + length(new.sealed); END;
+CREATE TRIGGER record_changed AFTER UPDATE ON shared BEGIN
+    UPDATE totals SET shared_bytes = shared_bytes + length(new.sealed) - length(old.sealed);
+END;

@@ -1,0 +1,112 @@
+//! A limited number of connections. A newcomer takes the place of the one that has kept the relay waiting longest.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use tokio::sync::Notify;
+
+use crate::shard::lock;
+
+/// The time that a new connection has to show a token, before it is the first to be closed.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub struct Seats {
+    capacity: usize,
+    taken: Mutex<HashMap<u64, Seat>>,
+}
+
+#[derive(Clone)]
+pub struct Seat(Arc<Shared>);
+
+struct Shared {
+    standing: Mutex<Standing>,
+    closed: Notify,
+}
+
+#[derive(Clone, Copy)]
+struct Standing {
+    opened: Instant,
+    is_trusted: bool,
+    /// Unset while the relay is working for it.
+    waited_for_since: Option<Instant>,
+}
+
+impl Seat {
+    fn new() -> Self {
+        let now = Instant::now();
+        let standing = Standing { opened: now, is_trusted: false, waited_for_since: Some(now) };
+        Self(Arc::new(Shared { standing: Mutex::new(standing), closed: Notify::new() }))
+    }
+
+    /// Its client may use the port.
+    pub fn trust(&self) {
+        lock(&self.0.standing).is_trusted = true;
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        lock(&self.0.standing).is_trusted
+    }
+
+    /// Its client has just done something.
+    pub fn touch(&self) {
+        lock(&self.0.standing).waited_for_since = Some(Instant::now());
+    }
+
+    /// Nobody takes the seat until the work is done.
+    pub async fn keep_during<T>(&self, work: impl Future<Output = T>) -> T {
+        lock(&self.0.standing).waited_for_since = None;
+        let done = work.await;
+        self.touch();
+        done
+    }
+
+    pub fn close(&self) {
+        self.0.closed.notify_one();
+    }
+
+    /// The lowest is closed first.
+    fn rank(&self) -> Option<(bool, Instant)> {
+        let Standing { opened, is_trusted, waited_for_since } = *lock(&self.0.standing);
+        Some((is_trusted || opened.elapsed() < GRACE, waited_for_since?))
+    }
+}
+
+impl Seats {
+    pub fn new(capacity: usize) -> Arc<Self> {
+        Arc::new(Self { capacity, taken: Mutex::default() })
+    }
+
+    /// Serves a connection until it ends or loses its seat.
+    pub fn spawn<F>(self: &Arc<Self>, address: SocketAddr, serve: impl FnOnce(Seat) -> F)
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        let Some((number, seat)) = self.take() else {
+            return tracing::warn!(%address, "refused a connection: every other has a request under way");
+        };
+        let (seats, serving) = (self.clone(), serve(seat.clone()));
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                ended = serving => if let Err(error) = ended {
+                    tracing::debug!(%address, %error, "a connection ended");
+                },
+                () = seat.0.closed.notified() => tracing::debug!(%address, "closed a connection to make room"),
+            }
+            lock(&seats.taken).remove(&number);
+        });
+    }
+
+    fn take(&self) -> Option<(u64, Seat)> {
+        let mut taken = lock(&self.taken);
+        if taken.len() >= self.capacity {
+            let (_, last) = taken.iter().filter_map(|(&number, seat)| Some((seat.rank()?, number))).min()?;
+            taken.remove(&last)?.close();
+        }
+        let (number, seat) = (rand::random(), Seat::new());
+        taken.insert(number, seat.clone());
+        Some((number, seat))
+    }
+}
