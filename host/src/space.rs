@@ -1,6 +1,9 @@
 //! Giving a store's free pages back to the disk. Left alone, a SQLite file never shrinks.
 
+use std::path::Path;
+
 use rusqlite::{Connection, Result};
+use rustix::fs::statvfs;
 
 /// Free pages up to this many bytes, or an eighth of those in use, are kept for the next writes.
 const SLACK_BYTES: u64 = 8 << 20;
@@ -50,9 +53,12 @@ pub(crate) fn allow_shrinking(connection: &Connection) -> Result<()> {
 }
 
 /// Rewrites a file from format version 1 so that it can shrink, once that is quick or frees a quarter of it.
-pub(crate) fn convert(connection: &Connection) -> Result<()> {
+pub(crate) fn convert(connection: &Connection, path: &Path) -> Result<()> {
     let space = Space::of(connection)?;
-    if space.can_shrink || space.used > QUICK_COPY_BYTES + 3 * space.free {
+    // The copy is made once in a temporary file, and once in the log.
+    let fits =
+        || statvfs(path).is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) > 3 * space.used);
+    if space.can_shrink || space.used > QUICK_COPY_BYTES + 3 * space.free || !fits() {
         return Ok(());
     }
     allow_shrinking(connection)?;

@@ -41,7 +41,7 @@ impl Format {
         let prepare = |mut connection: Connection| {
             self.prepare(&mut connection, size <= self.checked_bytes)?;
             // With no room for the copy, the store works as it is, and the next opening tries again.
-            drop(space::convert(&connection));
+            drop(space::convert(&connection, path));
             Ok(connection)
         };
         Connection::open(path)

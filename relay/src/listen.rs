@@ -136,19 +136,19 @@ impl Listeners {
 }
 
 /// How many connections each kind of port may have, so that none can lock out another, or the outbox.
-pub(crate) struct Room {
+pub(crate) struct Quotas {
     pub displays: usize,
     pub senders: usize,
     pub admin: usize,
 }
 
 /// Raises the limit on open files as far as allowed, and divides it.
-pub(crate) fn make_room() -> Room {
+pub(crate) fn divide_files() -> Quotas {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let raised = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).is_ok();
     let files = if raised { maximum } else { current }.unwrap_or(u64::MAX).min(1 << 24) as usize;
     let kept = (files / 4).clamp(32, 2048);
-    Room {
+    Quotas {
         displays: files.saturating_sub(kept),
         senders: (kept / 2).min(kept - 24),
         admin: (kept / 16).max(4),

@@ -11,6 +11,16 @@ use crate::shard::lock;
 
 /// The time that a new connection has to show a token, before it is the first to be closed.
 const GRACE: Duration = Duration::from_secs(1);
+/// A trusted client that has done nothing for this long makes way for one that may yet show a token.
+const IDLE: Duration = Duration::from_secs(5);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Stranger,
+    Idle,
+    Newcomer,
+    Active,
+}
 
 pub struct Seats {
     capacity: usize,
@@ -21,12 +31,12 @@ pub struct Seats {
 pub struct Seat(Arc<Shared>);
 
 struct Shared {
-    standing: Mutex<Standing>,
+    occupant: Mutex<Occupant>,
     closed: Notify,
 }
 
 #[derive(Clone, Copy)]
-struct Standing {
+struct Occupant {
     opened: Instant,
     is_trusted: bool,
     /// Unset while the relay is working for it.
@@ -36,27 +46,27 @@ struct Standing {
 impl Seat {
     fn new() -> Self {
         let now = Instant::now();
-        let standing = Standing { opened: now, is_trusted: false, waited_for_since: Some(now) };
-        Self(Arc::new(Shared { standing: Mutex::new(standing), closed: Notify::new() }))
+        let occupant = Occupant { opened: now, is_trusted: false, waited_for_since: Some(now) };
+        Self(Arc::new(Shared { occupant: Mutex::new(occupant), closed: Notify::new() }))
     }
 
     /// Its client may use the port.
     pub fn trust(&self) {
-        lock(&self.0.standing).is_trusted = true;
+        lock(&self.0.occupant).is_trusted = true;
     }
 
     pub fn is_trusted(&self) -> bool {
-        lock(&self.0.standing).is_trusted
+        lock(&self.0.occupant).is_trusted
     }
 
     /// Its client has just done something.
     pub fn touch(&self) {
-        lock(&self.0.standing).waited_for_since = Some(Instant::now());
+        lock(&self.0.occupant).waited_for_since = Some(Instant::now());
     }
 
     /// Nobody takes the seat until the work is done.
     pub async fn keep_during<T>(&self, work: impl Future<Output = T>) -> T {
-        lock(&self.0.standing).waited_for_since = None;
+        lock(&self.0.occupant).waited_for_since = None;
         let done = work.await;
         self.touch();
         done
@@ -67,9 +77,16 @@ impl Seat {
     }
 
     /// The lowest is closed first.
-    fn rank(&self) -> Option<(bool, Instant)> {
-        let Standing { opened, is_trusted, waited_for_since } = *lock(&self.0.standing);
-        Some((is_trusted || opened.elapsed() < GRACE, waited_for_since?))
+    fn rank(&self) -> Option<(Rank, Instant)> {
+        let Occupant { opened, is_trusted, waited_for_since } = *lock(&self.0.occupant);
+        let since = waited_for_since?;
+        let rank = match is_trusted {
+            false if opened.elapsed() > GRACE => Rank::Stranger,
+            false => Rank::Newcomer,
+            true if since.elapsed() > IDLE => Rank::Idle,
+            true => Rank::Active,
+        };
+        Some((rank, since))
     }
 }
 

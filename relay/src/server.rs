@@ -64,8 +64,8 @@ impl Server {
         let ((engine, inbox), mut background) = (Handle::new(), JoinSet::new());
         let certificates = Port::WEB.map(|port| Tls::new(port, settings));
         let [cms_tls, display_tls, admin_tls] = certificates.clone();
-        let (room, sockets) = (listen::make_room(), listeners.into_sockets());
-        let (max_displays, max_messages) = (room.displays, settings.rules.most_messages());
+        let (quotas, sockets) = (listen::divide_files(), listeners.into_sockets());
+        let (max_displays, max_messages) = (quotas.displays, settings.rules.most_messages());
         METRICS.max_connections.set(max_displays as f64);
         METRICS.max_messages.set(max_messages as f64);
 
@@ -86,8 +86,8 @@ impl Server {
             Some(access) => tokio::spawn(cluster::run(settings.clone(), access, inbox, orders.clone())),
         };
 
-        let cms = Arc::new(Cms::new(settings, engine.clone(), cms_tls, peers, room.senders));
-        let admin = Arc::new(Admin::new(settings, engine.clone(), admin_tls, room.admin)?);
+        let cms = Arc::new(Cms::new(settings, engine.clone(), cms_tls, peers, quotas.senders));
+        let admin = Arc::new(Admin::new(settings, engine.clone(), admin_tls, quotas.admin)?);
         let mut cms_ports = JoinSet::new();
         for (port, listener) in other_ports {
             let cms = cms.clone();

@@ -200,4 +200,12 @@ fn a_migration_that_is_resumed_leaves_finished_shards_alone() {
     relay.revive();
     assert!(relay.process.wait_for("moved the outbox").contains(r#""waiting":200"#));
     assert!(first.is_object() && last_mark(&server, "beckon.log.0")["base"]["snapshot"] == first);
+
+    // Each takeover purges what the first snapshot has made needless, and nothing else.
+    for _ in 0..2 {
+        wait_until_settled(&[&relay]);
+        assert_eq!(relay.api("overview")["outbox"]["messages"], 200);
+        relay.process.stop();
+        relay.revive();
+    }
 }

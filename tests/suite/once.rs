@@ -1,7 +1,7 @@
 //! Nothing runs twice, and no outcome is borrowed, whatever happens to history, clocks, homes or the spool.
 
 use beckon_proto::MessageId;
-use beckon_tests::{Agent, Cli, Program, Relay, Site, Subscriber, envelope, fake_clock, until};
+use beckon_tests::{Agent, Cli, Program, Relay, Site, Subscriber, WebPlayer, envelope, fake_clock, until};
 use serde_json::{Value, json};
 
 use crate::homes::another;
@@ -158,4 +158,30 @@ fn an_identical_send_is_spooled_once() {
         column(&lobby.ran().into(), "action").iter().filter(|action| *action == "commandAction").count(),
         1
     );
+}
+
+#[test]
+fn a_repeat_never_shortens_a_spooled_send_or_lets_a_later_one_win() {
+    let site = Site::default();
+    let relay = Relay::start(&site, &[]);
+    let cli = Cli::init(&site, &relay);
+    cli.run("display add sign --channel sign --websocket").ok();
+    // This one takes each request and never answers.
+    let silent = std::net::TcpListener::bind(site.free_address()).unwrap();
+    let spool = |words: &str, address| {
+        cli.json(&format!("send {words} --all --relay http://{address} --deadline 1s"), 4)["id"].take()
+    };
+    let dead = site.free_address();
+    let offered = spool("data-update 1 --qos 10 --ttl 1h", silent.local_addr().unwrap());
+    let lasting = spool("data-update 2 --qos 10 --ttl 1h", dead);
+    assert_eq!(spool("data-update 2 --qos 10 --ttl 5s", dead), lasting);
+    assert_ne!(spool("data-update 1 --qos 10 --ttl 1h", dead), offered);
+
+    relay.announce_key("key");
+    let mut player = WebPlayer::online(&relay, "key", "sign");
+    cli.run("flush").ok();
+    for widget in [1, 2, 1] {
+        let instruction: Value = serde_json::from_str(&player.next_message().unwrap()).unwrap();
+        assert_eq!((&instruction["widgetId"], &instruction["ttl"]), (&json!(widget), &json!(3600)));
+    }
 }

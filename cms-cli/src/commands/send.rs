@@ -34,7 +34,10 @@ pub fn send(home: &mut Home, arguments: SendArguments) -> Result<Exit> {
     ensure!(!displays.is_empty(), "the fleet has no displays yet; invite one with `beckon invite`");
     // The pace must not hold a message past its time to act.
     let qos = qos.unwrap_or(if at.is_some() { Qos::HIGHEST } else { action.default_qos() });
-    let ttl = home.fit_timeout(ttl, Ttl::DEFAULT, qos, displays.len())?;
+    let ttl = match at {
+        Some(_) => ttl.unwrap_or(Ttl::DEFAULT),
+        None => home.fit_timeout(ttl, Ttl::DEFAULT, qos, displays.len())?,
+    };
     // The timeout counts from the time to act.
     let (now, act_at) = (wall_clock(), at.map(|at| at.resolve(wall_clock())));
     ensure!(act_at.is_none_or(|at| at >= now), "--at is in the past");
@@ -61,15 +64,14 @@ pub fn cancel(home: &mut Home, id: &str, wait: Wait) -> Result<Exit> {
     let wait = if wait.is_wanted() { wait } else { Wait { wait: true, wait_for: Some(ANSWER_TIME) } };
     home.follow(&send, &mut rows, &wait)?;
     let exit = home.report(&send, &rows, Detail::Cancellation)?;
-    let is_withdrawn = |standing| matches!(standing, Standing::Known(State::Cancelled | State::Expired));
     let (ended, open): (Vec<_>, Vec<_>) =
-        rows.iter().filter(|row| !is_withdrawn(row.standing)).partition(|row| row.is_final);
+        rows.iter().filter(|row| !row.standing.never_runs()).partition(|row| row.is_final);
     if !ended.is_empty() {
-        note(format_args!("it was too late to cancel for {}", count(ended.len(), "display")));
+        note(format_args!("it may have been too late to cancel for {}", count(ended.len(), "display")));
     }
     if !open.is_empty() {
         note(format_args!(
-            "no answer yet from {}. The relay will not send it again, and an agent that has not begun it is told \
+            "{} may have it, or have begun it. The relay will not send it again, and an agent that has not begun it is told \
              to drop it; see `beckon status {}`",
             count(open.len(), "display"),
             send.id
@@ -85,15 +87,16 @@ fn withdraw(home: &mut Home, id: &str) -> Result<Send> {
     // First, so that it stays here even if the relay cannot be told.
     home.registry.set_spooled(send.id, false)?;
     send.spooled = false;
-    // That a restored relay has no record of a message does not show that it never arrived.
-    let was_offered = home.rows(&send)?.iter().any(|row| row.message.stage == Stage::Offered);
-    let checked = if was_offered { home.check_mark() } else { Ok(()) };
     let mut rows = home.rows(&send)?;
-    let told = checked.and_then(|()| Ok(home.withdraw(&send, &mut rows)?));
+    let told =
+        home.withdraw(&send, &mut rows).context("the relay may still send what it has; cancel it again");
+    // That the relay has no record of a message does not show that it never had it, or never will.
+    let doubt = Stage::Doubtful("it went to the relay, which did not answer and has no record of it".into());
     let cancelled = Stage::Settled(State::Cancelled, "it never reached the relay".into());
-    let never_arrived =
-        rows.iter().filter(|row| row.standing == Standing::Unsubmitted && (told.is_ok() || !row.is_open()));
-    home.registry.set_stages(never_arrived.map(|row| (row.message.id, &cancelled)))?;
+    let unsubmitted = rows.iter().filter(|row| row.standing == Standing::Unsubmitted);
+    home.registry.set_stages(
+        unsubmitted.map(|row| (row.message.id, if row.is_open() { &doubt } else { &cancelled })),
+    )?;
     told.map(|()| send)
 }
 

@@ -30,6 +30,12 @@ impl Registry {
             return Ok(false);
         }
         delete_send(&transaction, send.id)?;
+        for message in retries {
+            let marked = transaction
+                .prepare_cached("UPDATE messages SET retry = ? WHERE id = ? AND retry IS ?")?
+                .execute(params![send.id.0, message.id.0, message.retry.map(|earlier| earlier.0)])?;
+            ensure!(marked > 0, "another process has just retried {}", message.name);
+        }
         make_room(&transaction, BOUND, messages.len(), *created)?;
         transaction.execute(
             "INSERT INTO sends (id, action, created, ttl, qos, spooled, act_at, has_lost_past, is_keyed, message_count)
@@ -49,12 +55,6 @@ impl Registry {
         for message in messages {
             let values = params![message.id.0, message.display, message.name.as_str(), Json(&message.stage)];
             transaction.prepare_cached("INSERT INTO messages VALUES (?, ?, ?, ?, NULL)")?.execute(values)?;
-        }
-        for message in retries {
-            let marked = transaction
-                .prepare_cached("UPDATE messages SET retry = ? WHERE id = ? AND retry IS ?")?
-                .execute(params![send.id.0, message.id.0, message.retry.map(|earlier| earlier.0)])?;
-            ensure!(marked > 0, "another process has just retried {}", message.name);
         }
         transaction.commit()?;
         // The send is stored, so a fault here must not fail it.

@@ -121,16 +121,20 @@ impl Registry {
         Ok(!has_left)
     }
 
-    /// Moves a spooled send to the end of the spool. If none of it has left, it takes the times of `later`.
+    /// Moves a spooled send to the end of the spool. If none of it has left, it lasts at least as long as `later`.
     pub fn renew_send(&mut self, send: SendId, later: &Instruction) -> Result<()> {
         let transaction = self.0.transaction()?;
         let last = "UPDATE sends SET sequence = (SELECT max(sequence) + 1 FROM sends) WHERE id = ?";
         transaction.execute(last, [send.0])?;
         if !has_left(&transaction, send)? {
-            let times = params![later.created.0, later.ttl.seconds(), send.0];
-            transaction.execute("UPDATE sends SET created = ?, ttl = ? WHERE id = ?", times)?;
+            let lengthen = "UPDATE sends SET created = ?1, ttl = ?2 WHERE id = ?3 AND created + 1000 * ttl < ?1 + 1000 * ?2";
+            transaction.execute(lengthen, params![later.created.0, later.ttl.seconds(), send.0])?;
         }
         Ok(transaction.commit()?)
+    }
+
+    pub fn has_left(&self, send: SendId) -> Result<bool> {
+        has_left(&self.0, send)
     }
 
     pub fn has_messages(&self, send: SendId) -> Result<bool> {

@@ -32,6 +32,10 @@ pub enum Standing {
 }
 
 impl Standing {
+    pub fn never_runs(self) -> bool {
+        matches!(self, Self::Known(State::Cancelled | State::Expired | State::Rejected))
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Spooled => "spooled",

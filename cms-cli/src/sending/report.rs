@@ -75,9 +75,7 @@ impl Home {
         let falls_short = |row: &Row| match detail {
             Detail::Problems | Detail::Progress => is_unsuccessful(row),
             Detail::Outcomes => is_unsuccessful(row) || !row.is_final,
-            Detail::Cancellation => {
-                !matches!(row.standing, Standing::Known(State::Cancelled | State::Expired))
-            }
+            Detail::Cancellation => !row.standing.never_runs(),
         };
         Ok(match rows {
             _ if rows.iter().any(|row| row.standing == Standing::Spooled) => Exit::Spooled,

@@ -1,5 +1,7 @@
 //! The spool: sends that wait on this machine for the relay to come back.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use beckon_host::wall_clock;
 use beckon_proto::State;
@@ -49,20 +51,22 @@ impl Home {
     }
 
     fn spooled_twin(&self, send: &Send) -> Result<Option<Send>> {
-        let displays_of = |send: &Send| -> Result<Vec<i64>> {
-            let mut displays: Vec<_> =
-                self.registry.messages(send.id)?.iter().map(|message| message.display).collect();
-            displays.sort_unstable();
-            Ok(displays)
+        let displays_of = |send: &Send| -> Result<HashSet<i64>> {
+            Ok(self.registry.messages(send.id)?.iter().map(|message| message.display).collect())
         };
-        for other in self.registry.spooled_sends()? {
-            let is_alike = other.instruction.action == send.instruction.action
+        let (displays, mut is_overtaken) = (displays_of(send)?, false);
+        for other in self.registry.spooled_sends()?.into_iter().rev() {
+            let others = displays_of(&other)?;
+            let is_identical = other.instruction.action == send.instruction.action
                 && other.instruction.act_at == send.instruction.act_at
                 && other.qos == send.qos
+                && others == displays
                 && seal::time_left(&other, wall_clock()).is_some();
-            if is_alike && displays_of(&other)? == displays_of(send)? {
+            // One that may have run before a later instruction cannot stand for one that is to come after it.
+            if is_identical && !(is_overtaken && self.registry.has_left(other.id)?) {
                 return Ok(Some(other));
             }
+            is_overtaken |= !others.is_disjoint(&displays);
         }
         Ok(None)
     }

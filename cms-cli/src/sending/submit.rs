@@ -4,7 +4,7 @@ use std::sync::mpsc::sync_channel;
 
 use anyhow::Result;
 use beckon_host::wall_clock;
-use beckon_proto::api::{FleetRequest, KeyClaim, Refusal, RefusalKind, Tag};
+use beckon_proto::api::{FleetRequest, KeyClaim, Refusal, Tag};
 use beckon_proto::{Envelope, State, to_json};
 use rayon::prelude::*;
 
@@ -105,7 +105,7 @@ impl Home {
             label: action.label(),
             ttl,
         })) {
-            Err(RelayError::Refused(refusal)) if refusal.kind == RefusalKind::Invalid => {
+            Err(RelayError::Refused(refusal)) if KeyClaim::is_conflict(&refusal) => {
                 Err(KeyIsTaken(refusal).into())
             }
             claimed => Ok(claimed?),

@@ -67,12 +67,16 @@ pub struct KeyClaim {
 }
 
 impl KeyClaim {
+    const CONFLICT: &str = "the key belongs to send";
+
     /// The refusal for a claim to a send that has this `label` already.
     pub fn conflict(&self, label: &str) -> Refusal {
-        let send = self.send;
-        Refusal::invalid(format_args!(
-            "the key belongs to send {send}, which is another instruction ({label})"
-        ))
+        let (lead, send) = (Self::CONFLICT, self.send);
+        Refusal::invalid(format_args!("{lead} {send}, which is another instruction ({label})"))
+    }
+
+    pub fn is_conflict(refusal: &Refusal) -> bool {
+        refusal.reason.starts_with(Self::CONFLICT)
     }
 }
 

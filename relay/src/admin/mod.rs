@@ -83,6 +83,9 @@ impl Admin {
     ) -> Result<Response<web::Body>, Infallible> {
         let (service, mut memory) = (TowerToHyperService::new(router.clone()), self.budget.reserve());
         seat.touch();
+        if self.token.is(web::token_in(request.headers()).as_deref()) {
+            seat.trust();
+        }
         loop {
             let (head, body) = service.call(request.clone().map(|()| Body::empty())).await?.into_parts();
             let bytes = to_bytes(body, usize::MAX).await.unwrap_or_default();

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use async_nats::HeaderMap;
 use async_nats::jetstream::consumer::DeliverPolicy;
 use async_nats::jetstream::consumer::push::OrderedConfig;
@@ -27,10 +27,20 @@ const RETRY: Duration = Duration::from_millis(100);
 const READ_LIMIT: Duration = Duration::from_secs(3);
 /// A new leader may be behind for a moment. If it stays so, JetStream has lost part of the log.
 const MAX_DISAGREEMENTS: u32 = 50;
-/// When JetStream is full, an entry up to this size waits for room. A larger one could use up the reserve.
+/// As JetStream fills, an entry up to this size waits for room. A larger one could use up the reserve.
 const MAX_WAITING_BYTES: usize = 64 * 1024;
+/// By this time the reserve has been released, and no entry holds new messages.
+const RESERVE_RELEASED: Duration = Duration::from_secs(3);
 /// What a message costs beyond its content.
 const MESSAGE_BYTES: u64 = 256;
+
+/// Part of a log did not come. Once, that may be a race with a purge.
+#[derive(Debug, thiserror::Error)]
+#[error("{subject} lacks what follows sequence {after}")]
+pub struct Gap {
+    subject: String,
+    after: u64,
+}
 
 /// A shard's state as of one place in its log.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -109,8 +119,12 @@ impl Log {
     /// Returns once JetStream has acknowledged all of the entry, however long that takes.
     /// After an error, this writer must write no more.
     pub async fn append(&mut self, entry: Bytes) -> Result<()> {
-        let waits_for_room = entry.len() <= MAX_WAITING_BYTES;
+        let waits_for_room = entry.len() <= MAX_WAITING_BYTES || self.is_reserve_released();
         self.write(entry, waits_for_room).await
+    }
+
+    fn is_reserve_released(&self) -> bool {
+        self.nats.room.short_since().is_some_and(|since| since.elapsed() > RESERVE_RELEASED)
     }
 
     /// Fails at once if JetStream is full.
@@ -136,6 +150,8 @@ impl Log {
             has_more,
             base: self.base,
         });
+        // An empty entry takes a shard over or names a snapshot, and so lets something be purged.
+        let makes_room = part.is_empty();
         let message =
             PublishMessage::build().payload(part).header(MARK, mark).expected_last_subject_sequence(self.end);
         let (mut disagreements, mut has_warned) = (0, false);
@@ -163,6 +179,9 @@ impl Log {
                 Err(error) if is_full(&error) => {
                     self.nats.room.note_failed_write();
                     ensure!(waits_for_room, Full);
+                    if makes_room && self.is_reserve_released() && self.nats.release_spare().await {
+                        continue;
+                    }
                 }
                 Err(error) if !std::mem::replace(&mut has_warned, true) => {
                     tracing::warn!(log = self.subject, %error, "JetStream has not acknowledged a write; trying again");
@@ -187,13 +206,10 @@ impl Log {
         let mut messages = consumer.messages().await?;
         let (mut entry, mut writer) = (Vec::new(), 0);
         while after < self.end {
-            let message = timeout(READ_LIMIT, messages.next())
-                .await
-                .ok()
-                .flatten()
-                .context("the log stopped coming")??;
+            let gap = || Gap { subject: self.subject.clone(), after };
+            let message = timeout(READ_LIMIT, messages.next()).await.ok().flatten().ok_or_else(gap)??;
             let mark = Mark::read(message.headers.as_ref())?;
-            ensure!(mark.previous == after, "{} lacks what follows sequence {after}", self.subject);
+            ensure!(mark.previous == after, gap());
             after = message.info().map_err(anyhow::Error::from_boxed)?.stream_sequence;
             // A writer that was cut off within an entry had promised nothing of it.
             if std::mem::replace(&mut writer, mark.writer) != mark.writer {

@@ -18,6 +18,8 @@ use url::Url;
 use super::Layout;
 use super::room::Room;
 
+/// The last of the reserve, for the one write that stands between a full stream and a purge.
+pub const SPARE: &str = "beckon.reserve.spare";
 const RETRY: Duration = Duration::from_millis(250);
 const MAX_PART_BYTES: usize = 512 * 1024;
 const HEADER_ROOM: usize = 1024;
@@ -46,6 +48,11 @@ pub(super) struct Nats {
 impl Nats {
     pub fn is_connected(&self) -> bool {
         self.client.connection_state() == State::Connected
+    }
+
+    /// Returns whether there was any.
+    pub async fn release_spare(&self) -> bool {
+        self.stream.purge().filter(SPARE).await.is_ok_and(|purge| purge.purged > 0)
     }
 
     /// The most that goes in one NATS message.

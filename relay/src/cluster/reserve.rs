@@ -1,9 +1,9 @@
 //! Room that the cluster keeps in JetStream for the day when it is full.
 //!
 //! Shortening a log takes writes: a snapshot, and the entry that names it. So the stream holds filler, which
-//! can be purged without one, and a mark that says that the filler is whole. A relay whose write fails purges
-//! the mark. All relays then refuse new messages, and one of them, the keeper, purges the filler. Once the
-//! keeper can write the filler again, it writes the mark.
+//! can be purged without one, and a flag that says that the filler is whole. A relay whose write fails purges
+//! the flag. All relays then refuse new messages, and one of them, the keeper, purges the filler. Once the
+//! keeper can write the filler again, it writes the flag.
 
 use std::time::Duration;
 
@@ -13,17 +13,18 @@ use bytes::Bytes;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::nats::{Nats, is_full};
+use super::nats::{Nats, SPARE, is_full};
 
 const FILLER: &str = "beckon.reserve.filler";
 /// Holds the number of parts.
-const MARK: &str = "beckon.reserve.whole";
+const FLAG: &str = "beckon.reserve.whole";
 const PART_BYTES: u64 = 256 * 1024;
-const LEAST_PARTS: u64 = 16;
+const LEAST_PARTS: u64 = 12;
+const SPARE_PARTS: u64 = 4;
 /// What must fit beyond the filler before messages are taken again.
 const HEADROOM_PARTS: u64 = 4;
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// Time for every relay to see that the mark has gone.
+/// Time for every relay to see that the flag has gone.
 const NOTICE: Duration = Duration::from_secs(1);
 /// A try at filling takes room from snapshots, so tries grow rarer.
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
@@ -35,7 +36,7 @@ pub fn bytes_for(shards: impl Iterator<Item = u64> + Clone) -> u64 {
 
 struct Reserve {
     nats: Nats,
-    /// While the mark is missing: when the keeper next tries to fill, and the pause after that.
+    /// While the flag is missing: when the keeper next tries to fill, and the pause after that.
     next_try: Option<(Instant, Duration)>,
 }
 
@@ -57,7 +58,7 @@ impl Reserve {
     async fn look(&mut self, wanted: Option<u64>) -> Result<()> {
         let room = self.nats.room.clone();
         if room.has_untold_failure() {
-            self.purge(MARK, 0).await?;
+            self.purge(FLAG, 0).await?;
         }
         let Some(parts) = self.whole_parts().await? else {
             room.note_reserve_missing();
@@ -66,15 +67,15 @@ impl Reserve {
         room.note_reserve_whole();
         self.next_try = None;
         match wanted {
-            Some(wanted) if wanted > parts => self.fill(parts, wanted + wanted / 4, 0).await,
-            Some(wanted) if wanted < parts / 2 => self.fill(parts, wanted, 0).await,
+            Some(wanted) if wanted > parts => self.resize(parts, wanted + wanted / 4).await,
+            Some(wanted) if wanted < parts / 2 => self.resize(parts, wanted).await,
             _ => Ok(()),
         }
     }
 
     async fn whole_parts(&self) -> Result<Option<u64>> {
-        match self.nats.stream.get_last_raw_message_by_subject(MARK).await {
-            Ok(mark) => Ok(Some(serde_json::from_slice(&mark.payload).unwrap_or(0))),
+        match self.nats.stream.get_last_raw_message_by_subject(FLAG).await {
+            Ok(flag) => Ok(Some(serde_json::from_slice(&flag.payload).unwrap_or(0))),
             Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
             Err(error) => Err(error.into()),
         }
@@ -96,25 +97,48 @@ impl Reserve {
             return Ok(());
         }
         self.purge(FILLER, 0).await?;
-        let filled = self.fill(0, wanted, HEADROOM_PARTS).await;
+        let started = Instant::now();
+        let filled = self.refill(wanted).await;
         if filled.is_err() {
-            self.next_try = Some((Instant::now() + pause, LONGEST_PAUSE.min(2 * pause)));
+            // A snapshot may take several times as long as the filler.
+            let at = Instant::now() + pause.max(10 * started.elapsed());
+            self.next_try = Some((at, LONGEST_PAUSE.min(2 * pause)));
             self.purge(FILLER, 0).await?;
         }
         filled
     }
 
-    /// Goes from `present` parts to `wanted`, by way of `spare` more.
-    async fn fill(&self, present: u64, wanted: u64, spare: u64) -> Result<()> {
-        let pieces = (PART_BYTES as usize).div_ceil(self.nats.part_bytes()) as u64;
-        let piece = Bytes::from(vec![0; (PART_BYTES / pieces) as usize]);
-        for _ in present * pieces..(wanted + spare) * pieces {
-            self.publish(FILLER, piece.clone()).await?;
+    async fn refill(&self, wanted: u64) -> Result<()> {
+        self.add(FILLER, wanted + HEADROOM_PARTS).await?;
+        self.add(SPARE, SPARE_PARTS).await?;
+        self.purge(SPARE, SPARE_PARTS * self.pieces()).await?;
+        self.declare(wanted).await
+    }
+
+    async fn resize(&self, present: u64, wanted: u64) -> Result<()> {
+        self.add(FILLER, wanted.saturating_sub(present)).await?;
+        self.declare(wanted).await
+    }
+
+    /// How many messages a part takes.
+    fn pieces(&self) -> u64 {
+        PART_BYTES.div_ceil(self.nats.part_bytes() as u64)
+    }
+
+    async fn add(&self, subject: &'static str, parts: u64) -> Result<()> {
+        let piece = Bytes::from(vec![0; (PART_BYTES / self.pieces()) as usize]);
+        for _ in 0..parts * self.pieces() {
+            self.publish(subject, piece.clone()).await?;
         }
-        self.purge(FILLER, wanted * pieces).await?;
-        self.publish(MARK, wanted.to_string().into()).await?;
+        Ok(())
+    }
+
+    /// Cuts the filler to this many parts, and tells every relay that it is whole.
+    async fn declare(&self, parts: u64) -> Result<()> {
+        self.purge(FILLER, parts * self.pieces()).await?;
+        self.publish(FLAG, parts.to_string().into()).await?;
         self.nats.room.note_reserve_whole();
-        self.purge(MARK, 1).await
+        self.purge(FLAG, 1).await
     }
 
     async fn publish(&self, subject: &'static str, payload: Bytes) -> Result<()> {

@@ -59,7 +59,8 @@ pub fn purge_needless(log: &Log, shard: ShardId) -> impl Future<Output = ()> + u
     let (stream, log_subject) = (log.nats.stream.clone(), log.subject.clone());
     let (named, end) = (log.base.snapshot, log.end);
     let purging = async move {
-        if let Some(snapshot) = named {
+        // NATS takes a purge up to sequence 1 for one with no bound.
+        if let Some(snapshot) = named.filter(|snapshot| snapshot.through > 0) {
             stream.purge().filter(log_subject).sequence(snapshot.through + 1).await?;
         }
         let kept = named.map(|snapshot| subject(shard, snapshot.name));

@@ -13,6 +13,7 @@ use tokio::runtime;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
+use super::log::Gap;
 use super::members::Claim;
 use super::nats::Nats;
 use super::tenancy::{self, Status, Terms};
@@ -30,6 +31,9 @@ const STALLED: Duration = Duration::from_secs(1);
 const STUCK: Duration = Duration::from_secs(12);
 /// How long a relay leaves the others a shard that it cannot read, or all shards if its disk has failed.
 const REST: Duration = Duration::from_secs(30);
+const MAX_GAPS: u32 = 3;
+/// Of the results that wait for a stalled shard. An agent repeats, at its next heartbeat, any that is left out.
+const MAX_UNREAD_BYTES: usize = 2 << 20;
 /// What a running shard takes in memory beside its messages.
 const SHARD_BYTES: usize = 4 << 20;
 const LEAST_SHARD_MEMORY: usize = 1 << 20;
@@ -70,6 +74,8 @@ pub struct Tenancies {
     disk_failed_at: Option<Instant>,
     /// With the time of the last try.
     unreadable: BTreeMap<ShardId, Instant>,
+    /// How many takeovers in a row have found a gap.
+    gaps: BTreeMap<ShardId, u32>,
 }
 
 impl Tenancies {
@@ -89,6 +95,7 @@ impl Tenancies {
             orders,
             disk_failed_at: None,
             unreadable: BTreeMap::new(),
+            gaps: BTreeMap::new(),
         })
     }
 
@@ -113,9 +120,12 @@ impl Tenancies {
 
     fn note_failure(&mut self, shard: ShardId, error: &anyhow::Error) {
         let (of_sqlite, cause) = (error.downcast_ref::<rusqlite::Error>(), format!("{error:#}"));
+        let gaps = self.gaps.entry(shard).or_default();
+        *gaps = if error.is::<Gap>() { *gaps + 1 } else { 0 };
+        let has_lasting_gap = *gaps >= MAX_GAPS;
         if of_sqlite.is_some_and(tenancy::is_of_machine) || error.is::<std::io::Error>() {
             self.note_disk_failure(error);
-        } else if of_sqlite.is_some() || error.is::<Unreadable>() {
+        } else if of_sqlite.is_some() || error.is::<Unreadable>() || has_lasting_gap {
             tracing::error!(shard, cause, "cannot read a shard's log; the other shards go on");
             self.unreadable.insert(shard, Instant::now());
         } else {
@@ -244,8 +254,14 @@ impl Tenancies {
     }
 
     /// Returns whether this relay has the shard.
-    pub fn report(&mut self, shard: ShardId, edge: RelayId, reports: Vec<Report>) -> bool {
+    pub fn report(&mut self, shard: ShardId, edge: RelayId, mut reports: Vec<Report>) -> bool {
         let Some(held) = self.serving(shard) else { return false };
+        let mut status = lock(&held.status);
+        if status.unread_bytes > MAX_UNREAD_BYTES {
+            reports.retain(|report| report.result_bytes() == 0);
+        }
+        status.unread_bytes += reports.iter().map(Report::result_bytes).sum::<usize>();
+        drop(status);
         for report in &reports {
             match report {
                 Report::Connect { connected, .. } => drop(held.edges.insert(connected.session, edge)),
@@ -283,7 +299,10 @@ impl Tenancies {
                 self.held.remove(&shard);
                 match result {
                     Err(error) => self.note_failure(shard, &error),
-                    Ok(()) => tracing::debug!(shard, "released a shard"),
+                    Ok(()) => {
+                        self.gaps.remove(&shard);
+                        tracing::debug!(shard, "released a shard");
+                    }
                 }
                 Ok(News::Ended)
             }

@@ -34,6 +34,8 @@ pub struct Status {
     pub epoch: Option<u64>,
     pub paced: usize,
     pub bytes: u64,
+    /// Of the agents' results in its inbox.
+    pub unread_bytes: usize,
     pub writing_since: Option<Instant>,
 }
 
@@ -132,13 +134,12 @@ impl Surroundings for Tenancy {
         if std::mem::take(&mut self.is_measure_due) {
             self.compaction.measure(shard, self.log.nats.room.short_since())?;
         }
-        let status = Status {
-            paced: shard.core().pace().paced,
-            bytes: self.compaction.live_bytes,
-            writing_since: Some(Instant::now()),
-            ..*lock(&self.terms.status)
-        };
-        *lock(&self.terms.status) = status;
+        {
+            let mut status = lock(&self.terms.status);
+            status.paced = shard.core().pace().paced;
+            status.bytes = self.compaction.live_bytes;
+            status.writing_since = Some(Instant::now());
+        }
         if !changes.is_empty() {
             self.log.append(changes.into()).await?;
         }
@@ -161,6 +162,9 @@ impl Surroundings for Tenancy {
             count = self.terms.inbox.recv_many(inputs, most) => if count == 0 { return false },
             () = self.compaction.finished() => {}
             _ = self.measuring.tick() => self.is_measure_due = true,
+        }
+        if self.terms.inbox.is_empty() {
+            lock(&self.terms.status).unread_bytes = 0;
         }
         let is_short = self.log.nats.room.short_since().is_some();
         let is_refused =

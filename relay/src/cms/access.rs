@@ -88,9 +88,11 @@ impl Access {
         let reason = match token {
             Some(_) if self.token.is_some() => "the token is not the relay's cms_token".to_owned(),
             _ if proxied => "a request through a proxy must carry the relay's cms_token".to_owned(),
-            _ => format!(
-                "{ip} may not send; start the relay with --cms-allow {ip}, or give the sender its cms_token"
+            _ if self.token.is_some() => format!(
+                "{ip} may not send without the relay's cms_token, which `beckon` takes as --token-file; \
+                 --cms-allow {ip} would waive it"
             ),
+            _ => format!("{ip} may not send; start the relay with --cms-allow {ip}, or set a cms_token"),
         };
         Err(Refusal::new(RefusalKind::Forbidden, reason))
     }

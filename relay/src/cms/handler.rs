@@ -92,7 +92,7 @@ impl Handler {
             }
             Request::Cancel { ids } => {
                 self.cancel(&ids).await?;
-                return self.list(&ids, Task::Status, held, memory).await;
+                return self.list(&ids, Task::Status, held, memory).await.map_err(after_a_change);
             }
             Request::Status { ids } => return self.list(&ids, Task::Status, held, memory).await,
             Request::Presence { channels } => {
@@ -125,8 +125,9 @@ impl Handler {
     }
 
     async fn cancel(&self, ids: &[MessageId]) -> Result<()> {
-        for slice in ids.chunks(CANCEL_SLICE) {
-            self.ask(Task::Cancel(slice.to_vec())).await?;
+        for (index, slice) in ids.chunks(CANCEL_SLICE).enumerate() {
+            let cancelled = self.ask(Task::Cancel(slice.to_vec())).await;
+            cancelled.map_err(|refusal| if index == 0 { refusal } else { after_a_change(refusal) })?;
         }
         Ok(())
     }
@@ -171,10 +172,17 @@ impl Handler {
     /// A send can be on record with no claim, if its sender made none.
     async fn check_label(&self, claim: &KeyClaim) -> Result<()> {
         let question = Question::SendsById { ids: vec![claim.send], links: false };
-        let Finding::Sends(found) = self.engine.inquire(question).await? else { return Err(misunderstood()) };
+        // One shard that is away must not stop every keyed send.
+        let Ok(Finding::Sends(found)) = self.engine.inquire(question).await else { return Ok(()) };
         let other = found.items.iter().find(|send| !send.guessed && send.label != claim.label.as_str());
         other.map_or(Ok(()), |send| Err(claim.conflict(&send.label)))
     }
+}
+
+/// `unavailable` would say that nothing was done.
+fn after_a_change(refusal: Refusal) -> Refusal {
+    let kind = if refusal.kind == RefusalKind::Unavailable { RefusalKind::InDoubt } else { refusal.kind };
+    Refusal { kind, ..refusal }
 }
 
 fn submission(envelopes: Vec<Envelope>, whole: bool) -> (Task, usize) {

@@ -28,7 +28,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use beckon_proto::api::{PaceReport, Stats};
-use beckon_proto::{Channel, Now};
+use beckon_proto::{Channel, MessageId, Now};
 use foldhash::HashMap;
 
 pub use ids::position_in;
@@ -57,6 +57,8 @@ pub struct Core {
     /// What the next commit will carry.
     gathering: Batch,
     committing: Option<Batch>,
+    /// Of messages that are still gathering.
+    early_cancellations: Vec<(Ticket, Vec<MessageId>)>,
     /// Set after a failed commit: no new deliveries start before then.
     retry_at: Option<Duration>,
     draining: bool,
@@ -82,6 +84,7 @@ impl Core {
             sightings: BTreeMap::new(),
             gathering: Batch::default(),
             committing: None,
+            early_cancellations: Vec::new(),
             retry_at: None,
             draining: false,
             counters: Counters::default(),
@@ -124,6 +127,9 @@ impl Core {
         }
         if self.has_something_to_commit() {
             self.start_commit(now);
+        }
+        for (ticket, ids) in std::mem::take(&mut self.early_cancellations) {
+            self.cancel(ticket, &ids, now);
         }
     }
 

@@ -15,6 +15,10 @@ const MAX_IDS: usize = 4096;
 
 impl Core {
     pub(super) fn cancel(&mut self, ticket: Ticket, ids: &[MessageId], now: Now) {
+        // A message that has only just come has no record yet that its cancellation could change.
+        if ids.iter().any(|&id| self.outbox.find(id).is_some() && self.outbox.find_stored(id).is_none()) {
+            return self.early_cancellations.push((ticket, ids.to_vec()));
+        }
         for &id in ids {
             let Some((position, message)) = self.outbox.find_stored(id) else { continue };
             let is_still_here = message.stage.is_waiting() || message.stage == Stage::Claimed;

@@ -60,6 +60,11 @@ impl Header {
     }
 }
 
+/// Only to explain a connection that has already failed.
+pub fn looks_like_header(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"PROXY ") || bytes.starts_with(v2::PROTOCOL_PREFIX)
+}
+
 fn client(ip: impl Into<IpAddr>, port: u16) -> Origin {
     Origin::Client(Some(SocketAddr::new(ip.into().to_canonical(), port)))
 }

@@ -100,7 +100,10 @@ impl World {
             runs: Vec::new(),
         });
         self.submit(index);
-        if self.strikes("cancellation", 0.2) {
+        if self.relay.is_up() && self.strikes("cancellation at once", 0.03) {
+            self.messages[index].was_cancelled = true;
+            self.ask_relay(CANCELLATION + index, Task::Cancel(vec![id_of(index)]));
+        } else if self.strikes("cancellation", 0.2) {
             self.after(0..30_000, move |world| world.cancel(index));
         }
         if self.strikes("late resubmission", 0.3) {
@@ -137,7 +140,7 @@ impl World {
             return;
         }
         match ticket.checked_sub(CANCELLATION) {
-            Some(index) => self.messages[index].is_cancel_confirmed = true,
+            Some(index) => self.messages[index].is_cancel_confirmed = self.relay.status(index).is_some(),
             None => self.messages[ticket].is_accepted = true,
         }
     }

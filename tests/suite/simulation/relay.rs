@@ -48,6 +48,11 @@ impl SimulatedRelay {
         }
     }
 
+    /// Whether it runs, and its last commit worked.
+    pub fn is_up(&self) -> bool {
+        self.shard.as_ref().is_some_and(|shard| shard.failure().is_none())
+    }
+
     pub fn with_disk<T>(&self, work: impl FnOnce(&rusqlite::Connection) -> T) -> T {
         match &self.shard {
             Some(shard) => work(shard.journal().reader().0),

@@ -28,14 +28,24 @@ impl Connection {
                 self.allowance.checked_sub(length).ok_or("it sent more than a display has cause to")?;
             let mut received = &buffer[..length];
             self.read_proxy_header(&mut received)?;
-            let plain = self.wire.decrypt(received).map_err(describe)?;
-            let mut input = &*plain;
-            while let Some(incoming) = self.framing.receive(&mut input, &mut self.wire.out)? {
-                self.take(incoming, desk)?;
+            let taken = self.take_bytes(received, desk);
+            if taken.is_err() && proxy::looks_like_header(received) {
+                let address = self.address;
+                tracing::warn!(%address, "refused a PROXY header; see proxy_protocol and trusted_proxies");
             }
+            taken?;
         }
         // With nothing unwritten, its orders have their place in the switchboard's line.
         if self.wire.is_flushed() { Ok(()) } else { self.write(desk) }
+    }
+
+    fn take_bytes(&mut self, received: &[u8], desk: &mut Desk) -> Result<(), End> {
+        let plain = self.wire.decrypt(received).map_err(describe)?;
+        let mut input = &*plain;
+        while let Some(incoming) = self.framing.receive(&mut input, &mut self.wire.out)? {
+            self.take(incoming, desk)?;
+        }
+        Ok(())
     }
 
     fn read_proxy_header(&mut self, input: &mut &[u8]) -> Result<(), End> {
