@@ -5,8 +5,8 @@ use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
 
-/// For the program, SQLite's caches, and the requests, replies and messages that are in flight.
-const FIXED_BYTES: u64 = 144 << 20;
+/// For the program, SQLite's caches, what is in flight, and what the allocator keeps of that.
+const FIXED_BYTES: u64 = 184 << 20;
 const LEAST_OUTBOX_BYTES: u64 = 8 << 20;
 
 /// A quarter of what is left is for displays' connections.

@@ -297,8 +297,11 @@ fn nats_credentials_and_tls_work_and_wrong_ones_are_named() {
     make_certificate(&site);
     openssl(&site, "req -x509 -newkey rsa:2048 -nodes -subj /CN=other -keyout other.key -out other.pem");
     let tls = "tls { cert_file: cert.pem, key_file: key.pem, ca_file: ca.pem, verify: true }";
-    let server = NatsServer::alone(&site, &format!("{tls}\nauthorization {{ token: secret-token }}"));
-    let url = |token: &str| format!("tls://{token}@{}", server.address);
+    // The certificate is for the site's address.
+    let address = site.free_address();
+    let config = format!("listen: '{address}'\n{tls}\nauthorization {{ token: secret-token }}");
+    let _server = NatsServer::alone(&site, &config);
+    let url = |token: &str| format!("tls://{token}@{address}");
     let flags =
         |authority| ["--cluster-ca", authority, "--cluster-cert", "cert.pem", "--cluster-key", "key.pem"];
 

@@ -72,7 +72,7 @@ fn the_outbox_stops_at_what_the_process_may_use_and_opens_again_after_a_crash() 
     let (status, reason) = (0..100).map(fill).find(|(status, _)| *status != 201).unwrap();
     assert!(status == 503 && reason.contains("memory"), "{status} {reason}");
     let waiting = relay.api("overview")["outbox"]["messages"].take();
-    assert!(waiting.as_u64() >= Some(70_000), "{waiting}");
+    assert!(waiting.as_u64() >= Some(50_000), "{waiting}");
     relay.crash_and_revive();
     assert_eq!(relay.api("overview")["outbox"]["messages"], waiting);
 }

@@ -60,7 +60,12 @@ impl FrameReader {
                     }
                 }
                 Self::Body { flags, size, body } => {
-                    body.extend_from_slice(take_up_to(input, *size - body.len()));
+                    let piece = take_up_to(input, *size - body.len());
+                    if body.spare_capacity_mut().len() < piece.len() {
+                        // It doubles, but never past the size that was stated.
+                        body.reserve_exact((piece.len() + body.len()).min(*size - body.len()));
+                    }
+                    body.extend_from_slice(piece);
                     if body.len() < *size {
                         return Ok(Read::Incomplete);
                     }

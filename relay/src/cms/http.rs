@@ -94,7 +94,15 @@ async fn read_body(mut body: Incoming, memory: &mut Reservation) -> Result<Vec<u
             return Err(too_large());
         }
         match memory.wait_for(body.frame()).await {
-            Some(Some(Ok(frame))) => bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),
+            Some(Some(Ok(frame))) => {
+                let piece = frame.into_data().unwrap_or_default();
+                if bytes.spare_capacity_mut().len() < piece.len() {
+                    // It doubles, but never past the length that was stated.
+                    let to_come = body.size_hint().upper().map_or(MAX_REQUEST_BYTES, |left| left as usize);
+                    bytes.reserve_exact(piece.len() + bytes.len().min(to_come));
+                }
+                bytes.extend_from_slice(&piece);
+            }
             Some(Some(Err(_))) => return Err(Refusal::invalid("the body of the request did not arrive")),
             Some(None) => return Ok(bytes),
             None => return Err(Refusal::unavailable("the body of the request did not arrive in time")),
