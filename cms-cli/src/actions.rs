@@ -8,7 +8,7 @@ use beckon_proto::text::parse_duration;
 use beckon_proto::{Action, ChangeMode, Code, Criterion};
 use clap::Subcommand;
 
-use crate::commands::published_version;
+use crate::commands::published_manifest;
 
 /// With these, a batch of the largest instructions still fits in one request.
 const MAX_CRITERIA: usize = 16;
@@ -90,9 +90,14 @@ fn criterion(text: &str) -> Result<(Code, String)> {
 impl ActionArguments {
     pub fn into_action(self, trust: &Trust) -> Result<Action> {
         Ok(match self {
-            Self::CollectNow { published } => Action::CollectNow {
-                content_version: published.map(|folder| published_version(&folder, trust)).transpose()?,
-            },
+            Self::CollectNow { published: None } => Action::COLLECT_NOW,
+            Self::CollectNow { published: Some(folder) } => {
+                let manifest = published_manifest(&folder, trust)?;
+                Action::CollectNow {
+                    content_version: Some(manifest.version),
+                    content_series: manifest.series,
+                }
+            }
             Self::Command { code } => Action::CommandAction { command_code: code },
             Self::ChangeLayout { layout_id, duration, download, replace } => Action::ChangeLayout {
                 layout_id,

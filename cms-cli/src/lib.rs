@@ -6,6 +6,7 @@ mod actions;
 mod commands;
 mod home;
 mod import;
+mod names;
 mod newcomers;
 mod print;
 mod recovery;

@@ -84,12 +84,21 @@ pub fn claim_folder(folder: &Path, program: &str) -> Result<File> {
 
 /// Reads a small UTF-8 file, without its byte-order mark.
 pub fn read_text(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_string(&mut text))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(text.len() as u64 <= MAX_TEXT_BYTES, "{} is over the limit of 1 MiB", path.display());
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let read = || decode(File::open(path)?, MAX_TEXT_BYTES);
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Reads UTF-8, or UTF-16 that has a byte-order mark.
+pub fn decode(source: impl Read, limit: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    source.take(limit + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= limit, "it is over the limit of {} MiB", limit >> 20);
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(
+        !is_malformed && !text.contains('\0'),
+        "it is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8"
+    );
+    Ok(text.into_owned())
 }
 
 /// Parses the `text` of the TOML file at `path`. An error names the line, and never quotes it.

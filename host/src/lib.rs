@@ -6,6 +6,7 @@ pub mod installed;
 #[cfg(feature = "link")]
 pub mod link;
 pub mod logging;
+pub mod proxy;
 pub mod service;
 pub mod space;
 pub mod store;
@@ -17,5 +18,5 @@ mod backup;
 mod clock;
 mod process;
 
-pub use clock::{Clock, wall_clock};
+pub use clock::{Clock, is_clock_synchronised, wall_clock};
 pub use process::{exit_status, stop_signal};

@@ -14,7 +14,7 @@ use clap::{Args, Parser, Subcommand};
 use crate::join::Applicant;
 use crate::setup::{NeedsJoin, Setup};
 use crate::state::Identity;
-use crate::{config, doctor, run};
+use crate::{check, config, doctor, run};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -48,6 +48,8 @@ enum Command {
         #[arg(long, value_name = "N", default_value_t = 1)]
         needs_join_status: u8,
     },
+    /// Check the configuration, and that the programs that it names are there. SIGHUP makes a running agent read it again
+    Check,
     /// Show who this display is, and what the running agent last found
     Status {
         /// Print JSON
@@ -93,13 +95,16 @@ impl Arguments {
             }
             Command::Run { needs_join_status } => {
                 let (setup, _claim) = (setup()?, claim()?);
-                match block_on(run::run(&setup)) {
+                match block_on(run::run(setup)) {
                     Err(error) if error.is::<NeedsJoin>() => {
                         eprintln!("beckon-agent: {error}");
                         return Ok(ExitCode::from(*needs_join_status));
                     }
                     result => result?,
                 }
+            }
+            Command::Check => {
+                check::run(config.as_deref().context("there is no configuration to check; give --config")?)?
             }
             Command::Status { json } => doctor::status(&self.state_dir, config.as_deref(), *json)?,
             Command::Doctor { json } if block_on(doctor::doctor(&setup()?, *json))? => {}

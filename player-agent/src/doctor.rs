@@ -20,7 +20,7 @@ use crate::content::Directions;
 use crate::device::{IN_MEMORY, skew_trouble};
 use crate::join::read_invite;
 use crate::setup::{NOT_JOINED, OTHER_HARDWARE, Setup};
-use crate::state::{self, Part, Store};
+use crate::state::{self, Part, Store, XiboRegistration};
 use crate::trouble::{Kind, Trouble};
 
 /// What was checked, and what is wrong with it.
@@ -88,6 +88,14 @@ pub fn status(folder: &Path, config_file: Option<&Path>, as_json: bool) -> Resul
         "instructions_unfinished": store.unfinished()?,
         "results_unreported": store.unreported()?,
     });
+    if let Some(XiboRegistration { name, relay }) =
+        store.xibo_registration()?.filter(|_| membership.is_none())
+    {
+        let identity = store.xibo_identity()?;
+        (report["name"], report["relay"]) = (json!(name), json!(relay));
+        (report["channel"], report["public_key"]) =
+            (json!(identity.channel), json!(identity.opening.sealing_key()));
+    }
     if let Some(trouble) = config_trouble {
         report["configuration"] = describe(Some(&trouble));
     }

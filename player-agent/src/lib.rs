@@ -7,6 +7,7 @@ pub mod config;
 pub mod device;
 pub mod state;
 
+mod check;
 mod content;
 mod doctor;
 mod hardware;
@@ -17,5 +18,6 @@ mod printer;
 mod program;
 mod run;
 mod setup;
+mod shell;
 
 pub use beckon_host::link::trouble;

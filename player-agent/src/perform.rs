@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use beckon_proto::{MessageId, Outcome, Ttl, Verdict, to_json};
+use beckon_proto::{Outcome, Ttl, Verdict, to_json};
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
 use crate::config::{CommandLine, Config, Handler, Target};
 use crate::content::Collector;
 use crate::device::{Ending, Job, Request, Task};
+use crate::post::{Call, post};
+use crate::program;
 use crate::trouble::{Kind, Trouble};
-use crate::{post, program};
 
 pub struct Performer {
     pub config: Config,
@@ -24,24 +25,27 @@ fn outcome_of(result: Result<()>) -> Outcome {
         .map_or_else(|error| Outcome::because(Verdict::Failed, format_args!("{error:#}")), |()| Outcome::DONE)
 }
 
-async fn handle(handler: &Handler, json: &str, id: Option<MessageId>, time_left: Duration) -> Ending {
+async fn handle(handler: &Handler, call: Call<'_>) -> Ending {
     match &handler.target {
-        Target::Run(line) => program::run(line, handler, json).await,
-        Target::Post(url) => outcome_of(post::post(url, json, id, handler.timeout, time_left).await).into(),
+        Target::Run(line) => program::run(line, handler, call.json).await,
+        Target::Post(url) => {
+            post(url, &call, handler.timeout).await.unwrap_or_else(|error| outcome_of(Err(error))).into()
+        }
     }
 }
 
 impl Performer {
     pub async fn perform(&self, Job { task, id, instruction, time_left, .. }: Job) -> Ending {
         let json = to_json(&instruction);
+        let call = Call { json: &json, id, is_harmless: instruction.action.is_harmless(), time_left };
         let ending = match task {
-            Task::Handle(handler) => Ok(handle(&handler, &json, id, time_left).await),
+            Task::Handle(handler) => Ok(handle(&handler, call).await),
             Task::Collect(request) => self.collect(request, time_left).await,
             Task::CollectThenHandle(request, handler) => {
                 let started = Instant::now();
                 match (self.collect(request, time_left).await, time_left.checked_sub(started.elapsed())) {
                     (Ok(collected), Some(left)) if collected.outcome.state == Verdict::Done => {
-                        Ok(handle(&handler, &json, id, left).await)
+                        Ok(handle(&handler, Call { time_left: left, ..call }).await)
                     }
                     (Ok(collected), None) if collected.outcome.state == Verdict::Done => {
                         Ok(Outcome::because(
@@ -93,7 +97,8 @@ impl Performer {
     async fn announce(&self, version: Option<u64>) -> Result<()> {
         if let Some(handler) = self.config.after_collecting() {
             let json = to_json(&json!({"action": "contentChanged", "contentVersion": version}));
-            let outcome = handle(&handler, &json, None, Ttl::DEFAULT.duration()).await.outcome;
+            let call = Call { json: &json, id: None, is_harmless: true, time_left: Ttl::DEFAULT.duration() };
+            let outcome = handle(&handler, call).await.outcome;
             let reason = outcome.reason.unwrap_or_default();
             anyhow::ensure!(
                 outcome.state == Verdict::Done,

@@ -1,36 +1,22 @@
-//! The shell around a [`Device`]: its connection, its jobs, its clock and its printing.
+//! `run`: settling who the display is, and then serving as that display.
 
-use std::path::Path;
-use std::pin::{Pin, pin};
-use std::sync::Arc;
-use std::time::Duration;
+use std::pin::pin;
 
 use anyhow::{Result, bail, ensure};
-use beckon_host::{Clock, files, service, stop_signal, wall_clock};
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
-use tokio::time::sleep;
+use beckon_host::{service, stop_signal, wall_clock};
+use tokio::signal::unix::{SignalKind, signal};
 
-use crate::content::Directions;
-use crate::device::{Authority, Boot, Device, Event, IN_MEMORY, Input, Output, Registered};
+use crate::device::{Event, IN_MEMORY};
 use crate::join::Applicant;
-use crate::perform::Performer;
 use crate::printer::Printer;
 use crate::setup::{NeedsJoin, OTHER_HARDWARE, Setup};
-use crate::state::{Identity, Part, Store};
-use crate::trouble::Kind;
+use crate::shell::{End, Shell, reload_event};
+use crate::state::{Identity, Store};
 
-const BOOT_ID_FILE: &str = "/proc/sys/kernel/random/boot_id";
-/// How long running programs get to finish when the agent is told to stop.
-const STOP_GRACE: Duration = Duration::from_secs(5);
 const TWIN: &str = "another device is using this display's keys";
 
-enum End {
-    Stopped,
-    Twin,
-}
-
-pub async fn run(setup: &Setup<'_>) -> Result<()> {
+pub async fn run(mut setup: Setup<'_>) -> Result<()> {
+    let mut hangups = signal(SignalKind::hangup())?;
     ensure!(setup.has_fleet()?, NeedsJoin::NoFleet);
     let (printer, mut stop) = (Printer::start(), pin!(stop_signal()?));
     let mut copied = setup.open_store()?.is_from_other_hardware(&setup.hardware)?.then_some(OTHER_HARDWARE);
@@ -43,11 +29,16 @@ pub async fn run(setup: &Setup<'_>) -> Result<()> {
     tokio::spawn(service::watchdog(|| async {}));
     loop {
         let store = setup.open_store()?;
-        tokio::select! {
-            settled = settle_identity(setup, &store, copied, &printer) => settled?,
+        let is_settled = tokio::select! {
+            settled = settle_identity(&setup, &store, copied, &printer) => settled.map(|()| true)?,
+            _ = hangups.recv() => false,
             () = &mut stop => break,
+        };
+        if !is_settled {
+            printer.print(&reload_event(setup.read_again().map(|read| setup = read)), wall_clock());
+            continue;
         }
-        match serve(setup, store, &printer, stop.as_mut()).await? {
+        match Shell::new(&mut setup, store, &printer)?.serve(stop.as_mut(), &mut hangups).await? {
             End::Stopped => break,
             End::Twin => copied = Some(TWIN),
         }
@@ -79,72 +70,4 @@ async fn settle_identity(
     let name = hardware.name_from(&settings.name)?;
     Applicant { store, hardware, identity, name }.join_unattended(settings, config, printer).await;
     Ok(())
-}
-
-async fn serve(
-    setup: &Setup<'_>,
-    store: Store,
-    printer: &Printer,
-    mut stop: Pin<&mut impl Future<Output = ()>>,
-) -> Result<End> {
-    let (config, (authority, mut transport)) = (&setup.config, setup.authority(&store)?);
-    store.set_trouble(Part::Link, Some(&Kind::Other.because("it has not connected yet")))?;
-    let follows_xibo = matches!(authority, Authority::Xibo { .. });
-    let (director, mut directions) = mpsc::unbounded_channel();
-    let performer = Arc::new(Performer {
-        config: config.clone(),
-        collector: setup.collector(&store, director)?.map(Arc::new),
-    });
-    let boot_id = files::read_text(config.boot_id_file.as_deref().unwrap_or(Path::new(BOOT_ID_FILE)))?;
-    let boot = Boot {
-        id: boot_id.trim().into(),
-        rng: rand::make_rng(),
-        ledger_is_durable: setup.ledger_is_durable()?,
-    };
-    let (clock, identity) = (Clock::start(), store.identity()?.signing);
-    let mut device = Device::new(store, identity, authority, config.clone(), boot, clock.now());
-    device.set_addresses(transport.addresses());
-    let (mut jobs, mut stop_by) = (JoinSet::new(), None);
-    loop {
-        while let Some(output) = device.poll(clock.now()) {
-            match output {
-                Output::Traffic(traffic) => transport.carry(traffic),
-                Output::Event(event) => printer.print(&event, clock.now().wall),
-                Output::Twin => return Ok(if stop_by.is_some() { End::Stopped } else { End::Twin }),
-                Output::Start(job) => {
-                    let (performer, wait) =
-                        (performer.clone(), job.start_at.saturating_sub(clock.now().uptime));
-                    let timer = (!wait.is_zero()).then(|| sleep(wait));
-                    jobs.spawn(async move {
-                        futures_util::future::OptionFuture::from(timer).await;
-                        (job.lane, performer.perform(*job).await)
-                    });
-                }
-            }
-        }
-        let now = clock.now().uptime;
-        if stop_by.is_some_and(|limit| jobs.is_empty() || limit <= now) {
-            jobs.shutdown().await;
-            return Ok(End::Stopped);
-        }
-        let wake_at = device.wake_at().min(stop_by.unwrap_or(Duration::MAX));
-        tokio::select! {
-            heard = transport.hear() => device.handle(Input::Heard(heard), clock.now()),
-            Some(ended) = jobs.join_next() => {
-                let (lane, ending) = ended?;
-                device.handle(Input::Ended(lane, ending), clock.now());
-            }
-            Some(Directions { relay, key, takes_unsealed, cms_time }) = directions.recv() => if follows_xibo {
-                let has_moved = transport.relocate(relay, key);
-                device.set_addresses(transport.addresses());
-                device.handle(Input::Registered(Registered { cms_time, has_moved, takes_unsealed }), clock.now());
-            },
-            () = sleep(wake_at.saturating_sub(now)) => {}
-            () = &mut stop, if stop_by.is_none() => {
-                service::stopping();
-                device.wind_down();
-                stop_by = Some(clock.now().uptime + STOP_GRACE);
-            }
-        }
-    }
 }

@@ -27,14 +27,20 @@ pub enum NeedsJoin {
 
 pub struct Setup<'a> {
     pub state_dir: &'a Path,
+    pub config_file: Option<&'a Path>,
     pub config: Config,
     pub hardware: Hardware,
 }
 
 impl<'a> Setup<'a> {
-    pub fn new(state_dir: &'a Path, config_file: Option<&Path>) -> Result<Self> {
+    pub fn new(state_dir: &'a Path, config_file: Option<&'a Path>) -> Result<Self> {
         let config = config_file.map(Config::load).transpose()?.unwrap_or_default();
-        Ok(Self { state_dir, hardware: Hardware::read(config.serial_file.as_deref())?, config })
+        Ok(Self { state_dir, config_file, hardware: Hardware::read(config.serial_file.as_deref())?, config })
+    }
+
+    /// The same, with the configuration as it is now.
+    pub fn read_again(&self) -> Result<Self> {
+        Self::new(self.state_dir, self.config_file)
     }
 
     /// Whether it has a CMS to listen to, or a way to get one. Asking makes no keys.
@@ -46,6 +52,7 @@ impl<'a> Setup<'a> {
 
     /// Keys belong to the device on which they were made.
     pub fn open_store(&self) -> Result<Store> {
+        state::keep_room(self.state_dir);
         let store = Store::open(self.state_dir)?;
         store.note_first_hardware(&self.hardware)?;
         Ok(store)

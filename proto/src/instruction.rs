@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::manifest::Series;
 use crate::{Code, Qos, Timestamp, Ttl};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +35,9 @@ pub enum Action {
         /// For agents only: the collection succeeds only with this version of the manifest, or a later one.
         #[serde(skip_serializing_if = "Option::is_none")]
         content_version: Option<u64>,
+        /// The same: the manifest must be of this series.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        content_series: Option<Series>,
     },
     RevertToSchedule,
     ScreenShot,
@@ -88,8 +92,10 @@ pub struct Criterion {
 impl std::fmt::Display for Action {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(&match self {
-            Self::CollectNow { content_version: None } => "collect-now".to_owned(),
-            Self::CollectNow { content_version: Some(version) } => format!("collect-now (version {version})"),
+            Self::CollectNow { content_version: None, .. } => "collect-now".to_owned(),
+            Self::CollectNow { content_version: Some(version), .. } => {
+                format!("collect-now (version {version})")
+            }
             Self::CommandAction { command_code } => format!("command {command_code}"),
             Self::ChangeLayout { layout_id, .. } => format!("change-layout {layout_id}"),
             Self::OverlayLayout { layout_id, .. } => format!("overlay-layout {layout_id}"),
@@ -112,7 +118,7 @@ impl Action {
         Code::clipped(&self.to_string())
     }
 
-    pub const COLLECT_NOW: Self = Self::CollectNow { content_version: None };
+    pub const COLLECT_NOW: Self = Self::CollectNow { content_version: None, content_series: None };
     pub const NAMES: [&str; 13] = [
         "collectNow",
         "revertToSchedule",

@@ -96,6 +96,9 @@ pub enum Upstream {
     },
     Alive {
         time: Timestamp,
+        /// Why it cannot take messages, if it cannot.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        fault: Option<String>,
     },
     /// The version of the manifest that the display has, on connecting and when it changes.
     Content {

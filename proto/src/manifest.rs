@@ -18,6 +18,10 @@ pub const FILE_NAME: &str = "manifest.json";
 pub const MAX_BYTES: u64 = 64 << 20;
 
 hex_bytes!(Sha256, 32, "a SHA-256 hash");
+hex_bytes!(
+    /// Shared by the manifests that were published one after another in one folder.
+    Series, 16, "a series"
+);
 
 /// A path that stays inside the folder that it is joined to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -78,6 +82,7 @@ pub struct File {
 pub struct Manifest {
     /// A display refuses one that is lower than what it has.
     pub version: u64,
+    pub series: Option<Series>,
     pub files: Vec<File>,
 }
 
@@ -86,13 +91,26 @@ struct Signed<F> {
     format: u32,
     version: u64,
     signature: Signature,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    series: Option<SignedSeries>,
     files: F,
+}
+
+/// It has a signature of its own, so that an agent that knows nothing of it can still check the rest.
+#[derive(Serialize, Deserialize)]
+struct SignedSeries {
+    id: Series,
+    signature: Signature,
 }
 
 impl Manifest {
     pub fn sign(&self, cms: &SigningKey) -> String {
-        let signature = cms.sign(Purpose::Manifest, &[&self.signed_part()]);
-        to_json(&Signed { format: FORMAT, version: self.version, signature, files: &self.files })
+        let signed_part = self.signed_part();
+        let signature = cms.sign(Purpose::Manifest, &[&signed_part]);
+        let series = self
+            .series
+            .map(|id| SignedSeries { id, signature: cms.sign(Purpose::Series, &[&id.0, &signed_part]) });
+        to_json(&Signed { format: FORMAT, version: self.version, signature, series, files: &self.files })
     }
 
     /// A version is the time of publishing in seconds, or a few more after several in a row.
@@ -103,8 +121,11 @@ impl Manifest {
     }
 
     fn verify(json: &[u8], cms: &VerifyingKey) -> Result<Self, Invalid> {
-        let (manifest, signature) = Self::read(json)?;
-        if !cms.signed(Purpose::Manifest, &[&manifest.signed_part()], &signature) {
+        let (manifest, signature, series) = Self::read(json)?;
+        let signed_part = manifest.signed_part();
+        let is_of_series =
+            |SignedSeries { id, signature }| cms.signed(Purpose::Series, &[&id.0, &signed_part], &signature);
+        if !cms.signed(Purpose::Manifest, &[&signed_part], &signature) || !series.is_none_or(is_of_series) {
             return Err(Invalid::new(
                 "it is altered, or is not signed by a key that this fleet honours; after a change of key, publish again",
             ));
@@ -119,16 +140,18 @@ impl Manifest {
         }
     }
 
-    /// The version of a manifest, whoever signed it.
-    pub fn version_of(json: &[u8]) -> Result<u64, Invalid> {
-        Ok(Self::read(json)?.0.version)
+    /// A manifest, whoever signed it.
+    pub fn unverified(json: &[u8]) -> Result<Self, Invalid> {
+        Ok(Self::read(json)?.0)
     }
 
-    fn read(json: &[u8]) -> Result<(Self, Signature), Invalid> {
+    fn read(json: &[u8]) -> Result<(Self, Signature, Option<SignedSeries>), Invalid> {
         match serde_json::from_slice(json) {
-            Ok(Signed { format: FORMAT, version, signature, files }) => {
-                Ok((Self { version, files }, signature))
-            }
+            Ok(Signed { format: FORMAT, version, signature, series, files }) => Ok((
+                Self { version, series: series.as_ref().map(|series| series.id), files },
+                signature,
+                series,
+            )),
             Ok(Signed { format, .. }) => {
                 Err(Invalid::new(format!("it has format {format}, and this release reads {FORMAT}")))
             }

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use beckon_proto::Transport;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
@@ -43,7 +43,7 @@ impl Port {
     }
 }
 
-/// `HOST:PORT`, where the host may be a name, or `*` for every address of both families.
+/// `HOST:PORT`, where the host may be a name, an interface, or `*` for every address of both families.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ListenAddress {
     host: String,
@@ -52,9 +52,13 @@ pub struct ListenAddress {
 
 impl ListenAddress {
     pub fn parse(text: &str) -> Result<Self> {
-        let (host, port) =
-            text.trim_start_matches("tcp://").rsplit_once(':').context("expected HOST:PORT, or off")?;
-        let port = port.parse().map_err(|_| anyhow!("{port:?} is not a port number"))?;
+        let scheme_less = text.trim_start_matches("tcp://").trim_end_matches('/');
+        ensure!(!scheme_less.contains("://"), "only TCP is supported; expected HOST:PORT, or off");
+        let (host, port) = scheme_less.rsplit_once(':').context("expected HOST:PORT, or off")?;
+        let port = match port {
+            "*" => 0,
+            number => number.parse().map_err(|_| anyhow!("{port:?} is not a port number"))?,
+        };
         let host = if host.is_empty() { "*" } else { host.trim_matches(['[', ']']) };
         Ok(Self { host: host.to_owned(), port })
     }
@@ -65,6 +69,18 @@ impl ListenAddress {
             && (self.host == other.host || self.host == "*" || other.host == "*")
     }
 
+    /// As in libzmq, an interface's name comes before a host's.
+    fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
+        let interfaces = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
+        let named = interfaces.filter(|interface| interface.name == self.host);
+        let addresses: Vec<_> = named.map(|interface| SocketAddr::new(interface.ip(), self.port)).collect();
+        if addresses.is_empty() {
+            Ok((self.host.as_str(), self.port).to_socket_addrs()?.collect())
+        } else {
+            Ok(addresses)
+        }
+    }
+
     fn bind(&self) -> io::Result<Vec<Socket>> {
         if self.host == "*" {
             return match bind((Ipv6Addr::UNSPECIFIED, self.port).into()) {
@@ -73,7 +89,7 @@ impl ListenAddress {
             }
             .map(|socket| vec![socket]);
         }
-        let mut addresses: Vec<_> = (self.host.as_str(), self.port).to_socket_addrs()?.collect();
+        let mut addresses = self.resolve()?;
         addresses.sort_unstable();
         addresses.dedup();
         let mut sockets = Vec::new();
@@ -128,6 +144,15 @@ impl Listeners {
             }
         }
         Ok(Self(sockets))
+    }
+
+    /// Tries each address on a free port, since the relay that is to be replaced may still have the real one.
+    pub fn check(settings: &Settings) -> Result<()> {
+        for (port, ListenAddress { host, .. }) in &settings.listen {
+            let bound = ListenAddress { host: host.clone(), port: 0 }.bind();
+            bound.with_context(|| format!("cannot listen on {host} ({})", port.setting()))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn into_sockets(self) -> impl Iterator<Item = (Port, std::net::TcpListener)> {

@@ -14,6 +14,7 @@ use clap::ArgMatches;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    beckon_host::proxy::mend_variables("beckon-relay");
     beckon_host::exit_status("beckon-relay", run().map(|()| ExitCode::SUCCESS))
 }
 
@@ -24,7 +25,9 @@ fn run() -> Result<()> {
     let settings = Settings::read(&choices)?;
     let file = |arguments: &ArgMatches| arguments.get_one::<PathBuf>("file").cloned().unwrap_or_default();
     match arguments.subcommand() {
-        Some(("check", check)) => choices.print(check.get_flag("json")),
+        Some(("check", check)) => {
+            choices.print(check.get_flag("json")).and_then(|()| Listeners::check(&settings))
+        }
         Some(("token", _)) => Ok(writeln!(stdout(), "{}", beckon_relay::admin_token(&settings)?)?),
         Some(("backup", arguments)) => {
             backup::back_up(&settings, &file(arguments))?;

@@ -22,6 +22,7 @@ pub struct Metrics {
     connects: IntCounter,
     disconnects: IntCounter,
     pub overrun: IntCounter,
+    pub key_announcements: IntCounter,
     pub connections: Gauge,
     pub max_connections: Gauge,
     pub max_messages: Gauge,
@@ -68,6 +69,10 @@ impl Metrics {
             ),
             connects: counter("beckon_display_connects_total", "Times that a display came online."),
             disconnects: counter("beckon_display_disconnects_total", "Times that a display went offline."),
+            key_announcements: counter(
+                "beckon_key_announcements_total",
+                "WebSocket keys that a CMS announced.",
+            ),
             overrun: counter(
                 "beckon_pace_overrun_messages_total",
                 "Bulk messages that were found to have no turn before their timeout, even at pace_ceiling.",

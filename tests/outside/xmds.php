@@ -26,6 +26,7 @@ if (str_starts_with($_SERVER['REQUEST_URI'], '/link/')) {
 }
 str_starts_with($_SERVER['REQUEST_URI'], '/xmds.php?') || refuse(404, 'not here');
 isset($_GET['what']) && exit((string) $cms['xmds']);
+echo $cms['notice'] ?? '';
 $version >= 5 && $version <= $cms['xmds'] || refuse(500, 'unknown version');
 
 // Each operation's reply element, and its arguments after the two keys.
@@ -38,6 +39,7 @@ $operations = [
     'GetResource' => ['resource', 'layoutId:int regionId mediaId'],
     'MediaInventory' => ['success:boolean', 'mediaInventory'],
     'NotifyStatus' => ['success:boolean', 'status'],
+    'SubmitLog' => ['success:boolean', 'logXml'],
     'SubmitScreenShot' => ['success:boolean', 'screenShot:base64Binary'],
 ] + ($version < 7 ? [] : [
     'GetDependency' => ['file:base64Binary', 'fileType id chunkOffset:double chunkSize:double'],
@@ -96,6 +98,9 @@ final class Service
         }
         $isKnown = $this->cms['authorised'] && $arguments['hardwareKey'] === ($this->display['hardwareKey'] ?? null);
         $isKnown || throw new SoapFault('Sender', 'This Display is not authorised');
+        // A file that is missing from its library, or a widget that will not render, faults each time.
+        $item = $arguments['fileId'] ?? $arguments['mediaId'] ?? null;
+        in_array((int) $item, $this->cms['broken'] ?? [], true) && throw new SoapFault('Receiver', 'Unable to get the item');
         return match ($call) {
             'RequiredFiles' => $this->requiredFiles(),
             'Schedule' => $this->cms['schedule'],

@@ -78,7 +78,11 @@ impl<'a> Agent<'a> {
     }
 
     pub fn status(&self) -> Value {
-        run(&mut self.command(&["status", "--json"])).exits(0).json()
+        self.status_with(&[])
+    }
+
+    pub fn status_with(&self, flags: &[&str]) -> Value {
+        run(self.command(&["status", "--json"]).args(flags)).exits(0).json()
     }
 
     pub fn channel(&self) -> String {

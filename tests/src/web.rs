@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::Site;
 
@@ -26,6 +26,12 @@ pub enum Answer {
     /// A status, and perhaps header lines after it.
     Status(&'static str),
     Json(serde_json::Value),
+    /// With 200, and any header lines after it.
+    Body(&'static str, Vec<u8>),
+    /// A status, with JSON.
+    Refusal(&'static str, serde_json::Value),
+    /// A byte each second, for ever.
+    Drip,
     /// The usual, but hang up after this many bytes of the body.
     BreakAfter(u64),
 }
@@ -90,18 +96,33 @@ fn read_request(stream: &TcpStream) -> Option<Asked> {
     Some(Asked { path, query: query.into(), headers, body, at: Instant::now() })
 }
 
+fn head(mut stream: &TcpStream, status: &str, length: u64) -> io::Result<()> {
+    stream.write_all(
+        format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n").as_bytes(),
+    )
+}
+
+fn whole(mut stream: &TcpStream, status: &str, body: &[u8]) -> io::Result<()> {
+    head(stream, status, body.len() as u64)?;
+    stream.write_all(body)
+}
+
+fn drip(mut stream: &TcpStream) -> io::Result<()> {
+    head(stream, "200 OK", 1 << 20)?;
+    loop {
+        stream.write_all(b" ")?;
+        std::thread::sleep(Duration::from_secs(1));
+    }
+}
+
 fn respond(mut stream: &TcpStream, folder: &Path, asked: &Asked, answer: &Answer) -> io::Result<()> {
-    let mut head = |status: &str, length: u64| {
-        stream.write_all(
-            format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n").as_bytes(),
-        )
-    };
+    let head = |status: &str, length: u64| head(stream, status, length);
     let (mut file, most) = match (answer, File::open(folder.join(&asked.path))) {
         (Answer::Status(status), _) => return head(status, 0),
-        (Answer::Json(value), _) => {
-            head("200 OK", value.to_string().len() as u64)?;
-            return stream.write_all(value.to_string().as_bytes());
-        }
+        (Answer::Json(value), _) => return whole(stream, "200 OK", value.to_string().as_bytes()),
+        (Answer::Refusal(status, value), _) => return whole(stream, status, value.to_string().as_bytes()),
+        (Answer::Body(headers, body), _) => return whole(stream, &format!("200 OK{headers}"), body),
+        (Answer::Drip, _) => return drip(stream),
         (_, Err(_)) => return head("404 Not Found", 0),
         (Answer::BreakAfter(most), Ok(file)) => (file, *most),
         (Answer::Usual, Ok(file)) => (file, u64::MAX),

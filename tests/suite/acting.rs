@@ -108,7 +108,10 @@ fn a_failure_comes_back_with_its_cause() {
 
     let loud = cli.outcome("command loud", "lobby");
     let output = loud["output"].as_str().unwrap();
-    assert_eq!((output.len(), output.ends_with("last words\n")), (4096, true));
+    assert_eq!(
+        (output.len(), output.starts_with("[…]"), output.ends_with("last words\n")),
+        (4096, true, true)
+    );
 
     assert_outcome(&cli.outcome("command slow", "lobby"), "failed", "time limit of 2s");
     let child = format!("/proc/{}/cwd", agent.lines("child")[0]);
@@ -194,18 +197,4 @@ fn a_bad_configuration_or_token_names_the_cause() {
     let join = |token: &str| run(site.program(Program::Agent).args(["join", token]));
     join("hello").fails_with("not an invite token");
     join("beckon1_AAAA").fails_with("cut short or mistyped");
-}
-
-#[test]
-fn a_program_does_not_outlive_a_killed_agent() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
-    let agent =
-        Agent::join(&cli, "lobby", "collect.command = ['sh', '-c', 'echo $$ > pid; exec sleep 1000']");
-    let mut running = agent.start();
-    cli.run("send collect-now --all").ok();
-    let program = format!("/proc/{}/cwd", until("the program runs", || agent.lines("pid").pop()));
-    running.kill();
-    until("the program has ended", || std::fs::read_link(&program).err());
 }

@@ -28,10 +28,10 @@ pub fn tree(folder: &Path) -> BTreeMap<String, Vec<u8>> {
         .collect()
 }
 
-struct Scene<'a> {
+pub struct Scene<'a> {
     site: &'a Site,
-    cli: Cli<'a>,
-    web: WebServer,
+    pub cli: Cli<'a>,
+    pub web: WebServer,
     agent: Agent<'a>,
     running: Process,
     _relay: Relay,
@@ -39,7 +39,7 @@ struct Scene<'a> {
 
 impl<'a> Scene<'a> {
     /// An agent that has made its first collection, of one file.
-    fn new(site: &'a Site) -> Self {
+    pub fn new(site: &'a Site) -> Self {
         let (relay, web) = (Relay::start(site, &["--pace", "1000"]), WebServer::start(site, "site"));
         let cli = Cli::init(site, &relay);
         let config = format!(
@@ -54,22 +54,22 @@ impl<'a> Scene<'a> {
         scene
     }
 
-    fn publish(&self, files: &[(&str, &[u8])]) -> Value {
+    pub fn publish(&self, files: &[(&str, &[u8])]) -> Value {
         files.iter().for_each(|(name, content)| drop(self.site.write(&format!("site/{name}"), content)));
         self.cli.json("publish site", 0)["version"].take()
     }
 
-    fn library(&self) -> BTreeMap<String, Vec<u8>> {
+    pub fn library(&self) -> BTreeMap<String, Vec<u8>> {
         tree(&self.agent.folder.join("library"))
     }
 
-    fn collect(&self, flags: &str) -> Value {
+    pub fn collect(&self, flags: &str) -> Value {
         self.cli.outcome(&format!("collect-now {flags}"), "lobby")
     }
 
     /// Returns the requests that it took.
     #[track_caller]
-    fn assert_collects(&self) -> Vec<Asked> {
+    pub fn assert_collects(&self) -> Vec<Asked> {
         assert_outcome(&self.collect("--published site"), "done", "");
         assert_eq!(self.library(), tree(&self.site.path("site")));
         self.web.take_requests()
@@ -166,7 +166,7 @@ fn a_stale_or_unfinished_upload_is_retried_and_never_counts_as_done() {
 }
 
 #[test]
-fn retry_after_is_honoured_within_a_collection_and_between_them() {
+fn retry_after_is_honoured_and_does_not_overrule_someone_who_asks_again() {
     let site = Site::default();
     let scene = Scene::new(&site);
     let count = AtomicUsize::new(0);
@@ -180,8 +180,10 @@ fn retry_after_is_honoured_within_a_collection_and_between_them() {
     let requests = scene.assert_collects();
     assert!(requests[1].at - requests[0].at >= Duration::from_secs(2));
 
-    (0..2).for_each(|_| assert_outcome(&scene.collect(""), "failed", "asked to be left alone for 5"));
+    assert_outcome(&scene.collect(""), "failed", "asked to be left alone for 5");
     assert_eq!(scene.web.take_requests().len(), 1);
+    scene.web.answer(|_| Answer::Usual);
+    scene.assert_collects();
 }
 
 #[test]
@@ -216,14 +218,14 @@ fn a_manifest_that_is_forged_escapes_or_does_not_fit_changes_nothing() {
     std::os::unix::fs::symlink(site.path("home"), scene.agent.folder.join("library/link")).unwrap();
     let signed = |name: &str, size| {
         let files = vec![File { name: name.parse().unwrap(), size, sha256: Sha256([0; 32]) }];
-        Manifest { version: u64::from(u32::MAX), files }.sign(&scene.cli.signing_key())
+        Manifest { version: u64::from(u32::MAX), series: None, files }.sign(&scene.cli.signing_key())
     };
     for (manifest, reason) in [
         (signed("a", 1).replace(r#""size":1"#, r#""size":2"#), "altered, or is not signed"),
         (signed("a", 1).replace(r#""name":"a""#, r#""name":"../a""#), "begins with a dot"),
         (signed("link/a", 1), "link in the library is a symbolic link"),
         (signed("huge", 1 << 60), "not enough space"),
-        ("<html>Log in to this hotspot</html>".into(), "not a manifest"),
+        ("<html>Log in to this hotspot</html>".into(), "in place of a manifest"),
     ] {
         site.write("site/manifest.json", manifest);
         std::fs::File::open(site.path("site/manifest.json"))

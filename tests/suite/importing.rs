@@ -23,7 +23,9 @@ fn a_sheet_gives_the_same_fleet_however_it_was_saved() {
         json!([{"name": "Café", "channel": "c1", "public_key": pem, "groups": ["shops", "north"]}, {"Name": "Till", "channel": "c2", "kind": "ws"}]).to_string(),
         format!("{}\n{}\n", json!({"data": [{"display": "Café", "xmrChannel": "c1", "xmrPubKey": pem, "groups": "north|shops"}]}), json!({"name": "Till", "channel": "c2", "kind": "ws"})),
     ];
-    for (number, sheet) in sheets.iter().enumerate() {
+    let utf16 = format!("\u{feff}{}", sheets[2]).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let titled = format!("[Export] displays\n{}", sheets[0].replace('é', "e\u{301}\u{200b}")).into_bytes();
+    for (number, sheet) in sheets.map(String::into_bytes).into_iter().chain([utf16, titled]).enumerate() {
         let cli = lone_home(&site, &format!("home{number}"));
         site.write("sheet", sheet);
         cli.run("display import sheet").ok();
@@ -126,14 +128,23 @@ fn serve_api(web: &WebServer, version: &'static str, displays: Vec<Value>) {
             "cms/api/authorize/access_token" if asked.body.ends_with("client_id=app&client_secret=s%263") => {
                 json!({"access_token": "t"})
             }
+            "cms/about/config" if version >= "4.5" => json!({"version": version}),
+            "cms/api/authorize/access_token" if asked.body.ends_with("locked") => {
+                return Answer::Refusal("422 Unprocessable", json!({"message": "This user is retired"}));
+            }
             _ if asked.headers.get("authorization").is_none_or(|value| value != "Bearer t") => {
                 return Answer::Status("401 Unauthorized");
             }
+            "cms/api/about" if version >= "4.5" => {
+                return Answer::Refusal("500 Error", json!({"error": 404}));
+            }
             "cms/api/about" => json!({"version": version}),
             "cms/api/display" if asked.query.contains("embed=displaygroups") => page(&displays),
-            "cms/api/displaygroup" => {
+            // The first display's own group is nested in it.
+            "cms/api/displaygroup" if asked.query.starts_with("nestedDisplayId=1&") => {
                 page(&[json!({"displayGroupId": 1, "displayGroup": "Everywhere", "isDisplaySpecific": 0})])
             }
+            "cms/api/displaygroup" => json!([]),
             _ => return Answer::Status("404 Not Found"),
         })
     });
@@ -176,6 +187,7 @@ fn a_xibo_cms_is_read_page_by_page_and_the_relay_learns_the_names() {
         displays[0]["tags"] = tags;
         displays[0]["displayGroups"] = json!([{"displayGroupId": 9, "displayGroup": "A", "isDisplaySpecific": 1},
             {"displayGroupId": 2, "displayGroup": "Shops", "isDisplaySpecific": "0"}]);
+        displays[1]["displayGroups"] = json!([displays[0]["displayGroups"][1]]);
         (displays[5]["licensed"], displays[6]["xmrChannel"]) = (0.into(), Value::Null);
         serve_api(&api, version, displays);
 
@@ -185,6 +197,7 @@ fn a_xibo_cms_is_read_page_by_page_and_the_relay_learns_the_names() {
                 .env("XIBO_CLIENT_SECRET", secret))
         };
         import("wrong").fails_with("check the application's id and secret");
+        import("locked").fails_with("This user is retired");
         let report = import("s&3").exits(3).stdout;
         assert!(
             report.contains("5 added, 0 changed, 0 unchanged, 1 skipped, 1 bad")
@@ -197,8 +210,32 @@ fn a_xibo_cms_is_read_page_by_page_and_the_relay_learns_the_names() {
             (kinds.map(String::from).into(), &"D (5)".into())
         );
         assert_eq!(rows[0]["groups"], "Everywhere; Shops; tag:floor=2; tag:lobby");
+        assert_eq!(rows[1]["groups"], "Shops");
 
         relay.sender().send(json!({"channel": "channel-2", "key": "k", "message": "from Xibo", "ttl": 1}));
         assert!(relay.process.wait_for("did not succeed").contains(r#""name":"B""#));
     }
+}
+
+#[test]
+fn names_that_look_alike_are_one_and_an_agent_that_has_joined_needs_no_key() {
+    let site = Site::default();
+    let relay = Relay::start(&site, &[]);
+    let cli = Cli::init(&site, &relay);
+    let channel = Agent::join(&cli, "lobby", "").channel();
+    let stranger = format!("beckon-{}", "0".repeat(32));
+    let rows = format!(
+        "Front\u{a0}lobby,{channel},,Caf\u{e9}s\nCafe\u{301},c2,ws,Cafe\u{301}s\nCaf\u{e9},c3,ws,\nnew,{stranger},,\n"
+    );
+    site.write("sheet", format!("name,channel,kind,groups\n{rows}"));
+    let report = cli.json("display import sheet", 3);
+    assert_eq!(column(&report["rows"], "verb"), ["change", "add", "bad", "bad"]);
+    assert_eq!(
+        column(&cli.json("display list --group Cafe\u{301}s", 0), "name"),
+        ["Caf\u{e9}", "Front lobby"]
+    );
+    cli.run("display add Cafe\u{301} --channel c4 --websocket").fails_with("already a display named");
+
+    site.write("sheet", b"name,channel\nCaf\xe9,c5\n");
+    cli.run("display import sheet").fails_with("save it as UTF-8");
 }

@@ -163,10 +163,10 @@ fn an_agent_that_failed_to_store_a_message_hears_again_after_its_shard_moves() {
     let running = Process::start(&mut agent(&["run", "--config", "agent.toml"]));
     running.wait_for(r#""event":"online""#);
 
-    let ballast = disk.fill();
-    until("the agent fails to store one", || {
+    let ballast = until("the agent fails to store one", || {
+        let ballast = disk.fill();
         cli.run("send screenshot --all --ttl 1h").ok();
-        running.lines_with(r#""event":"fault""#).pop()
+        running.lines_with(r#""event":"fault""#).pop().map(|_| ballast)
     });
     // Every shard moves away and back, while the agent's connection stays open.
     relay.process.signal(Signal::STOP);

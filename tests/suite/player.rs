@@ -7,14 +7,17 @@ use beckon_tests::{Agent, Answer, Cli, Process, Relay, Site, WebServer, reposito
 use crate::assert_outcome;
 
 #[test]
-fn a_post_is_repeated_until_the_player_takes_it_or_the_instruction_times_out() {
+fn a_post_is_repeated_only_if_it_is_harmless_or_cannot_have_arrived() {
     let site = Site::default();
     let (relay, player) = (Relay::start(&site, &[]), WebServer::start(&site, "nothing"));
     let cli = Cli::init(&site, &relay);
     let config = format!(
-        "hook.url = '{}'\nactions.purgeAll = {{ post = '{}' }}\nactions.screenShot = ['true']",
+        "hook.url = '{}'\nactions.purgeAll = {{ post = '{}' }}\nactions.screenShot = ['true']\n\
+         commands.crash = {{ post = '{}' }}\ncommands.away = {{ post = 'http://{}/' }}",
         player.url("starting"),
-        player.url("broken")
+        player.url("broken"),
+        player.url("crash"),
+        site.free_address()
     );
     let agent = Agent::join(&cli, "lobby", &config);
     let _running = agent.start();
@@ -22,21 +25,26 @@ fn a_post_is_repeated_until_the_player_takes_it_or_the_instruction_times_out() {
     player.answer(move |asked| {
         Answer::Status(if asked.path == "starting" && count.fetch_add(1, Relaxed) == 2 {
             "204 No Content"
+        } else if asked.path == "crash" {
+            "not HTTP"
         } else {
             "503 Busy"
         })
     });
 
-    let outcome = cli.outcome("change-layout 7", "lobby");
+    let outcome = cli.outcome("data-update 7 --qos 10", "lobby");
     assert_outcome(&outcome, "done", "");
     let posts = player.take_requests();
     assert_eq!(posts.len(), 3);
-    assert!(posts.iter().all(|post| post.body.contains(r#""layoutId":7"#)
+    assert!(posts.iter().all(|post| post.body.contains(r#""widgetId":7"#)
         && outcome["message_id"] == post.headers["idempotency-key"]));
 
     assert_outcome(&cli.outcome("screenshot", "lobby"), "done", "");
     assert!(player.take_requests().is_empty());
-    assert_outcome(&cli.outcome("purge-all --ttl 4s", "lobby"), "failed", "503");
+    assert_outcome(&cli.outcome("purge-all", "lobby"), "failed", "503");
+    assert_outcome(&cli.outcome("command crash", "lobby"), "unconfirmed", "not repeated");
+    assert_eq!(player.take_requests().len(), 2);
+    assert_outcome(&cli.outcome("command away --ttl 4s", "lobby"), "failed", "could not be reached");
 }
 
 #[test]

@@ -20,11 +20,11 @@ const PORTS: [&str; 4] = ["cms_zmq", "cms_http", "display_zmq", "display_ws"];
 #[test]
 fn both_generations_of_xmrs_file_are_read_as_they_are() {
     let site = Site::default();
-    let old = json!({"listenOn": "tcp://*:50001", "pubOn": ["tcp://*:9505", "tcp://192.0.2.1:9506"], "debug": true,
+    let old = json!({"listenOn": "tcp://*:50001", "pubOn": ["tcp://*:9505", "tcp://127.0.0.2:9506"], "debug": true,
         "queuePoll": 2, "queueSize": 50, "ipv6RespSupport": false, "ipv6PubSupport": true});
     site.write("old.json", format!("\u{feff}{old:#}").replace('\n', "\r\n"));
     let report = check(&site, "--config old.json", &[]).exits(0).json();
-    assert_eq!(values(&report, PORTS), ["tcp://*:50001", "off", "tcp://*:9505,tcp://192.0.2.1:9506", "off"]);
+    assert_eq!(values(&report, PORTS), ["tcp://*:50001", "off", "tcp://*:9505,tcp://127.0.0.2:9506", "off"]);
     assert_eq!(values(&report, ["pace", "log_level"]), ["25", "debug"]);
 
     let new = json!({"sockets": {"ws": "0.0.0.0:8080", "api": "0.0.0.0:8081", "zmq": ["tcp://*:9505"]}, "queuePoll": "5",
@@ -85,4 +85,15 @@ fn a_bad_setting_is_named_with_its_source() {
     }
     check(&site, "", &[("XMR_SOCKETS_WS", "everywhere")]).fails_with("from XMR_SOCKETS_WS");
     check(&site, "", &[("BECKON_CMS_HTPP", "*:8081")]).fails_with("did you mean BECKON_CMS_HTTP?");
+}
+
+#[test]
+fn addresses_that_libzmq_binds_are_taken_and_one_that_cannot_be_bound_fails_the_check() {
+    let site = Site::default();
+    let check = |address: &str| run(site.program(Program::Relay).args(["--display-zmq", address, "check"]));
+    for address in ["tcp://lo:9505", "tcp://127.0.0.1:9505/", "tcp://*:*"] {
+        check(address).ok();
+    }
+    check("ipc:///run/xmr").fails_with("only TCP");
+    check("tcp://192.0.2.77:9505").fails_with("cannot listen on 192.0.2.77");
 }

@@ -148,9 +148,11 @@ fn it_registers_collects_and_obeys_under_either_version() {
             ["GetFile", "GetDependency", "GetResource", "GetData", "link"]
                 .map(|call| cms.calls(call, "call").len())
         };
-        let before = fetches(&cms);
+        let mut before = fetches(&cms);
         let push = |cms: &Cms<'_>, action| cms.push(&relay, &running, action, true)["state"].take();
         assert_eq!([push(&cms, Action::COLLECT_NOW), push(&cms, Action::RekeyAction)], ["done"; 2]);
+        // Only `collectNow` tells a ZeroMQ player of new data.
+        before[3] += usize::from(xmds == 7);
         assert_eq!(fetches(&cms), before);
 
         for (code, state, succeeded) in [("good", "done", true), ("bad", "failed", false)] {
@@ -217,8 +219,9 @@ fn the_last_good_content_stays_through_whatever_the_cms_does() {
 
     for (data, action, held) in [
         (json!("rain"), Action::COLLECT_NOW, "rain"),
-        (json!("snow"), Action::COLLECT_NOW, "rain"),
-        (Value::Null, Action::DataUpdate { widget_id: 88 }, "rain"),
+        (json!("fog"), Action::RekeyAction, "rain"),
+        (json!("snow"), Action::COLLECT_NOW, "snow"),
+        (Value::Null, Action::DataUpdate { widget_id: 88 }, "snow"),
         (json!("hail"), Action::DataUpdate { widget_id: 88 }, "hail"),
     ] {
         cms.change(|state| state["data"] = data);
@@ -229,37 +232,68 @@ fn the_last_good_content_stays_through_whatever_the_cms_does() {
     }
 
     let (good, state) = (tree(&agent.folder.join("library")), cms.state.clone());
-    for (pointer, value, reason) in [
-        ("/key", json!("changed"), "Server key"),
-        ("/schedule", json!(r#"<schedule><layout file="13"/></schedule>"#), "names layout 13"),
-        (
-            "/files/0",
-            json!({"type": "media", "id": 31, "name": "31.mp4", "saveAs": "../31.mp4"}),
-            "not allowed",
-        ),
-        (
-            "/files/0",
-            json!({"type": "media", "id": 31, "name": "31.mp4", "md5": "0"}),
-            "does not match its checksum",
-        ),
-    ] {
+    let notice = "<br /><b>Deprecated</b>: strlen() in <b>/var/www/xmds.php</b> on line 9";
+    for (field, value, reason) in [("notice", notice, "a message from PHP"), ("key", "changed", "Server key")]
+    {
         cms.change(|now| {
             *now = state.clone();
-            *now.pointer_mut(pointer).unwrap() = value;
+            now[field] = value.into();
         });
         let brief = Instruction { ttl: 5.try_into().unwrap(), ..instruction(Action::COLLECT_NOW) };
         let count = running.lines_with(r#""event":"finished""#).len();
         send_sealed(&cms, &relay, &seal(&cms, &brief));
         assert_finished(&running, count + 1, "failed", reason);
         assert!(tree(&agent.folder.join("library")) == good);
-        if pointer == "/key" {
-            assert_eq!([diagnosis(), agent.status()["collection"]["kind"].take()], ["bad_key"; 2]);
-        }
     }
-    assert!(
-        cms.last("MediaInventory", "mediaInventory")
-            .contains(r#"type="media" id="31" fileType="" complete="0""#)
+    let status = agent.status();
+    assert_eq!([&diagnosis(), &status["collection"]["kind"]], ["bad_key"; 2]);
+    assert_eq!(
+        [&status["name"], &status["channel"], &status["relay"]],
+        ["Lobby", &cms.display("xmrChannel"), &relay.url("display_zmq")]
     );
+}
+
+#[test]
+#[ignore = "needs php-soap and php-curl"]
+fn one_bad_item_or_two_lists_that_disagree_hold_nothing_else_back() {
+    let site = Site::default();
+    let relay = Relay::start(&site, &["--pace", "1000"]);
+    let mut cms = Cms::start(&site, 7, &relay);
+    let layout = |id: u32, file: &str| {
+        format!(r#"<layout file="{id}"><dependents><file>{file}</file></dependents></layout>"#)
+    };
+    site.write("media/14.xlf", "14");
+    let (whole, ended, lacking) = (layout(12, "32.png"), layout(13, "gone.png"), layout(14, "31.mp4"));
+    cms.change(|state| {
+        state["schedule"] =
+            format!(r#"<schedule>{ended}{whole}{lacking}<default file="15"/></schedule>"#).into();
+        state["broken"] = json!([31, 88]);
+        state["files"].as_array_mut().unwrap().extend([
+            json!({"type": "layout", "id": 14, "name": "14.xlf"}),
+            json!({"type": "media", "id": 41, "name": "99.jpg", "saveAs": "../41.jpg"}),
+            json!({"type": "media", "id": 42, "name": "99.jpg", "saveAs": "42.jpg", "md5": "0"}),
+        ]);
+    });
+    let agent = cms.agent(&cms.url(), "");
+    let running = Process::start(&mut agent.run_command());
+    assert_finished(&running, 1, "done", "cannot fetch 31.mp4");
+    let playing = [format!(r#"<schedule>{whole}<default file="0"/></schedule>"#)];
+    assert_eq!(agent.lines("library/schedule.xml"), playing);
+    let log = cms.last("SubmitLog", "logXml");
+    for item in
+        ["31.mp4", "88.htm", "media 41", "42.jpg: it does not match", "layout 13", "layout 14", "layout 15"]
+    {
+        assert!(log.contains(item), "{item} is not in {log}");
+    }
+    assert!(cms.last("MediaInventory", "mediaInventory").contains(r#"id="31" fileType="" complete="0""#));
+
+    assert_eq!(cms.push(&relay, &running, Action::PurgeAll, true)["state"], "done");
+    assert!(agent.lines("library/schedule.xml") == playing && agent.lines("library/12.xlf") == ["12.xlf"]);
+    assert_eq!(cms.calls("SubmitLog", "call").len(), 1);
+
+    cms.change(|state| state["broken"] = json!([]));
+    assert_eq!(cms.push(&relay, &running, Action::COLLECT_NOW, true)["state"], "done");
+    assert!(agent.lines("library/schedule.xml")[0].contains(&lacking));
 }
 
 fn seal(cms: &Cms<'_>, instruction: &Instruction) -> Body {
@@ -276,10 +310,11 @@ fn send_sealed(cms: &Cms<'_>, relay: &Relay, body: &Body) {
 #[ignore = "needs php-soap"]
 fn replays_and_unsealed_messages_over_zeromq_are_rejected() {
     let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    // So `online` cannot be waiting for a heartbeat.
+    let relay = Relay::start(&site, &["--heartbeat", "1h"]);
     let mut cms = Cms::start(&site, 7, &relay);
     let agent = cms.agent(&cms.url(), "");
-    let mut running = Process::start(&mut agent.run_command());
+    let mut running = agent.start();
     assert_finished(&running, 1, "done", "");
     let body = seal(&cms, &instruction(command("good")));
     send_sealed(&cms, &relay, &body);
@@ -309,6 +344,8 @@ fn replays_and_unsealed_messages_over_zeromq_are_rejected() {
         assert_finished(&running, 1, "done", "");
         running.wait_for(r#""kind":"address""#);
     }
+    cms.change(|state| state["settings"]["xmrCmsKey"] = "xmr_monday".into());
+    Process::start(&mut agent.run_command()).wait_for("allow_unsealed = true");
 }
 
 #[test]
@@ -322,6 +359,8 @@ fn unsealed_messages_are_asked_for_only_over_wss_or_with_the_owners_leave() {
         let mut cms = Cms::start(&site, 7, &relay);
         let (_nginx, front) = crate::proxies::nginx(&site, &relay, cms.address, scheme == "wss");
         relay.announce_key("xmr_monday");
+        relay.process.wait_for("a CMS announced its key");
+        assert_eq!(relay.metric("beckon_key_announcements_total"), 1.0);
         // With no address given, the WebSocket is at the CMS's own `/xmr`.
         cms.change(|state| state["settings"]["xmrCmsKey"] = "xmr_monday".into());
         let agent = cms.agent(&format!("{}://{front}/", scheme.replace("ws", "http")), settings);

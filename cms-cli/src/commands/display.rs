@@ -75,6 +75,7 @@ struct View<'a> {
     rotating_key: bool,
     content_version: Option<u64>,
     last_end: Option<String>,
+    fault: Option<String>,
 }
 
 impl View<'_> {
@@ -123,6 +124,7 @@ fn views<'a>(home: &mut Home, displays: &'a [Display]) -> Result<Vec<View<'a>>> 
             content_version: agent.and_then(|agent| agent.content_version),
             rotating_key: display.is_rekeying,
             clock_skew_ms: agent.map(|agent| agent.skew_ms),
+            fault: agent.and_then(|agent| agent.fault.clone()),
             last_end: seen.and_then(|seen| seen.last_end.clone()),
         }
     };
@@ -203,6 +205,7 @@ fn show(home: &mut Home, name: &Name) -> Result<()> {
         ("agent version", text(view.agent_version.as_ref())),
         ("content version", text(view.content_version)),
         ("clock skew", view.skew()),
+        ("fault", text(view.fault.as_ref())),
         ("last connection ended", text(view.last_end.as_ref())),
     ];
     print::table([""; 2], facts.map(|(label, value)| [label.into(), value]))

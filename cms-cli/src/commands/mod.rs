@@ -14,7 +14,7 @@ mod watch;
 
 use anyhow::Result;
 
-pub use publish::published_version;
+pub use publish::published_manifest;
 
 use crate::Exit;
 use crate::arguments::{Arguments, Command, Global};

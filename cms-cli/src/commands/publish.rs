@@ -8,7 +8,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
 use beckon_host::{files, wall_clock};
-use beckon_proto::manifest::{self, FILE_NAME, File, Manifest};
+use beckon_proto::manifest::{self, FILE_NAME, File, Manifest, Series};
 use beckon_proto::rotation::Trust;
 use rayon::prelude::*;
 use serde_json::json;
@@ -22,10 +22,10 @@ pub fn run(home: &Home, folder: &Path) -> Result<()> {
     ensure!(folder.is_dir(), "{} is not a folder", folder.display());
     let path = folder.join(FILE_NAME);
     let last = match std::fs::read(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
-        read => {
-            Manifest::version_of(&read?).with_context(|| format!("will not replace {}", path.display()))?
-        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        read => Some(
+            Manifest::unverified(&read?).with_context(|| format!("will not replace {}", path.display()))?,
+        ),
     };
     let entries = files_in(folder)?;
     let progress = print::progress("Hashing", entries.len())?;
@@ -33,8 +33,10 @@ pub fn run(home: &Home, folder: &Path) -> Result<()> {
         progress.inc(1);
         describe(folder, entry.path()).with_context(|| format!("cannot publish {}", entry.path().display()))
     });
-    let version = last.saturating_add(1).max(wall_clock().0.unsigned_abs() / 1000);
-    let manifest = Manifest { version, files: described.collect::<Result<_>>()? };
+    let next = last.as_ref().map_or(0, |last| last.version.saturating_add(1));
+    let version = next.max(wall_clock().0.unsigned_abs() / 1000);
+    let series = series_in(home, folder, last.and_then(|last| last.series))?;
+    let manifest = Manifest { version, series: Some(series), files: described.collect::<Result<_>>()? };
     drop(progress);
     write(folder, &manifest.sign(&home.cms.key), version)
         .with_context(|| format!("cannot write {}", path.display()))?;
@@ -43,6 +45,18 @@ pub fn run(home: &Home, folder: &Path) -> Result<()> {
     let sentence =
         format!("Published version {version}: {}, {}.", count(files, "file"), indicatif::DecimalBytes(bytes));
     home.confirm(sentence, &json!({"version": version, "files": files, "bytes": bytes}))
+}
+
+/// Goes on with the `last` series, unless its manifest was copied here from another folder.
+fn series_in(home: &Home, folder: &Path, last: Option<Series>) -> Result<Series> {
+    let place = folder.canonicalize()?;
+    // Half is random, and the other half ties that to the place.
+    let series_of = |salt: &[u8]| {
+        let tie: [u8; 8] = home.cms.lasting(&[b"series", salt, place.as_os_str().as_encoded_bytes()]);
+        Series(std::array::from_fn(|index| if index < 8 { salt[index] } else { tie[index - 8] }))
+    };
+    let continued = last.filter(|last| series_of(&last.0[..8]) == *last);
+    Ok(continued.unwrap_or_else(|| series_of(&rand::random::<[u8; 8]>())))
 }
 
 fn files_in(folder: &Path) -> Result<Vec<DirEntry>> {
@@ -76,7 +90,7 @@ fn write(folder: &Path, json: &str, version: u64) -> Result<()> {
     Ok(())
 }
 
-pub fn published_version(folder: &Path, trust: &Trust) -> Result<u64> {
+pub fn published_manifest(folder: &Path, trust: &Trust) -> Result<Manifest> {
     let path = folder.join(FILE_NAME);
     let json = std::fs::read(&path)
         .with_context(|| format!("cannot read {}; run `beckon publish` first", path.display()))?;
@@ -97,5 +111,5 @@ pub fn published_version(folder: &Path, trust: &Trust) -> Result<u64> {
         "{} has changed since it was published; run `beckon publish` again",
         folder.display()
     );
-    Ok(manifest.version)
+    Ok(manifest)
 }

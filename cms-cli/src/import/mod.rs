@@ -7,7 +7,8 @@ mod xibo;
 
 use std::io::Read;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use beckon_host::files;
 use beckon_proto::keys::SealingKey;
 use serde_json::{Value, json};
 
@@ -60,11 +61,12 @@ pub fn run(home: &mut Home, arguments: &ImportArguments) -> Result<Exit> {
 fn read_file(path: &str) -> Result<Vec<Row>> {
     let source: Box<dyn Read> =
         if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-    let mut text = String::new();
-    source.take(MAX_BYTES + 1).read_to_string(&mut text).context("save it as UTF-8")?;
-    ensure!(text.len() as u64 <= MAX_BYTES, "it is over the limit of 256 MiB");
-    let text = text.trim_start_matches('\u{feff}');
-    if text.trim_start().starts_with(['[', '{']) { rows_of_json(text) } else { sheet::read(text) }
+    let text = files::decode(source, MAX_BYTES)?;
+    if !text.trim_start().starts_with(['[', '{']) {
+        return sheet::read(&text);
+    }
+    // A sheet's title may begin with a bracket too.
+    rows_of_json(&text).or_else(|error| sheet::read(&text).map_err(|_| error))
 }
 
 /// A list of objects, one object with such a list in it, or one object after another.

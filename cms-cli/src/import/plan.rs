@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use serde::{Serialize, Serializer};
 
 use super::row::{Field, Row, Version};
+use crate::names::normalised;
 use crate::registry::{Change, Display, Entry};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +57,7 @@ struct Match<'a> {
 }
 
 fn folded(name: &beckon_proto::Name) -> String {
-    name.as_str().to_ascii_lowercase()
+    normalised(name).as_str().to_ascii_lowercase()
 }
 
 impl Plan {
@@ -75,6 +76,15 @@ impl Plan {
         let mut plan = Self { lines: rows.iter().map(line).collect(), changes: Vec::new() };
         let mut matches = plan.read(rows, version);
         find_known(&mut matches, &fleet);
+        let lacks_key =
+            |found: &mut Match<'_>| found.entry.channel.is_agent() && found.entry.public_key.is_empty();
+        for stranger in matches.extract_if(.., lacks_key) {
+            plan.say(
+                stranger.line,
+                Verb::Bad,
+                "this agent has not joined the fleet, so it needs its public key".into(),
+            );
+        }
         plan.refuse_taken_names(&mut matches, &fleet);
         for Match { line, entry, known } in matches {
             let groups = known.and_then(|known| memberships.get(&known.row)).map_or(&[][..], Vec::as_slice);
@@ -179,7 +189,8 @@ fn differences(known: &Display, known_groups: &[String], entry: &Entry) -> Vec<S
         false => format!("now {}", entry.kind().as_str()),
     }));
     if let Some(groups) = &entry.groups {
-        let old: BTreeSet<_> = known_groups.iter().map(|group| group.to_ascii_lowercase()).collect();
+        let old: BTreeSet<_> =
+            known_groups.iter().filter_map(|group| Some(folded(&group.parse().ok()?))).collect();
         let new: BTreeSet<_> = groups.iter().map(folded).collect();
         differences.extend(new.difference(&old).map(|group| format!("joins {group}")));
         differences.extend(old.difference(&new).map(|group| format!("leaves {group}")));

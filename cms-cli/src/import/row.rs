@@ -9,6 +9,7 @@ use beckon_proto::seal::beckon::MIN_KEY_BITS;
 use beckon_proto::{Channel, Name};
 use serde_json::Value;
 
+use crate::names::normalised;
 use crate::registry::Entry;
 
 const GROUP_SEPARATORS: [char; 4] = [';', ',', '|', '\n'];
@@ -124,7 +125,7 @@ impl Row {
             "0" | "false" | "no" | "n" | "off" => return Ok(None),
             other => bail!("whether it is authorised is given as {other:?}; expected 1 or 0"),
         }
-        let (name, channel) = (self.get(Field::Name).parse()?, self.get(Field::Channel));
+        let (name, channel) = (normalised(&self.get(Field::Name).parse()?), self.get(Field::Channel));
         ensure!(!channel.is_empty(), "it has no channel");
         let is_rounded =
             channel.to_uppercase().contains("E+") && channel.replace(',', ".").parse::<f64>().is_ok();
@@ -135,10 +136,12 @@ impl Row {
         let channel: Channel = channel.parse()?;
         let key = match self.get(Field::Key) {
             _ if !channel.is_agent() && self.is_websocket(version)? => None,
+            // The fleet has the key of an agent that has joined.
+            "" if channel.is_agent() => None,
             "" => bail!("it has no public key; if it listens on a WebSocket, give its kind as websocket"),
             text => Some(SealingKey::parse(text)?),
         };
-        check_key(&channel, key.as_ref())?;
+        key.iter().try_for_each(|key| check_key(&channel, Some(key)))?;
         Ok(Some(Entry {
             name,
             channel,

@@ -9,6 +9,8 @@ use super::row::{Field, Row};
 
 /// How far down the header may be, below titles and empty rows.
 const MAX_PREAMBLE_ROWS: usize = 50;
+const NO_HEADER: &str = "it does not begin as JSON does, and as CSV no row has the headings `name` and `channel` \
+    together. Xibo's own export has no channels; import through its API, by giving the CMS's address and --client-id";
 
 pub fn read(text: &str) -> Result<Vec<Row>> {
     let records = |separator| {
@@ -30,7 +32,7 @@ pub fn read(text: &str) -> Result<Vec<Row>> {
                 records(separator).take(MAX_PREAMBLE_ROWS).flatten().position(|record| is_header(&record))?,
             ))
         })
-        .context("it does not begin as JSON does, and as CSV no row has the headings `name` and `channel` together")?;
+        .context(NO_HEADER)?;
 
     let records = records(separator).skip(above).collect::<Result<Vec<_>, _>>()?;
     let columns = fields(&records[0]);

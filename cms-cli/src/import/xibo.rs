@@ -1,10 +1,14 @@
 //! Reading the displays of a Xibo CMS through its REST API.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
+use std::io::{BufReader, Read};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use beckon_host::{files, tls};
+use beckon_proto::text::clip;
+use rayon::ThreadPoolBuilder;
+use rayon::prelude::*;
 use reqwest::StatusCode;
 use reqwest::blocking::{Client, RequestBuilder};
 use reqwest::header::CONTENT_TYPE;
@@ -13,8 +17,10 @@ use url::{Url, form_urlencoded};
 
 use super::row::{Row, Version, text_of};
 use crate::arguments::ImportArguments;
+use crate::names::normalised;
 
 const PAGE: usize = 200;
+const REQUESTS_AT_ONCE: usize = 4;
 /// The default order has no tie-break, so pages could overlap or leave gaps.
 const BY_ID: &str = "columns[0][name]=displayId&order[0][column]=0&order[0][dir]=asc";
 
@@ -27,39 +33,35 @@ struct Api {
 pub fn fetch(arguments: &ImportArguments, version: &mut Option<Version>) -> Result<Vec<Row>> {
     let api = Api::sign_in(arguments)?;
     if version.is_none() {
-        let about = api.get("about").context("cannot learn the CMS's version; give --cms-version")?;
-        *version = Some(Version::parse(&text_of(&about["version"]))?);
+        *version = Some(api.version().context("cannot learn the CMS's version; give --cms-version")?);
     }
     let mut displays = api.all(&format!("display?embed=displaygroups&{BY_ID}"), "displayId")?;
-    let (mut inherited, mut names) = (HashMap::new(), HashMap::<_, usize>::new());
-    let mut rows = Vec::new();
+    let askers = ThreadPoolBuilder::new().num_threads(REQUESTS_AT_ONCE).build()?;
+    askers.install(|| {
+        displays.par_iter_mut().try_for_each(|(id, display)| add_inherited_groups(&api, *id, display))
+    })?;
+    let (mut names, mut rows) = (HashSet::new(), Vec::new());
     for (id, display) in &mut displays {
-        let shared = display["displayGroups"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|group| text_of(&group["isDisplaySpecific"]) != "1");
-        let mut groups: Vec<_> = shared.cloned().collect();
-        // Displays in the same groups inherit the same ones, so one of them is asked about for all.
-        let direct: Vec<_> = groups.iter().map(|group| text_of(&group["displayGroupId"])).collect();
-        if !direct.is_empty() && !inherited.contains_key(&direct) {
-            inherited.insert(
-                direct.clone(),
-                api.all(&format!("displaygroup?nestedDisplayId={id}"), "displayGroupId")?,
-            );
-        }
-        groups.extend(inherited.get(&direct).into_iter().flatten().map(|(_, group)| group.clone()));
-        groups.sort_by_key(|group| text_of(&group["displayGroup"]));
-        groups.dedup_by_key(|group| text_of(&group["displayGroup"]));
-        display["displayGroups"] = groups.into();
         // Xibo lets displays share a name. The oldest keeps it.
         let name = text_of(&display["display"]);
-        if std::mem::replace(names.entry(name.trim().to_ascii_lowercase()).or_default(), 1) > 0 {
+        if name.parse().is_ok_and(|name| !names.insert(normalised(&name).as_str().to_ascii_lowercase())) {
             display["display"] = format!("{} ({id})", name.trim()).into();
         }
         rows.push(Row::from_json(format!("display {id}"), display));
     }
     Ok(rows)
+}
+
+/// A display's own group can be nested in a shared one, so no display's answer holds for another.
+fn add_inherited_groups(api: &Api, id: i64, display: &mut Value) -> Result<()> {
+    let inherited = api.all(&format!("displaygroup?nestedDisplayId={id}"), "displayGroupId")?;
+    let mut groups = display["displayGroups"].as_array().cloned().unwrap_or_default();
+    groups.extend(inherited.into_values());
+    groups.retain(|group| text_of(&group["isDisplaySpecific"]) != "1");
+    groups.sort_by_key(|group| text_of(&group["displayGroup"]));
+    groups.dedup_by_key(|group| text_of(&group["displayGroup"]));
+    display["displayGroups"] = groups.into();
+    Ok(())
 }
 
 impl Api {
@@ -86,6 +88,13 @@ impl Api {
         let token =
             text_of(&answer(request.body(form)).context("cannot sign in to the CMS")?["access_token"]);
         Ok(Self { client, base, token })
+    }
+
+    /// From 4.5 on it is outside the API.
+    fn version(&self) -> Result<Version> {
+        let about =
+            self.get("about").or_else(|_| answer(self.client.get(self.base.join("../about/config")?)))?;
+        Version::parse(&text_of(&about["version"]))
     }
 
     fn get(&self, path: &str) -> Result<Value> {
@@ -123,16 +132,18 @@ impl Api {
 
 fn answer(request: RequestBuilder) -> Result<Value> {
     let response = request.send().map_err(reqwest::Error::without_url)?;
-    match response.status() {
-        StatusCode::OK => {
-            serde_json::from_reader(std::io::BufReader::new(std::io::Read::take(response, super::MAX_BYTES)))
-                .context("its answer is not JSON; is that the CMS's address?")
+    let status = response.status();
+    let json = serde_json::from_reader::<_, Value>(BufReader::new(response.take(super::MAX_BYTES)));
+    let advice = match status {
+        StatusCode::OK => return json.context("its answer is not JSON; is that the CMS's address?"),
+        StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+            "; check the application's id and secret, its client-credentials grant, and its scope"
         }
-        status @ (StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-            bail!(
-                "it answered {status}; check the application's id and secret, its client-credentials grant, and its scope"
-            )
-        }
-        status => bail!("it answered {status}; is that the CMS's address?"),
-    }
+        StatusCode::UNPROCESSABLE_ENTITY => "",
+        _ => "; is that the CMS's address?",
+    };
+    let json = json.unwrap_or_default();
+    let message = json["message"].as_str().or(json["error"]["message"].as_str());
+    let reason = message.map(|message| format!(" ({})", clip(message.into(), 300))).unwrap_or_default();
+    bail!("it answered {status}{reason}{advice}")
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{Registry, groups, unknown};
+use crate::names::normalised;
 
 const SELECT: &str = "SELECT display, name, channel, public_key, added, is_rekeying FROM displays";
 
@@ -74,8 +75,10 @@ fn select(connection: &Connection, filter: &str, values: impl Params) -> Result<
     Ok(statement.query_map(values, Display::read)?.collect::<Result<_, _>>()?)
 }
 
+/// A name is normalised as it is stored, but one from format version 1 may not have been.
 pub(super) fn find(connection: &Connection, name: &Name) -> Result<Option<Display>> {
-    Ok(select(connection, "WHERE name = ?", [name.as_str()])?.pop())
+    let filter = "WHERE name IN (?1, ?2) ORDER BY name = ?1";
+    Ok(select(connection, filter, [name.as_str(), normalised(name).as_str()])?.pop())
 }
 
 pub(super) fn named(connection: &Connection, name: &Name) -> Result<Display> {
@@ -189,7 +192,7 @@ impl Registry {
         }
         let mut displays = names.iter().map(|name| self.display(name)).collect::<Result<Vec<_>>>()?;
         for group in groups {
-            groups::check_exists(&self.0, group)?;
+            let group = groups::existing(&self.0, group)?;
             let filter = "WHERE display IN (SELECT display FROM members WHERE group_name = ?)";
             displays.extend(select(&self.0, filter, [group.as_str()])?);
         }
@@ -213,7 +216,7 @@ impl Registry {
         if let Some(twin) = twin(&transaction, channel, public_key)? {
             bail!("that display is already in the fleet, as {}", twin.name);
         }
-        let row = insert(&transaction, name, channel, public_key)?;
+        let row = insert(&transaction, &normalised(name), channel, public_key)?;
         groups.iter().try_for_each(|group| groups::add_member(&transaction, group, row))?;
         Ok(transaction.commit()?)
     }
@@ -261,8 +264,10 @@ impl Registry {
         if let Some(holder) = find(&transaction, new_name)?.filter(|holder| holder.row != row) {
             bail!("there is already a display named {}", holder.name);
         }
-        transaction
-            .execute("UPDATE displays SET name = ? WHERE display = ?", params![new_name.as_str(), row])?;
+        transaction.execute(
+            "UPDATE displays SET name = ? WHERE display = ?",
+            params![normalised(new_name).as_str(), row],
+        )?;
         Ok(transaction.commit()?)
     }
 

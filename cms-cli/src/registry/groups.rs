@@ -3,27 +3,34 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
+use beckon_host::store::Parsed;
 use beckon_proto::Name;
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Registry, displays, unknown};
+use crate::names::normalised;
 
-pub(super) fn check_exists(connection: &Connection, group: &Name) -> Result<()> {
-    if connection.prepare_cached("SELECT 1 FROM members WHERE group_name = ?")?.exists([group.as_str()])? {
-        Ok(())
-    } else {
-        Err(unknown(connection, "group", group, "SELECT DISTINCT group_name FROM members"))
+/// A group keeps the spelling in which it was first stored.
+fn stored_spelling(connection: &Connection, group: &Name) -> Result<Option<Name>> {
+    let mut select =
+        connection.prepare_cached("SELECT group_name FROM members WHERE group_name = ? LIMIT 1")?;
+    for spelling in [group, &normalised(group)] {
+        if let Some(Parsed(stored)) = select.query_row([spelling.as_str()], |row| row.get(0)).optional()? {
+            return Ok(Some(stored));
+        }
     }
+    Ok(None)
 }
 
-/// A group keeps the letter case in which it was first written.
+pub(super) fn existing(connection: &Connection, group: &Name) -> Result<Name> {
+    let unknown = || unknown(connection, "group", group, "SELECT DISTINCT group_name FROM members");
+    stored_spelling(connection, group)?.ok_or_else(unknown)
+}
+
 pub(super) fn add_member(connection: &Connection, group: &Name, display: i64) -> Result<()> {
-    connection
-        .prepare_cached(
-            "INSERT OR IGNORE INTO members
-             VALUES (coalesce((SELECT group_name FROM members WHERE group_name = ?1 LIMIT 1), ?1), ?2)",
-        )?
-        .execute(params![group.as_str(), display])?;
+    let group = stored_spelling(connection, group)?.unwrap_or_else(|| normalised(group));
+    let mut insert = connection.prepare_cached("INSERT OR IGNORE INTO members VALUES (?, ?)")?;
+    insert.execute(params![group.as_str(), display])?;
     Ok(())
 }
 
@@ -55,7 +62,7 @@ impl Registry {
     /// With no `names`, empties the group. Returns how many left it.
     pub fn remove_from_group(&mut self, group: &Name, names: &[Name]) -> Result<usize> {
         let transaction = self.0.transaction()?;
-        check_exists(&transaction, group)?;
+        let group = existing(&transaction, group)?;
         let mut removed = names.len();
         if names.is_empty() {
             removed = transaction.execute("DELETE FROM members WHERE group_name = ?", [group.as_str()])?;

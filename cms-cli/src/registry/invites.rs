@@ -13,6 +13,7 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::{Deserialize, Serialize};
 
 use super::{Registry, displays, groups};
+use crate::names::normalised;
 
 /// The relay forgets an invite this long after it expires, so there is no more point in asking.
 const ASK_AFTER_EXPIRY: Duration = Duration::from_hours(365 * 24);
@@ -149,7 +150,7 @@ fn free_name(connection: &Connection, join: &Join) -> Result<Name> {
         [join.name.clone()].into_iter().chain((Join::USUAL_DIGITS..64).map(|digits| join.other_name(digits)))
     {
         if displays::find(connection, &name)?.is_none() {
-            return Ok(name);
+            return Ok(normalised(&name));
         }
     }
     Ok(join.other_name(64))

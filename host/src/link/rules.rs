@@ -85,6 +85,8 @@ enum Phase {
 pub struct Link {
     pub identity: SigningKey,
     pub cms_key: Option<VerifyingKey>,
+    /// Why the device cannot take messages, if it cannot.
+    fault: Option<String>,
     /// How many addresses the transport takes in turn.
     pub addresses: usize,
     /// Connections that have failed since the back-off last grew.
@@ -109,6 +111,7 @@ impl Link {
         Self {
             identity,
             cms_key: None,
+            fault: None,
             addresses: 1,
             failures: 0,
             was_displaced: false,
@@ -147,6 +150,23 @@ impl Link {
 
     pub fn send(&mut self, frame: Upstream) {
         self.traffic.push_back(Traffic::Send(frame));
+    }
+
+    fn say_alive(&mut self, now: Now) {
+        self.send(Upstream::Alive { time: now.wall, fault: self.fault.clone() });
+    }
+
+    pub fn has_fault(&self) -> bool {
+        self.fault.is_some()
+    }
+
+    /// The relay is told at once, and again with each heartbeat.
+    pub fn set_fault(&mut self, fault: Option<String>, now: Now) {
+        let is_news = self.fault != fault;
+        self.fault = fault;
+        if is_news && self.takes_results() {
+            self.say_alive(now);
+        }
     }
 
     pub fn acknowledge(&mut self) {
@@ -247,6 +267,9 @@ impl Link {
                 self.heartbeat = Duration::from_millis(heartbeat_ms.max(100).into());
                 self.relay_clock = RelayClock::default();
                 self.note_relay_time(time, now);
+                if self.fault.is_some() {
+                    self.say_alive(now);
+                }
                 self.come_online(Phase::Linked { receipted: 0 })
             }
             (Downstream::Refused { reason }, Phase::Linked { .. }) => Some(News::Refused { reason }),
@@ -265,7 +288,7 @@ impl Link {
             }
             (Downstream::Heartbeat { time }, Phase::Linked { .. }) => {
                 self.note_relay_time(time, now);
-                self.send(Upstream::Alive { time: now.wall });
+                self.say_alive(now);
                 Some(News::Heartbeat)
             }
             (Downstream::Stored { id }, Phase::Linked { .. }) => Some(News::Stored(id)),

@@ -49,7 +49,7 @@ impl Kind {
             }
             Self::NotAuthorised => "give it a fresh invite or, under a Xibo CMS, authorise it there",
             Self::ClockSkew => {
-                "turn on time synchronisation; a clock that is ahead makes instructions look expired"
+                "turn on time synchronisation; if it is on, the relay's clock is the wrong one"
             }
             Self::Silence => {
                 "something accepts the connection and says nothing; check that it is the relay's display port, and that the relay runs"

@@ -17,8 +17,16 @@ pub struct Handler {
     pub timeout: Duration,
     /// Further attempts after a program's non-zero exit status.
     pub retries: u8,
-    pub returns_output: bool,
+    pub output: Returned,
     pub reboots: bool,
+}
+
+/// What the sender gets of a program's output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Returned {
+    Nothing,
+    ErrorsIfItFails,
+    Everything,
 }
 
 #[derive(Clone, Debug)]
@@ -50,7 +58,7 @@ struct Table {
     post: Option<WebUrl>,
     timeout: Option<Time>,
     retries: u8,
-    output: bool,
+    output: Option<bool>,
     reboots: bool,
 }
 
@@ -63,6 +71,10 @@ impl Entry {
         Self(Target::Post(url.0), Table::default())
     }
 
+    pub fn program(&self) -> Option<&CommandLine> {
+        if let Target::Run(line) = &self.0 { Some(line) } else { None }
+    }
+
     pub fn handler(&self, default_timeout: Duration, may_reboot: bool) -> Handler {
         let (Self(target, table), reboots) = (self, self.1.reboots && may_reboot);
         let timeout =
@@ -71,7 +83,11 @@ impl Entry {
             target: target.clone(),
             timeout,
             retries: table.retries,
-            returns_output: table.output,
+            output: match table.output {
+                None => Returned::ErrorsIfItFails,
+                Some(false) => Returned::Nothing,
+                Some(true) => Returned::Everything,
+            },
             reboots,
         }
     }

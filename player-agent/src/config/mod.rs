@@ -14,7 +14,7 @@ use beckon_proto::{Action, Code};
 use serde::Deserialize;
 use url::Url;
 
-pub use handler::{CommandLine, Handler, Target};
+pub use handler::{CommandLine, Handler, Returned, Target};
 
 use crate::trouble::{Kind, Trouble};
 use handler::{Entry, Time, WebUrl};
@@ -184,6 +184,13 @@ impl Config {
 
     pub fn screenshot_program(&self) -> Option<&CommandLine> {
         self.screenshot.command.as_ref()
+    }
+
+    /// Every program that it names.
+    pub fn programs(&self) -> impl Iterator<Item = &CommandLine> {
+        let single = [&self.collect.command, &self.collect.after, &self.hook.command].into_iter().flatten();
+        let entries = self.commands.values().chain(self.actions.values()).chain(single);
+        entries.filter_map(Entry::program).chain(&self.screenshot.command)
     }
 
     /// Who carries out `action`, or which setting is missing.

@@ -3,12 +3,16 @@
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::Path;
+use std::sync::Mutex;
 
 use anyhow::Result;
 use beckon_host::files;
 use beckon_proto::manifest::FileName;
 
-use super::passing;
+use super::failure::{passing, retry_after};
+use super::progress::Progress;
+
+const DOWNLOADS_AT_ONCE: usize = 4;
 
 /// In hex.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +62,7 @@ impl<T> Wanted<T> {
             let Stream { start, mut next_piece } = open(length)?;
             file.set_len(start)?;
             length = start;
+            let mut progress = Progress::start();
             while length < self.size {
                 let piece = next_piece()?;
                 if piece.is_empty() {
@@ -65,6 +70,7 @@ impl<T> Wanted<T> {
                 }
                 file.write_all(&piece)?;
                 length += piece.len() as u64;
+                progress.note(piece.len())?;
             }
         }
         file.sync_all()?;
@@ -77,4 +83,25 @@ impl<T> Wanted<T> {
             Err(passing("it does not match its checksum"))
         }
     }
+}
+
+/// Does a few at a time, and starts no more after a failure.
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    let waiting = Mutex::new(items);
+    let next = || waiting.lock().ok()?.split_off_first();
+    let worker = || {
+        let results: Result<Vec<_>> = std::iter::from_fn(next).map(&work).collect();
+        results.inspect_err(|_| while next().is_some() {})
+    };
+    let (mut results, mut errors) = (Vec::new(), Vec::new());
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..DOWNLOADS_AT_ONCE.min(items.len())).map(|_| scope.spawn(worker)).collect();
+        for worker in workers {
+            match worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+                Ok(done) => results.extend(done),
+                Err(error) => errors.push(error),
+            }
+        }
+    });
+    errors.into_iter().max_by_key(retry_after).map_or(Ok(results), Err)
 }

@@ -1,25 +1,29 @@
 //! HTTP as a collection needs it: which failures may pass, and picking up in the middle of a file.
 
 use std::io::Read;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use beckon_host::{tls, wall_clock};
 use beckon_proto::Timestamp;
+use flate2::read::MultiGzDecoder;
 use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::StatusCode;
 use reqwest::blocking::{Client, RequestBuilder, Response};
-use reqwest::header::{CONTENT_RANGE, DATE, HeaderName, RANGE, RETRY_AFTER};
+use reqwest::header::{CONTENT_ENCODING, CONTENT_RANGE, DATE, HeaderName, RANGE, RETRY_AFTER};
 use reqwest::redirect::Policy;
 use url::Url;
 
-use super::download::Stream;
-use super::{Passing, may_pass, passing};
+use super::download::{Stream, Wanted};
+use super::failure::{Passing, may_pass};
+use super::progress::Progress;
 use crate::trouble::{Kind, Trouble};
 
 /// For the answer to begin, and then for each read.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
-const MAX_RETRY_AFTER: Duration = Duration::from_hours(24);
+const MAX_RETRY_AFTER: Duration = Duration::from_hours(1);
+/// For an answer that is not a file, and so cannot be resumed.
+const ANSWER_LIMIT: Duration = Duration::from_mins(10);
 
 pub fn client(redirects: Policy) -> Result<Client> {
     // Even a plain address may lead to a secure one.
@@ -80,36 +84,57 @@ pub fn refusal(response: &Response) -> anyhow::Error {
     .into()
 }
 
+fn is_gzipped(response: &Response) -> bool {
+    header(response, CONTENT_ENCODING).is_some_and(|coding| coding.to_ascii_lowercase().ends_with("gzip"))
+}
+
+/// An empty piece is the end.
+fn pieces(response: Response, unzips: bool) -> impl FnMut() -> Result<Vec<u8>> {
+    let mut body: Box<dyn Read> =
+        if unzips { Box::new(MultiGzDecoder::new(response)) } else { Box::new(response) };
+    move || {
+        let mut piece = vec![0; 64 * 1024];
+        let length =
+            body.read(&mut piece).map_err(|_| may_pass(Kind::Closed.because("the answer broke off")))?;
+        piece.truncate(length);
+        Ok(piece)
+    }
+}
+
 pub fn read_all(response: Response, limit: u64) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    response.take(limit + 1).read_to_end(&mut bytes).map_err(|_| passing("the answer broke off"))?;
-    ensure!(bytes.len() as u64 <= limit, "the answer is over the limit of {limit} bytes");
+    let unzips = is_gzipped(&response);
+    let (mut next_piece, mut bytes) = (pieces(response, unzips), Vec::new());
+    let (started, mut progress) = (Instant::now(), Progress::start());
+    while let piece = next_piece()?
+        && !piece.is_empty()
+    {
+        progress.note(piece.len())?;
+        bytes.extend(piece);
+        ensure!(bytes.len() as u64 <= limit, "the answer is over the limit of {limit} bytes");
+        ensure!(started.elapsed() < ANSWER_LIMIT, Kind::Silence.because("the answer took over ten minutes"));
+    }
     Ok(bytes)
 }
 
 /// A file from `offset` on or, if the server will not do that, from its start.
-pub fn open<'a>(client: &Client, url: &Url, offset: u64) -> Result<Stream<'a>> {
+pub fn open<'a, T>(client: &Client, url: &Url, file: &Wanted<T>, offset: u64) -> Result<Stream<'a>> {
     let request = client.get(url.clone());
     let response =
         send(if offset > 0 { request.header(RANGE, format!("bytes={offset}-")) } else { request })?;
+    // Some servers call a file that is itself an archive gzipped. Then the bytes are wanted as they come.
+    let is_archive = [".gz", ".tgz", ".svgz"].iter().any(|ending| file.name.as_str().ends_with(ending));
+    let comes_as_it_is = is_archive
+        && response.content_length().is_none_or(|length| length == file.size || length + offset == file.size);
+    let unzips = is_gzipped(&response) && !comes_as_it_is;
     let begins_there =
         header(&response, CONTENT_RANGE).is_some_and(|range| range.starts_with(&format!("bytes {offset}-")));
     let start = match response.status() {
         StatusCode::OK => 0,
-        StatusCode::PARTIAL_CONTENT if begins_there => offset,
+        StatusCode::PARTIAL_CONTENT if begins_there && !unzips => offset,
         StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE if offset > 0 => {
-            return open(client, url, 0);
+            return open(client, url, file, 0);
         }
         _ => return Err(refusal(&response)),
     };
-    let mut response = response;
-    let next_piece = move || {
-        let mut piece = vec![0; 64 * 1024];
-        let length = response
-            .read(&mut piece)
-            .map_err(|_| may_pass(Kind::Closed.because("the download broke off")))?;
-        piece.truncate(length);
-        Ok(piece)
-    };
-    Ok(Stream { start, next_piece: Box::new(next_piece) })
+    Ok(Stream { start, next_piece: Box::new(pieces(response, unzips)) })
 }

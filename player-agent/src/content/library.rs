@@ -79,6 +79,14 @@ impl Library {
         self.root.join(OWN_FOLDER).join("staging")
     }
 
+    /// An empty folder on the library's own file system.
+    pub fn scratch(&self) -> io::Result<PathBuf> {
+        let folder = self.root.join(OWN_FOLDER).join("scratch");
+        // A power cut may have left something there.
+        drop(fs::remove_dir_all(&folder));
+        fs::create_dir(&folder).map(|()| folder)
+    }
+
     /// Where this content for this name waits, on the library's own file system.
     pub fn staging_path(&self, name: &FileName, token: &str) -> PathBuf {
         self.staging().join(hex::encode(Sha256::digest(format!("{token}/{name}"))))
@@ -138,6 +146,10 @@ impl Library {
             // The first that still holds something ends it.
             let _ = folders.into_iter().rev().try_for_each(|folder| fs::remove_dir(self.root.join(folder)));
         }
+        self.forget(name)
+    }
+
+    pub fn forget(&self, name: &FileName) -> Result<()> {
         self.records.prepare_cached("DELETE FROM files WHERE name = ?")?.execute([name.as_str()])?;
         Ok(())
     }

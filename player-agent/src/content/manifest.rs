@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use beckon_host::address::without_secrets;
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::manifest::{FILE_NAME, File, FileName, MAX_BYTES, Manifest};
@@ -16,9 +16,10 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::download::{Digest, Wanted};
+use super::failure::{may_pass, passing};
 use super::library::Library;
 use super::update::Update;
-use super::{http, may_pass, passing};
+use super::{answer, http};
 use crate::device::Request;
 use crate::trouble::Kind;
 
@@ -57,7 +58,8 @@ impl Publisher {
             (Update::begin(library)?, library.note::<Held>(&self.note)?.unwrap_or_default());
         let local = update.token_of(&index).and_then(|_| std::fs::read(library.path_of(&index)).ok());
         let local = local.filter(|json| {
-            Manifest::version_of(json) == Ok(held.version) && Some(held.version) >= least_version
+            Manifest::unverified(json).is_ok_and(|local| local.version == held.version)
+                && Some(held.version) >= least_version
         });
         let fetched = self.fetch_manifest(&client, &held, local).and_then(|(json, validators)| {
             // Half an upload is no manifest, and may be one in a moment.
@@ -70,10 +72,11 @@ impl Publisher {
                     "it has version {found}, which is older than the display's {}",
                     held.version
                 ))),
-                (version, _) => Ok((json, manifest.files, Held { version, ..validators })),
+                (version, _) => Ok((json, manifest, Held { version, ..validators })),
             }
         });
-        let (json, files, held) = fetched.with_context(|| without_secrets(&self.url))?;
+        let (json, Manifest { files, series, .. }, held) =
+            fetched.with_context(|| without_secrets(&self.url))?;
 
         let wanted = |File { name, size, sha256 }| Wanted {
             name,
@@ -82,9 +85,20 @@ impl Publisher {
             address: (),
         };
         let files: Vec<_> = files.into_iter().map(wanted).collect();
-        update.fetch(&files, |file, offset| http::open(&client, &self.url_of(file), offset))?;
+        update.keep(&index);
+        update.fetch(
+            &files,
+            |file, offset| http::open(&client, &self.url_of(file), file, offset),
+            |_| false,
+        )?;
         update.publish(&index, &json, Duration::ZERO, &HashSet::new())?;
-        library.set_note(&self.note, &held)
+        library.set_note(&self.note, &held)?;
+        ensure!(
+            request.series.is_none() || request.series == series,
+            "{} was not published from the folder that was named",
+            without_secrets(&self.url)
+        );
+        Ok(())
     }
 
     pub(super) fn check(&self, trust: Option<&Trust>) -> Result<()> {
@@ -142,7 +156,10 @@ impl Publisher {
 }
 
 fn verify(json: &[u8], trust: Option<&Trust>) -> Result<Manifest> {
-    let kind = if Manifest::version_of(json).is_ok() { Kind::BadKey } else { Kind::Other };
+    if !json.trim_ascii_start().starts_with(b"{") {
+        return Err(passing(format_args!("in place of a manifest, it sent {}", answer::describe(json))));
+    }
+    let kind = if Manifest::unverified(json).is_ok() { Kind::BadKey } else { Kind::Other };
     Manifest::verify_with(json, trust.context("a manifest needs a fleet")?)
         .map_err(|error| may_pass(kind.because(error)))
 }

@@ -1,9 +1,13 @@
 //! Collecting content into the library, from a manifest on any web server or from a Xibo CMS.
 
+mod answer;
 mod download;
+mod failure;
 mod http;
 mod library;
 mod manifest;
+mod names;
+mod progress;
 mod update;
 mod xibo;
 
@@ -19,7 +23,8 @@ pub use manifest::Publisher;
 pub use xibo::{Directions, XiboCms};
 
 use crate::device::Request;
-use crate::trouble::{Kind, Trouble};
+use crate::trouble::Kind;
+use failure::{Passing, given_up, retry_after};
 use library::Library;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -28,39 +33,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const MAX_PATIENCE: Duration = Duration::from_mins(10);
 /// A broken download that got further than before earns this much more time.
 const PATIENCE_AFTER_PROGRESS: Duration = Duration::from_mins(1);
-
-/// Marks an error that another try may get past.
-#[derive(Debug)]
-struct Passing {
-    trouble: Trouble,
-    retry_after: Option<Duration>,
-}
-
-impl std::error::Error for Passing {}
-
-impl std::fmt::Display for Passing {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.trouble.fmt(f)
-    }
-}
-
-fn may_pass(trouble: Trouble) -> anyhow::Error {
-    Passing { trouble, retry_after: None }.into()
-}
-
-fn passing(cause: impl std::fmt::Display) -> anyhow::Error {
-    may_pass(Kind::Other.because(cause))
-}
-
-/// Keeps its kind, for whoever asks why a collection failed.
-fn given_up(error: &anyhow::Error, remark: impl std::fmt::Display) -> anyhow::Error {
-    let kind = error.downcast_ref::<Passing>().map_or(Kind::HttpStatus, |passing| passing.trouble.kind);
-    kind.because(format_args!("{error:#}{remark}")).into()
-}
-
-fn retry_after(error: &anyhow::Error) -> Option<Duration> {
-    error.downcast_ref::<Passing>()?.retry_after
-}
 
 pub enum Origin {
     Manifest(Publisher),
@@ -120,6 +92,10 @@ impl Collector {
         let (mut pause, mut furthest) = (FIRST_PAUSE, library.staged_bytes()?);
         let (mut wait, mut error) = (Duration::ZERO, anyhow!("an earlier try failed"));
         let mut request = request.clone();
+        // An earlier collection's answer does not overrule someone who asks now.
+        if request.was_asked_for && *not_before > give_up_at {
+            *not_before = Instant::now();
+        }
         loop {
             let asked = not_before.saturating_duration_since(Instant::now());
             if !asked.is_zero() && *not_before > give_up_at {
@@ -141,7 +117,7 @@ impl Collector {
             };
             *not_before = Instant::now() + retry_after(&error).unwrap_or_default();
             let staged = library.staged_bytes()?;
-            if staged > furthest
+            if staged >= furthest + progress::LEAST_BYTES
                 && error.downcast_ref::<Passing>().is_some_and(|passing| passing.trouble.kind == Kind::Closed)
             {
                 (pause, furthest) = (FIRST_PAUSE, staged);

@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -12,10 +11,10 @@ use beckon_host::wall_clock;
 use beckon_proto::manifest::{FileName, Manifest};
 use walkdir::WalkDir;
 
-use super::download::{Stream, Wanted};
+use super::download::{Stream, Wanted, in_parallel};
 use super::library::{Library, Record, Stamp};
+use super::names::Trial;
 
-const DOWNLOADS_AT_ONCE: usize = 4;
 /// Left free for the agent's own state, and for logs.
 const SPARE_BYTES: u64 = 16 << 20;
 
@@ -56,6 +55,23 @@ impl<'a> Update<'a> {
         self.wanted.insert(name.clone());
     }
 
+    pub fn is_wanted(&self, name: &FileName) -> bool {
+        self.wanted.contains(name)
+    }
+
+    /// What the library will hold under this name, as far as is known yet.
+    pub fn content_of(&self, name: &FileName) -> Result<Option<Vec<u8>>> {
+        let staged = self.staged.iter().find(|staged| staged.name == *name).map(|staged| staged.path.clone());
+        let path = staged.or_else(|| self.token_of(name).map(|_| self.library.path_of(name)));
+        Ok(path.map(fs::read).transpose()?)
+    }
+
+    /// The names under which the library will have something, new or old.
+    pub fn names_to_hold(&self) -> HashSet<FileName> {
+        let held = self.records.keys().filter(|name| self.token_of(name).is_some());
+        held.chain(self.staged.iter().map(|staged| &staged.name)).cloned().collect()
+    }
+
     /// Takes a small file that is already in memory.
     pub fn put(&mut self, name: &FileName, token: String, bytes: &[u8]) -> Result<()> {
         self.keep(name);
@@ -63,7 +79,7 @@ impl<'a> Update<'a> {
         if !self.records.contains_key(name) && held.symlink_metadata().is_ok() {
             // A library that was filled by hand may have an older manifest.
             let found = fs::read(&held).unwrap_or_default();
-            ensure!(found == bytes || Manifest::version_of(&found).is_ok(), in_the_way(name));
+            ensure!(found == bytes || Manifest::unverified(&found).is_ok(), in_the_way(name));
         }
         if self.token_of(name).is_some() && fs::read(self.library.path_of(name))? == bytes {
             if let Some(record) = self.records.get_mut(name).filter(|record| record.token != token) {
@@ -80,19 +96,24 @@ impl<'a> Update<'a> {
         Ok(())
     }
 
-    /// Stages each of `files` that the library lacks. Call it once.
+    /// Stages each of `files` that the library lacks. Call it once, after keeping the index.
+    /// A file whose error `is_tolerable` is left as it was, and its error is returned with the others.
     pub fn fetch<'s, T: Sync>(
         &mut self,
         files: &'s [Wanted<T>],
         open: impl Fn(&'s Wanted<T>, u64) -> Result<Stream<'s>> + Sync,
-    ) -> Result<()> {
-        let mut missing = Vec::new();
-        for file in files {
-            if self.wanted.insert(file.name.clone())
-                && self.token_of(&file.name) != Some(file.token())
-                && !self.adopt(file)?
-            {
-                missing.push((file, self.library.staging_path(&file.name, file.token())));
+        is_tolerable: fn(&anyhow::Error) -> bool,
+    ) -> Result<Vec<anyhow::Error>> {
+        let tolerate = |error| if is_tolerable(&error) { Ok(error) } else { Err(error) };
+        let (mut missing, mut errors) = (Vec::new(), Vec::new());
+        for (file, allowed) in self.try_names(files)? {
+            let is_held = |update: &mut Self| {
+                Ok(update.token_of(&file.name) == Some(file.token()) || update.adopt(file)?)
+            };
+            match allowed.and_then(|()| is_held(self)) {
+                Ok(true) => {}
+                Ok(false) => missing.push((file, self.library.staging_path(&file.name, file.token()))),
+                Err(error) => errors.push(tolerate(error)?),
             }
         }
         self.make_room(&missing)?;
@@ -104,17 +125,45 @@ impl<'a> Update<'a> {
                 fs::copy(self.library.path_of(name), path)?;
             }
         }
-        in_parallel(&missing, |&(file, ref path)| {
-            file.download(path, |offset| open(file, offset))
-                .with_context(|| format!("cannot fetch {}", file.name))
+        let downloads = in_parallel(&missing, |&(file, ref path)| {
+            let downloaded = file.download(path, |offset| open(file, offset));
+            match downloaded.with_context(|| format!("cannot fetch {}", file.name)) {
+                Ok(()) => {
+                    Ok(Ok(Staged { name: file.name.clone(), token: file.token().into(), path: path.clone() }))
+                }
+                Err(error) => tolerate(error).map(Err),
+            }
         })?;
-        let staged = missing.into_iter().map(|(file, path)| Staged {
-            name: file.name.clone(),
-            token: file.token().into(),
-            path,
-        });
-        self.staged.extend(staged);
-        Ok(())
+        for download in downloads {
+            match download {
+                Ok(staged) => self.staged.push(staged),
+                Err(error) => errors.push(error),
+            }
+        }
+        Ok(errors)
+    }
+
+    /// Each file once, with whether the file system allows its name. A file that is held under a name that the
+    /// file system takes for a wanted one is known by the wanted one from here on.
+    fn try_names<'s, T>(&mut self, files: &'s [Wanted<T>]) -> Result<Vec<(&'s Wanted<T>, Result<()>)>> {
+        let has_new_names = files.iter().any(|file| !self.records.contains_key(&file.name));
+        let trial = if has_new_names { Trial::begin(&self.library.scratch()?)? } else { None };
+        let try_name = |name: &FileName| trial.as_ref().map_or(Ok(()), |trial| trial.add(name));
+        self.wanted.iter().try_for_each(try_name)?;
+        let distinct = files.iter().filter(|file| self.wanted.insert(file.name.clone()));
+        let tried = distinct.map(|file| (file, try_name(&file.name))).collect();
+        let unwanted = self.records.keys().filter(|name| !self.wanted.contains(name));
+        let renamed: Vec<_> =
+            unwanted.filter_map(|old| Some((old.clone(), trial.as_ref()?.meaning_of(old)?))).collect();
+        let transaction = self.library.records.unchecked_transaction()?;
+        for (old, new) in renamed {
+            let Some(record) = self.records.remove(&old) else { continue };
+            self.library.forget(&old)?;
+            self.library.record(&new, &record)?;
+            self.records.insert(new, record);
+        }
+        transaction.commit()?;
+        Ok(tried)
     }
 
     /// Returns whether the right content is there already, as in a library that was filled by hand.
@@ -281,19 +330,4 @@ impl<'a> Update<'a> {
 
 fn in_the_way(name: &impl std::fmt::Display) -> anyhow::Error {
     anyhow::anyhow!("{name} is in the library, and the agent did not put it there; move it away")
-}
-
-/// Does a few at a time, and starts no more after a failure.
-fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
-    let waiting = Mutex::new(items);
-    let next = || waiting.lock().ok()?.split_off_first();
-    let worker = || std::iter::from_fn(next).try_for_each(&work).inspect_err(|_| while next().is_some() {});
-    let errors = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..DOWNLOADS_AT_ONCE.min(items.len())).map(|_| scope.spawn(worker)).collect();
-        workers
-            .into_iter()
-            .filter_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).err())
-            .collect::<Vec<_>>()
-    });
-    errors.into_iter().max_by_key(super::retry_after).map_or(Ok(()), Err)
 }

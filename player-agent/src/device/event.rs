@@ -31,6 +31,8 @@ pub enum Event {
         key: VerifyingKey,
     },
     Rekeyed,
+    /// The configuration was read again.
+    Reloaded,
     Received {
         id: MessageId,
         action: &'static str,

@@ -6,42 +6,17 @@ use beckon_proto::keys::OpeningKey;
 use beckon_proto::rotation::Trust;
 use beckon_proto::seal::beckon::{self, OpenError, Terms};
 use beckon_proto::seal::xibo;
-use beckon_proto::text::show_duration;
 use beckon_proto::{Action, Body, Channel, Instruction, MessageId, Outcome, Timestamp, Verdict, to_json};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use sha2::{Digest, Sha256};
 
+use super::clocks::Clocks;
 use crate::state::{Admission, Store};
 
-/// The most instructions that may wait for their turn to run.
-pub const MAX_UNFINISHED: u32 = 1000;
 pub const IN_MEMORY: &str = "the agent's state is in memory, so after a reboot a command could run again";
 /// A Xibo CMS gives each instruction two minutes.
 const MAX_XIBO_LIFE: Duration = Duration::from_hours(24);
-
-#[derive(Clone, Copy)]
-pub struct Clocks {
-    pub own: Timestamp,
-    /// Under a Xibo CMS, the CMS's. Otherwise absent behind a stock XMR.
-    pub relay: Option<Timestamp>,
-}
-
-impl Clocks {
-    /// Judges by the later clock, so that a device that thinks it is 1970 admits nothing stale.
-    pub fn check(self, expires: Timestamp) -> Result<(), Outcome> {
-        let late_by = |clock: Timestamp| show_duration(clock.since(expires));
-        Err(rejection(match self.relay {
-            Some(relay) if relay >= expires => format!("expired: it timed out {} ago", late_by(relay)),
-            _ if self.own < expires => return Ok(()),
-            Some(relay) => format!(
-                "expired by the display's clock, which is {} ahead of the relay's",
-                show_duration(self.own.since(relay))
-            ),
-            None => format!("expired: it timed out {} ago by the display's clock", late_by(self.own)),
-        }))
-    }
-}
 
 fn rejection(reason: impl std::fmt::Display) -> Outcome {
     Outcome::because(Verdict::Rejected, reason)
@@ -162,12 +137,7 @@ impl Arrival<'_> {
             );
         }
         // A rejection goes in the ledger too, or a repeat could run once the clock was put right.
-        let verdict = match self.clocks.check(expires) {
-            Ok(()) if store.unfinished()? >= MAX_UNFINISHED => Err(rejection(format_args!(
-                "overloaded: {MAX_UNFINISHED} instructions are already waiting to run"
-            ))),
-            in_time => in_time.and_then(|()| open()),
-        };
+        let verdict = self.clocks.check(expires).and_then(|()| open());
         let verdict = verdict.and_then(|instruction| match instruction.action {
             Action::CommandAction { .. } if !self.ledger_is_durable => {
                 Err(rejection(format_args!("unsafe: {IN_MEMORY}")))
@@ -175,26 +145,5 @@ impl Arrival<'_> {
             _ => Ok(instruction),
         });
         Ok(Admission::New { id, expires, verdict })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn verdict(own_seconds: i64, relay_seconds: i64) -> Option<String> {
-        let clocks =
-            Clocks { own: Timestamp(1000 * own_seconds), relay: Some(Timestamp(1000 * relay_seconds)) };
-        clocks.check(Timestamp(1_000_000)).err().and_then(|outcome| outcome.reason)
-    }
-
-    #[test]
-    fn the_later_clock_decides_and_a_fast_one_is_reported_with_its_skew() {
-        assert_eq!(verdict(0, 999), None);
-        assert_eq!(verdict(0, 1005).unwrap(), "expired: it timed out 5s ago");
-        assert_eq!(
-            verdict(1140, 900).unwrap(),
-            "expired by the display's clock, which is 4m ahead of the relay's"
-        );
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use beckon_proto::manifest::Series;
 use beckon_proto::rotation::Trust;
 use beckon_proto::{Action, Instruction, MessageId, Outcome};
 
@@ -35,7 +36,11 @@ pub enum Task {
 /// What one collection is to do besides the usual.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
+    pub was_asked_for: bool,
     pub least_version: Option<u64>,
+    pub series: Option<Series>,
+    /// A Xibo CMS tells a ZeroMQ player of new data only by `collectNow`.
+    pub refreshes_widgets: bool,
     pub stale_widgets: Vec<u32>,
     pub purge: bool,
     /// For a Xibo CMS, which must be told again each time.
@@ -47,8 +52,10 @@ pub struct Request {
 impl Request {
     pub(super) fn add(&mut self, action: &Action) {
         match *action {
-            Action::CollectNow { content_version } => {
-                self.least_version = self.least_version.max(content_version)
+            Action::CollectNow { content_version, content_series } => {
+                self.least_version = self.least_version.max(content_version);
+                self.series = content_series;
+                self.refreshes_widgets = true;
             }
             Action::DataUpdate { widget_id } => self.stale_widgets.push(widget_id),
             Action::PurgeAll => self.purge = true,

@@ -2,6 +2,7 @@
 //!
 //! Give a [`Device`] its [`Input`]s and the time, and carry out the [`Output`]s that it returns.
 
+mod clocks;
 mod event;
 mod guard;
 mod job;
@@ -15,7 +16,7 @@ use std::time::Duration;
 use beckon_host::link::{Link, News};
 use beckon_proto::keys::SigningKey;
 use beckon_proto::link::Upstream;
-use beckon_proto::{Body, MessageId, Now, Outcome, Timestamp};
+use beckon_proto::{Body, Instruction, MessageId, Now, Outcome, Timestamp, Verdict};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
@@ -27,13 +28,20 @@ pub use job::{Ending, Job, Request, Task};
 use crate::config::Config;
 use crate::state::{Admission, Lane, Part, Report, Store};
 use crate::trouble::{Kind, Trouble};
-use guard::{Clocks, Guard};
-use work::Work;
+use clocks::Clocks;
+use guard::Guard;
+use work::{Judgement, Work};
 
 /// The most results that may be on their way to the relay at once.
 const REPORT_WINDOW: u32 = 64;
-/// With this many results undelivered, new messages are left with the relay.
+/// With this many results undelivered or still to come, new messages are left with the relay.
 const MAX_UNREPORTED: u32 = 10_000;
+/// A stock XMR holds nothing, so what comes through one is rejected once its lane has this many.
+const MAX_IN_LANE: u32 = 10_000;
+/// A clock that was further than this from the relay's has no battery, and means nothing after a restart.
+const MAX_KEPT_OFFSET: Duration = Duration::from_hours(24);
+/// How long a relay has, after a start, to withdraw what is due before the device goes by its own clock.
+const FIRST_WORD: Duration = Duration::from_secs(5);
 /// Half of the usual timeout.
 const WORRYING_SKEW: Duration = Duration::from_secs(60);
 const DISK_RETRY: Duration = Duration::from_secs(2);
@@ -78,6 +86,10 @@ pub struct Device {
     may_have_open_join: bool,
     /// Whether a relay has been heard since the start, and has had its chance to withdraw what the ledger holds.
     has_caught_up: bool,
+    /// The uptime from which set times are kept even if no relay has been heard.
+    alone_at: Option<Duration>,
+    /// By the kernel's word.
+    pub is_clock_synchronised: bool,
     /// Whether the store has changed since it was last searched for work and for results.
     stirred: bool,
     /// Set while the store cannot be used.
@@ -111,6 +123,8 @@ impl Device {
             join_was_refused: false,
             may_have_open_join: true,
             has_caught_up: false,
+            alone_at: Some(now.uptime + FIRST_WORD),
+            is_clock_synchronised: true,
             stirred: true,
             retry_at: None,
         }
@@ -127,6 +141,17 @@ impl Device {
     /// Says how many addresses the transport takes in turn.
     pub fn set_addresses(&mut self, count: usize) {
         self.link.addresses = count;
+    }
+
+    /// What is running goes on as it was configured.
+    pub fn reconfigure(&mut self, config: Config, now: Now) {
+        self.work.reconfigure(config, now);
+        self.stirred = true;
+    }
+
+    /// Ends any connection, and makes a new one.
+    pub fn reconnect(&mut self, now: Now) {
+        self.link.start_again(now);
     }
 
     /// Starts nothing more. What is running may still end, and be recorded.
@@ -167,6 +192,7 @@ impl Device {
                 self.survive(result, now);
             }
             let is_due = |at: Duration| at <= now.uptime;
+            self.stirred |= self.alone_at.take_if(|at| is_due(*at)).is_some();
             if self.retry_at.map_or(self.stirred || self.work.wake_at().is_some_and(is_due), is_due) {
                 let result = self.advance(now);
                 self.retry_at.take_if(|_| result.is_ok());
@@ -178,14 +204,16 @@ impl Device {
 
     /// The uptime at which to poll again, if nothing happens sooner.
     pub fn wake_at(&self) -> Duration {
-        self.retry_at.or(self.work.wake_at()).map_or(self.link.wake_at(), |at| at.min(self.link.wake_at()))
+        let work = self.retry_at.or(self.work.wake_at());
+        work.into_iter().chain(self.alone_at).fold(self.link.wake_at(), Duration::min)
     }
 
     fn survive(&mut self, result: rusqlite::Result<()>, now: Now) {
-        if let Err(error) = result
-            && self.retry_at.replace(now.uptime + DISK_RETRY).is_none()
-        {
-            self.emit(Event::Fault { reason: format!("cannot use the agent's state: {error}") });
+        let Err(error) = result else { return };
+        let reason = format!("cannot use the agent's state: {error}");
+        self.link.set_fault(Some(reason.clone()), now);
+        if self.retry_at.replace(now.uptime + DISK_RETRY).is_none() {
+            self.emit(Event::Fault { reason });
         }
     }
 
@@ -194,7 +222,46 @@ impl Device {
     }
 
     fn clocks(&self, now: Now) -> Clocks {
-        Clocks { own: now.wall, relay: self.link.relay_time(now) }
+        Clocks {
+            own: now.wall,
+            is_synchronised: self.is_clock_synchronised,
+            relay: self.link.relay_time(now),
+        }
+    }
+
+    /// Until a relay is heard, a clock that is behind could let a stale instruction run. Only a set time is worth that.
+    fn judgement(&self, now: Now) -> rusqlite::Result<Judgement> {
+        let clocks = self.clocks(now);
+        if self.has_caught_up {
+            return Ok(Judgement::Full(clocks));
+        }
+        let ahead_ms = if self.is_clock_synchronised { 0 } else { self.store.relay_ahead_ms()? };
+        let is_usable = u128::from(ahead_ms.unsigned_abs()) <= MAX_KEPT_OFFSET.as_millis();
+        Ok(match clocks.relay.or(is_usable.then_some(Timestamp(now.wall.0 + ahead_ms))) {
+            relay @ Some(_) if self.alone_at.is_none() => Judgement::SetTimesOnly(Clocks { relay, ..clocks }),
+            _ => Judgement::None,
+        })
+    }
+
+    /// Whether to take another message from a relay that can hold it. What has timed out makes way first.
+    fn has_room(&mut self, now: Now) -> rusqlite::Result<bool> {
+        if self.store.unreported()? < MAX_UNREPORTED {
+            return Ok(true);
+        }
+        self.drop_expired(now).map(|()| false)
+    }
+
+    fn drop_expired(&mut self, now: Now) -> rusqlite::Result<()> {
+        let outcome = Outcome::because(Verdict::Rejected, "expired: it timed out waiting its turn");
+        self.store.drop_expired(self.clocks(now).latest(), &outcome)
+    }
+
+    fn is_overloaded(&mut self, instruction: &Instruction, now: Now) -> rusqlite::Result<bool> {
+        let lane = Lane::of(&instruction.action, self.work.config());
+        if self.store.unfinished_in(lane)? >= MAX_IN_LANE {
+            self.drop_expired(now)?;
+        }
+        Ok(self.store.unfinished_in(lane)? >= MAX_IN_LANE)
     }
 
     fn take(&mut self, news: News, now: Now) -> rusqlite::Result<()> {
@@ -220,6 +287,10 @@ impl Device {
             News::Heartbeat => {
                 // A relay that could not store a result has not said so.
                 self.reported.clear();
+                if self.link.has_fault() {
+                    self.store.probe()?;
+                    self.link.set_fault(None, now);
+                }
                 if self.join_was_refused {
                     self.repeat_join()?;
                 }
@@ -229,7 +300,7 @@ impl Device {
             News::Rekey(order) => self.rekey(&order)?,
             News::Twin => self.outputs.push_back(Output::Twin),
             News::Delivery { id, body } => {
-                if id.is_none() || self.store.unreported()? < MAX_UNREPORTED {
+                if id.is_none() || self.has_room(now)? {
                     self.receive(id, &body, now)?;
                     self.link.acknowledge();
                 }
@@ -252,7 +323,8 @@ impl Device {
                 }
             }
             News::Refused { .. } => self.join_was_refused = true,
-            News::Timed | News::Joined { .. } => {}
+            News::Timed => self.keep_offset(now)?,
+            News::Joined { .. } => {}
         }
         Ok(())
     }
@@ -274,15 +346,28 @@ impl Device {
         self.store.set_trouble(Part::Link, skew_trouble(now.wall, relay).as_ref())
     }
 
+    fn keep_offset(&self, now: Now) -> rusqlite::Result<()> {
+        self.store.set_relay_ahead_ms(self.clocks(now).time().ahead_of_ms(now.wall))
+    }
+
     fn receive(&mut self, relay_id: Option<MessageId>, body: &Body, now: Now) -> rusqlite::Result<()> {
-        let admission = self.guard.judge(body, relay_id, &self.store, self.clocks(now))?;
+        let mut admission = self.guard.judge(body, relay_id, &self.store, self.clocks(now))?;
+        if let (None, Admission::New { verdict, .. }) = (relay_id, &mut admission)
+            && let Ok(instruction) = verdict
+            && self.is_overloaded(instruction, now)?
+        {
+            let reason = format!("overloaded: {MAX_IN_LANE} instructions of its kind are waiting to run");
+            *verdict = Err(Outcome::because(Verdict::Rejected, reason));
+        }
         self.store.admit(&admission, relay_id, self.work.config())?;
+        self.link.set_fault(None, now);
         if let Admission::New { verdict: Ok(instruction), .. } = &admission {
             if self.may_have_open_join {
                 self.store.set_open_join(None)?;
                 self.may_have_open_join = false;
             }
             if instruction.act_at.is_some() {
+                self.keep_offset(now)?;
                 self.link.take_timings(now);
             }
         }
@@ -300,9 +385,8 @@ impl Device {
     }
 
     fn advance(&mut self, now: Now) -> rusqlite::Result<()> {
-        // Until a relay is heard, a clock that is behind could let a stale instruction run.
-        let clocks = self.has_caught_up.then(|| self.clocks(now));
-        self.work.advance(&mut self.store, clocks, now, &mut self.outputs)?;
+        let judgement = self.judgement(now)?;
+        self.work.advance(&mut self.store, judgement, now, &mut self.outputs)?;
         if self.link.takes_results() {
             if let Some(version) =
                 self.store.content_version()?.filter(|&version| self.told_version != Some(version))

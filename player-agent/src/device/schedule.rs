@@ -25,16 +25,22 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(config: &Config, rng: StdRng, now: Now) -> Self {
-        let next = config.can_collect().then_some(Duration::MAX);
-        let mut schedule = Self { next, chosen_interval: config.collection_interval(), failures: 0, rng };
-        schedule.within(schedule.chosen_interval.unwrap_or(DEFAULT_INTERVAL), now);
+        let mut schedule = Self { next: None, chosen_interval: None, failures: 0, rng };
+        schedule.plan(config, now);
+        schedule
+    }
+
+    /// As at a start.
+    pub fn plan(&mut self, config: &Config, now: Now) {
+        self.next = config.can_collect().then_some(Duration::MAX);
+        self.chosen_interval = config.collection_interval();
+        self.within(self.chosen_interval.unwrap_or(DEFAULT_INTERVAL), now);
         if config.xibo().is_some() {
             // Until it has registered, it has no relay.
-            schedule.within(Duration::ZERO, now);
+            self.within(Duration::ZERO, now);
         } else if config.source().is_some() {
-            schedule.soon(now);
+            self.soon(now);
         }
-        schedule
     }
 
     pub fn next(&self) -> Option<Duration> {

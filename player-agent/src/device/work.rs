@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use beckon_proto::manifest::Series;
 use beckon_proto::text::show_duration;
 use beckon_proto::{Action, Instruction, MessageId, Now, Outcome, Timestamp, Ttl, Verdict};
 use rand::rngs::StdRng;
 
-use super::guard::{Clocks, MAX_UNFINISHED};
+use super::clocks::Clocks;
 use super::schedule::Schedule;
 use super::{Ending, Event, Job, Output, Request, Task};
 use crate::config::Config;
@@ -20,6 +21,17 @@ const LEAD: Duration = Duration::from_millis(250);
 const UNASKED_PATIENCE: Duration = Duration::from_secs(10);
 /// Later than this, its outcome says so.
 const NOTICEABLY_LATE: Duration = Duration::from_millis(20);
+/// The most triggers that one collection serves.
+const MAX_TRIGGERS: u32 = 1000;
+
+/// What the clocks are good for at present.
+#[derive(Clone, Copy)]
+pub enum Judgement {
+    None,
+    /// No relay has been heard since the start.
+    SetTimesOnly(Clocks),
+    Full(Clocks),
+}
 
 /// What a lane is doing, and for which instructions.
 struct Run {
@@ -48,15 +60,25 @@ impl Run {
 /// What one pass over the lanes works with.
 struct Pass<'a> {
     store: &'a mut Store,
-    /// Absent until a relay has been heard: timeouts cannot be judged yet.
-    clocks: Option<Clocks>,
+    judgement: Judgement,
     now: Now,
     outputs: &'a mut VecDeque<Output>,
 }
 
 impl Pass<'_> {
     fn time(&self) -> Option<Timestamp> {
-        self.clocks.map(|clocks| clocks.relay.unwrap_or(clocks.own))
+        match self.judgement {
+            Judgement::None => None,
+            Judgement::SetTimesOnly(clocks) | Judgement::Full(clocks) => Some(clocks.time()),
+        }
+    }
+
+    fn clocks_for(&self, instruction: &Instruction) -> Option<Clocks> {
+        match self.judgement {
+            Judgement::Full(clocks) => Some(clocks),
+            Judgement::SetTimesOnly(clocks) => instruction.act_at.map(|_| clocks),
+            Judgement::None => None,
+        }
     }
 
     fn due(&self, lane: Lane, limit: u32) -> rusqlite::Result<Vec<Entry>> {
@@ -65,7 +87,12 @@ impl Pass<'_> {
 
     fn request_for(&self, entries: &[Entry]) -> rusqlite::Result<Request> {
         let (last_command_succeeded, trust) = (self.store.last_command_succeeded()?, self.store.trust()?);
-        let mut request = Request { last_command_succeeded, trust, ..Request::default() };
+        let mut request = Request {
+            was_asked_for: !entries.is_empty(),
+            last_command_succeeded,
+            trust,
+            ..Request::default()
+        };
         entries.iter().for_each(|entry| request.add(&entry.instruction.action));
         Ok(request)
     }
@@ -101,6 +128,13 @@ impl Work {
 
     pub fn config(&self) -> &Config {
         &self.config
+    }
+
+    pub fn reconfigure(&mut self, config: Config, now: Now) {
+        if !self.winding_down {
+            self.schedule.plan(&config, now);
+        }
+        self.config = config;
     }
 
     pub fn wind_down(&mut self) {
@@ -140,11 +174,11 @@ impl Work {
     pub fn advance(
         &mut self,
         store: &mut Store,
-        clocks: Option<Clocks>,
+        judgement: Judgement,
         now: Now,
         outputs: &mut VecDeque<Output>,
     ) -> rusqlite::Result<()> {
-        let pass = &mut Pass { store, clocks, now, outputs };
+        let pass = &mut Pass { store, judgement, now, outputs };
         for lane in Lane::ALL {
             while self.clear(lane, pass)? && !self.winding_down {
                 let next = if lane == Lane::Collect {
@@ -196,12 +230,15 @@ impl Work {
 
     /// One collection serves every trigger that came before it starts.
     fn next_collection(&mut self, pass: &mut Pass<'_>) -> rusqlite::Result<Option<Run>> {
-        let entries = pass.due(Lane::Collect, MAX_UNFINISHED)?;
+        let mut entries = pass.due(Lane::Collect, MAX_TRIGGERS)?;
+        // They share one outcome, which could not be true of two folders.
+        let series = entries.first().and_then(series_of);
+        entries.retain(|entry| series_of(entry) == series);
         if entries.is_empty() && self.schedule.next().is_none_or(|at| at > pass.now.uptime) {
             return Ok(None);
         }
         let request = pass.request_for(&entries)?;
-        let action = Action::CollectNow { content_version: request.least_version };
+        let action = Action::CollectNow { content_version: request.least_version, content_series: series };
         let instruction = match entries.first() {
             Some(first) => Instruction { action, ..first.instruction },
             None => Instruction::new(action, pass.now.wall, Ttl::DEFAULT),
@@ -217,7 +254,7 @@ impl Work {
         if let Some(boot_id) = boot_id.as_ref().filter(|_| !instruction.action.is_harmless()) {
             return Ok(Some(self.interrupted(*id, &instruction.action, *boot_id != self.boot_id, pass.now)));
         }
-        let Some(clocks) = pass.clocks else { return Ok(None) };
+        let Some(clocks) = pass.clocks_for(instruction) else { return Ok(None) };
         if let Err(expired) = clocks.check(*expires) {
             let outcome = if boot_id.is_some() { cut_short() } else { expired };
             return Ok(Some(Run::new(vec![*id], &instruction.action, Stage::Ended(outcome))));
@@ -277,6 +314,14 @@ impl Work {
         let job = Job { lane, task, id: run.ids.last().copied(), instruction, time_left, start_at };
         pass.outputs.push_back(Output::Start(Box::new(job)));
         run
+    }
+}
+
+fn series_of(entry: &Entry) -> Option<Series> {
+    if let Action::CollectNow { content_series, .. } = entry.instruction.action {
+        content_series
+    } else {
+        None
     }
 }
 

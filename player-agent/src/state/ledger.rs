@@ -78,6 +78,23 @@ impl Store {
         self.count("SELECT count(*) FROM ledger WHERE outcome IS NULL")
     }
 
+    pub fn unfinished_in(&self, lane: Lane) -> Result<u32> {
+        let mut select = self
+            .connection
+            .prepare_cached("SELECT count(*) FROM ledger WHERE outcome IS NULL AND lane = ?")?;
+        select.query_row([lane as u8], |row| row.get(0))
+    }
+
+    /// Gives this outcome to each entry that has not started and expires by `time`.
+    pub fn drop_expired(&mut self, time: Timestamp, outcome: &Outcome) -> Result<()> {
+        let transaction = self.connection.transaction()?;
+        let select = "SELECT id FROM ledger WHERE outcome IS NULL AND boot_id IS NULL AND expires <= ?";
+        let ids: Vec<_> =
+            transaction.prepare(select)?.query_map([time.0], |row| row.get(0))?.collect::<Result<_>>()?;
+        ids.into_iter().try_for_each(|id| set_outcome(&transaction, MessageId(id), outcome))?;
+        transaction.commit()
+    }
+
     pub fn unreported(&self) -> Result<u32> {
         self.count("SELECT count(*) FROM reports")
     }
@@ -135,7 +152,7 @@ impl Store {
             .prepare_cached(
                 "SELECT id, expires, instruction, boot_id FROM ledger
                  WHERE outcome IS NULL AND lane = ? AND (act_at IS NULL OR act_at <= ?)
-                 ORDER BY act_at NULLS LAST, arrival LIMIT ?",
+                 ORDER BY act_at IS NULL, act_at, arrival LIMIT ?",
             )?
             .query_map(params![lane as u8, time.0, limit], entry)?
             .collect()

@@ -1,6 +1,7 @@
 //! What the agent keeps on disk: who it is, whom it obeys, and what it has been told.
 
 mod ledger;
+mod reserve;
 
 use std::path::{Path, PathBuf};
 
@@ -12,17 +13,19 @@ use beckon_proto::keys::{OpeningKey, SigningKey};
 use beckon_proto::rotation::Trust;
 use beckon_proto::{Channel, Name};
 use rusqlite::{Connection, OptionalExtension, params};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::hardware::Hardware;
 use crate::trouble::Trouble;
 
 pub use ledger::{Admission, Entry, Lane, Report};
+pub use reserve::keep_room;
 
 pub const FORMAT: Format = Format {
     name: "the agent's state",
     application_id: 0x4243_4b41,
-    migrations: &[include_str!("v1.sql")],
+    migrations: &[include_str!("v1.sql"), include_str!("v2.sql")],
     checked_bytes: u64::MAX,
 };
 
@@ -52,6 +55,12 @@ pub struct XiboIdentity {
     pub hardware_key: String,
     pub channel: Channel,
     pub opening: OpeningKey,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct XiboRegistration {
+    pub name: Name,
+    pub relay: Option<String>,
 }
 
 pub struct Membership {
@@ -116,6 +125,29 @@ impl Store {
         })
     }
 
+    /// Makes a write that changes nothing.
+    pub fn probe(&self) -> rusqlite::Result<()> {
+        self.connection.pragma_update(None, "application_id", FORMAT.application_id)
+    }
+
+    pub fn xibo_registration(&self) -> rusqlite::Result<Option<XiboRegistration>> {
+        self.json("xibo_registration")
+    }
+
+    pub fn set_xibo_registration(&self, registration: &XiboRegistration) -> rusqlite::Result<()> {
+        self.set_json("xibo_registration", Some(registration))
+    }
+
+    pub fn relay_ahead_ms(&self) -> rusqlite::Result<i64> {
+        self.connection.query_row("SELECT relay_ahead_ms FROM agent", [], |row| row.get(0))
+    }
+
+    /// Writes only a change that would show.
+    pub fn set_relay_ahead_ms(&self, ahead_ms: i64) -> rusqlite::Result<()> {
+        let update = "UPDATE agent SET relay_ahead_ms = ?1 WHERE abs(relay_ahead_ms - ?1) > 500";
+        self.connection.execute(update, [ahead_ms]).map(drop)
+    }
+
     pub fn content_version(&self) -> rusqlite::Result<Option<u64>> {
         let version: Option<i64> =
             self.connection.query_row("SELECT content_version FROM agent", [], |row| row.get(0))?;
@@ -161,10 +193,8 @@ impl Store {
         self.json("open_join")
     }
 
-    /// Writes only a change.
     pub fn set_open_join(&self, join: Option<&Join>) -> rusqlite::Result<()> {
-        let update = "UPDATE agent SET open_join = ?1 WHERE open_join IS NOT ?1";
-        self.connection.execute(update, [join.map(Json)]).map(drop)
+        self.set_json("open_join", join)
     }
 
     pub(crate) fn note_first_hardware(&self, here: &Hardware) -> rusqlite::Result<()> {
@@ -201,10 +231,14 @@ impl Store {
         self.json(of.column())
     }
 
-    /// Writes only a change.
     pub fn set_trouble(&self, of: Part, trouble: Option<&Trouble>) -> rusqlite::Result<()> {
-        let update = format!("UPDATE agent SET {0} = ?1 WHERE {0} IS NOT ?1", of.column());
-        self.connection.execute(&update, [trouble.map(Json)]).map(drop)
+        self.set_json(of.column(), trouble)
+    }
+
+    /// Writes only a change, which spares a memory card.
+    fn set_json(&self, column: &str, value: Option<impl Serialize>) -> rusqlite::Result<()> {
+        let update = format!("UPDATE agent SET {column} = ?1 WHERE {column} IS NOT ?1");
+        self.connection.execute(&update, [value.map(Json)]).map(drop)
     }
 
     fn json<T: serde::de::DeserializeOwned>(&self, column: &str) -> rusqlite::Result<Option<T>> {

@@ -164,6 +164,9 @@ pub struct AgentFacts {
     pub content_version: Option<u64>,
     /// The CMS key that it believed when it connected.
     pub cms_key: Option<VerifyingKey>,
+    /// Why it cannot take messages, in its own words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
     /// Whether it drops a cancelled instruction that it holds.
     #[serde(default)]
     pub can_withdraw: bool,

@@ -88,7 +88,10 @@ impl Handler {
             Request::Joins { invites } => (Task::Joins(invites), PAGE_BYTES),
             Request::Keys { id, key } => {
                 self.peers.share_key(id, key.clone());
-                (Task::AddKey(key), 0)
+                let stored = self.ask(Task::AddKey(key)).await?;
+                tracing::info!("a CMS announced its key for WebSocket players");
+                METRICS.key_announcements.inc();
+                return Ok(Answer::Reply(stored));
             }
             Request::Cancel { ids } => {
                 self.cancel(&ids).await?;

@@ -157,7 +157,9 @@ pub fn command() -> Command {
         .global(true)
         .help("Beckon's TOML file or XMR's config.json; may be given once for each");
     let json = Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON");
-    let check = Command::new("check").about("Print the settings in force and where each came from").arg(json);
+    let check = Command::new("check")
+        .about("Print the settings in force and where each came from, and try the addresses")
+        .arg(json);
     let file = Arg::new("file").value_name("FILE").required(true).value_parser(value_parser!(PathBuf));
     let subcommands = [
         check,

@@ -84,6 +84,7 @@ pub enum Heard {
     },
     Alive {
         agent_time: Timestamp,
+        fault: Option<String>,
     },
     Content {
         version: u64,

@@ -99,7 +99,7 @@ impl Core {
             Event::Connected(connected) => self.open_session(connected, now),
             Event::Heard(session, heard) => match heard {
                 Heard::Acknowledged { count } => self.acknowledge(session, count, now),
-                Heard::Alive { agent_time } => self.note_alive(session, agent_time, now),
+                Heard::Alive { agent_time, fault } => self.note_alive(session, agent_time, fault, now),
                 Heard::Content { version } => self.note_content(session, version),
                 Heard::Result { id, outcome } => self.take_result(session, id, outcome),
                 Heard::Disconnected { written, reason } => self.end_session(session, written, reason, now),

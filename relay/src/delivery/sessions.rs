@@ -236,14 +236,25 @@ impl Core {
         }
     }
 
-    pub(super) fn note_alive(&mut self, id: SessionId, agent_time: Timestamp, now: Now) {
+    pub(super) fn note_alive(
+        &mut self,
+        id: SessionId,
+        agent_time: Timestamp,
+        fault: Option<String>,
+        now: Now,
+    ) {
         let Some(Session { mailbox, last_seen, agent: Some(agent), .. }) = self.sessions.get_mut(&id) else {
             return;
         };
         *last_seen = now.wall;
         agent.facts.skew_ms = agent_time.ahead_of_ms(now.wall);
-        // Its disk may have failed it the last time.
         let mailbox = *mailbox;
+        if let (None, Some(fault)) = (&agent.facts.fault, &fault) {
+            let channel = self.outbox.mailboxes[mailbox].channel.short();
+            tracing::warn!(%channel, fault, "an agent cannot take messages");
+        }
+        agent.facts.fault = fault;
+        // Its disk may have failed it the last time.
         if self.outbox.withdrawn(mailbox).next().is_some() {
             self.tell_withdrawals(mailbox);
         }
@@ -308,8 +319,24 @@ impl Core {
                     self.schedule_resend(id, Some((now.uptime, (2 * waited).min(LONGEST_RESEND))));
                 }
                 // One of them must not go again, and only a new connection can skip a number.
-                None => self.close(id, "it sent no receipt in time", now),
+                None => {
+                    self.explain_timeouts(id, now);
+                    self.close(id, "it sent no receipt in time", now);
+                }
             }
+        }
+    }
+
+    /// If an agent has said why it takes nothing, that is the reason for the messages that have timed out.
+    fn explain_timeouts(&mut self, id: SessionId, now: Now) {
+        let session = &self.sessions[&id];
+        let Some(fault) = session.agent_facts().and_then(|facts| facts.fault.as_ref()) else { return };
+        let reason = format!("it timed out with no receipt, and the agent says: {fault}");
+        let is_overdue = |position: &&Position| {
+            self.outbox.get(**position).is_some_and(|message| message.deadline < now.uptime)
+        };
+        for position in session.unacknowledged.iter().filter(is_overdue).copied().collect::<Vec<_>>() {
+            self.settle(position, State::Unconfirmed, Detail::Reason(reason.clone().into()));
         }
     }
 }

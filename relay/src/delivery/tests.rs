@@ -93,6 +93,7 @@ impl Rig {
                 skew_ms: 0,
                 content_version: None,
                 cms_key: None,
+                fault: None,
                 can_withdraw: true,
                 was_displaced: false,
             })

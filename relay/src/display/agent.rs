@@ -6,9 +6,12 @@ use beckon_proto::api::AgentFacts;
 use beckon_proto::invite::Join;
 use beckon_proto::link::{self, Downstream, Nonce, Upstream};
 use beckon_proto::rotation::Rekeyed;
+use beckon_proto::text::clip;
 use beckon_proto::{Channel, Timestamp};
 
 use crate::delivery::{Heard, SessionId};
+
+const MAX_FAULT_BYTES: usize = 200;
 
 pub struct AgentLink {
     pub session: SessionId,
@@ -53,6 +56,7 @@ impl AgentLink {
                     skew_ms: hello.time.ahead_of_ms(now),
                     content_version: None,
                     cms_key: hello.cms_key,
+                    fault: None,
                     can_withdraw: hello.can_withdraw,
                     was_displaced: hello.was_displaced,
                 }))
@@ -72,7 +76,10 @@ impl AgentLink {
             (Upstream::Rekeyed(_), None) => return Err("the new key is not signed by this agent".into()),
             (Upstream::Ping { sent }, None) => Step::Answer(Downstream::Pong { sent, time: now }),
             (Upstream::Receipt { seq }, None) => Step::Report(Heard::Acknowledged { count: seq }),
-            (Upstream::Alive { time }, None) => Step::Report(Heard::Alive { agent_time: time }),
+            (Upstream::Alive { time, fault }, None) => {
+                let fault = fault.map(|fault| clip(fault, MAX_FAULT_BYTES));
+                Step::Report(Heard::Alive { agent_time: time, fault })
+            }
             (Upstream::Content { version }, None) => Step::Report(Heard::Content { version }),
             (Upstream::Result { id, outcome }, None) => {
                 Step::Report(Heard::Result { id, outcome: Box::new(outcome.clipped()) })

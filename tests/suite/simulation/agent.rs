@@ -119,6 +119,7 @@ impl World {
     fn run_agent(&mut self, display: usize) {
         let (now, agent) = (self.agent_now(display), self.agent(display));
         let Some(device) = &mut agent.device else { return };
+        device.is_clock_synchronised = agent.clock_error_ms == 0;
         let outputs: Vec<_> = std::iter::from_fn(|| device.poll(now)).collect();
         let wake_at = agent.started + device.wake_at();
         // These tell of what is on its disk, which a crash from here on does not undo.

@@ -1,5 +1,5 @@
-//! Whether the clocks agree. This home stamps each instruction, and an agent judges it by the later of its
-//! own clock and its relay's.
+//! Whether the clocks agree. This home stamps each instruction, and an agent judges it by its
+//! relay's clock, and by its own if that is synchronised.
 
 use std::time::Duration;
 
@@ -36,6 +36,6 @@ pub fn of_agents(agents: &[Presence]) -> Option<Finding> {
         agents.iter().filter(|seen| seen.online).filter_map(|seen| Some(seen.agent.as_ref()?.skew_ms));
     let ahead = skews.filter(|&skew_ms| skew_ms >= HARMFUL.as_millis() as i64).count();
     let detail = format!("the clock of {} is a minute or more ahead of the relay's", count(ahead, "agent"));
-    let advice = "they may reject instructions as expired; `beckon display show NAME` gives each clock";
+    let advice = "if theirs are synchronised, they reject instructions as expired; `beckon display show NAME` gives each clock";
     (ahead > 0).then(|| Finding::note(detail, advice))
 }

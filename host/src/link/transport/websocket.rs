@@ -43,7 +43,7 @@ pub async fn talk(url: Url, key: String, channel: Channel, limit: Duration, mut 
         // Neither XMR nor we say why we hang up on a player.
         let closed = match is_stock && !has_heard {
             true => Kind::BadKey.because(
-                "the relay does not know the CMS's WebSocket key; run the CMS's regular maintenance",
+                "the relay does not know the CMS's WebSocket key; run the CMS's Daily Maintenance task",
             ),
             false => Kind::Closed.because(CLOSED),
         };

@@ -32,6 +32,10 @@ pub async fn talk(url: Url, channel: Channel, limit: Duration, mut ends: Ends) -
     for topic in [channel.as_str(), Channel::HEARTBEAT] {
         socket.send([&[1], topic.as_bytes()].concat(), zmq::DONTWAIT)?;
     }
+    // A stock channel gets no challenge, and its first heartbeat may be half a minute off.
+    if !channel.is_agent() {
+        ends.heard.send(Heard::Heartbeat).await?;
+    }
     let (socket_stirs, monitor_stirs) = (watch(socket)?, watch(&connection.monitor)?);
     // libzmq's descriptors only say that something may have changed, so look before each wait.
     loop {

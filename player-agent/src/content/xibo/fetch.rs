@@ -1,20 +1,19 @@
 //! Fetching each kind of thing that the CMS requires.
 
-use std::time::Duration;
-
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use beckon_host::wall_clock;
 use beckon_proto::Timestamp;
 use reqwest::blocking::Client;
+use serde::de::IgnoredAny;
 
 use super::required::{Address, Resource, Widget};
 use super::soap::{Value, Xmds, is_not_ready};
 use crate::content::download::{Stream, Wanted};
-use crate::content::library::Library;
+use crate::content::failure::retry_after;
+use crate::content::http;
 use crate::content::update::Update;
-use crate::content::{http, retry_after};
 
 const CHUNK_BYTES: u64 = 512_000;
 
@@ -25,7 +24,7 @@ pub fn open<'a>(
     file: &'a Wanted<Address>,
     offset: u64,
 ) -> Result<Stream<'a>> {
-    match file.address.link.as_ref().map(|link| http::open(client, link, offset)) {
+    match file.address.link.as_ref().map(|link| http::open(client, link, file, offset)) {
         Some(Ok(stream)) => return Ok(stream),
         Some(Err(error)) if retry_after(&error).is_some() => return Err(error),
         _ => {}
@@ -79,28 +78,23 @@ pub fn resource(xmds: &Xmds<'_>, update: &mut Update<'_>, resource: &Resource) -
     update.put(&resource.name, resource.updated.clone(), html.as_bytes()).map(|()| true)
 }
 
-/// Returns whether it is up to date, and the data that the library will hold.
-pub fn widget(
-    xmds: &Xmds<'_>,
-    library: &Library,
-    update: &mut Update<'_>,
-    widget: &Widget,
-    is_stale: bool,
-) -> Result<(bool, Option<Vec<u8>>)> {
+/// Returns whether it is up to date. If not, any old copy stays.
+pub fn widget(xmds: &Xmds<'_>, update: &mut Update<'_>, widget: &Widget, is_stale: bool) -> Result<bool> {
     update.keep(&widget.name);
-    let (now, fetched) =
-        (wall_clock(), update.token_of(&widget.name).and_then(|token| token.parse().ok()).map(Timestamp));
-    let held = fetched.map(|_| std::fs::read(library.path_of(&widget.name))).transpose()?;
+    let fetched = update.token_of(&widget.name).and_then(|token| token.parse().ok()).map(Timestamp);
     // Collections are jittered, and one that comes a little early must not put it off for a whole interval.
-    let fresh_for: Duration = widget.interval.mul_f64(0.75);
+    let (now, fresh_for) = (wall_clock(), widget.interval.mul_f64(0.75));
     if !is_stale && fetched.is_some_and(|fetched| (fetched..fetched + fresh_for).contains(&now)) {
-        return Ok((true, held));
+        return Ok(true);
     }
-    let Some(data) = unless_not_ready(xmds.call("GetData", &[("widgetId", Value::Int(&widget.id))]))? else {
-        // The next collection tries again, whatever the interval.
-        held.iter().try_for_each(|data| update.put(&widget.name, "0".into(), data))?;
-        return Ok((false, held));
-    };
-    update.put(&widget.name, now.0.to_string(), data.as_bytes())?;
-    Ok((true, Some(data.into_bytes())))
+    let answer = unless_not_ready(xmds.call("GetData", &[("widgetId", Value::Int(&widget.id))]));
+    if let Ok(Some(data)) = &answer {
+        serde_json::from_str::<IgnoredAny>(data).context("it is not JSON")?;
+        return update.put(&widget.name, now.0.to_string(), data.as_bytes()).map(|()| true);
+    }
+    // The next collection tries again, whatever the interval.
+    if let Some(held) = update.content_of(&widget.name)? {
+        update.put(&widget.name, "0".into(), &held)?;
+    }
+    answer.map(|_| false)
 }

@@ -3,9 +3,9 @@
 mod fetch;
 mod register;
 mod required;
+mod schedule;
 mod soap;
 
-use std::collections::HashSet;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -13,6 +13,8 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use beckon_host::address::{Addresses, without_secrets};
+use beckon_host::wall_clock;
+use beckon_proto::manifest::FileName;
 use beckon_proto::{Channel, Name};
 use reqwest::redirect::Policy;
 use serde_json::json;
@@ -21,9 +23,10 @@ use url::Url;
 
 pub use register::Directions;
 
+use super::failure::{is_of_one_item, retry_after};
 use super::library::Library;
 use super::update::Update;
-use super::{Findings, http, passing, retry_after};
+use super::{Findings, http};
 use crate::config::Xibo;
 use crate::device::Request;
 use crate::state::XiboIdentity;
@@ -31,6 +34,9 @@ use crate::trouble::Trouble;
 use required::Required;
 use soap::{Value, Xmds, escape};
 
+/// The name of the library's note of what the CMS was last told is missing.
+const TOLD: &str = "xibo shortfalls";
+const MAX_LOGGED: usize = 100;
 const SCHEDULE: &str = "schedule.xml";
 /// The CMS requires only the next two days' files, and next week's are often last week's.
 const KEEP_UNREQUIRED: Duration = Duration::from_hours(30 * 24);
@@ -112,74 +118,114 @@ impl XiboCms {
 
         let mut required = Required::parse(&xmds.call("RequiredFiles", &[])?).context("RequiredFiles")?;
         let listed = required.files.len();
-        let result = download(&xmds, library, &mut required, request, findings);
+        let result = self.download(&xmds, library, &mut required, request, findings);
         if result.as_ref().is_err_and(|error| retry_after(error).is_some()) {
-            return result;
+            return result.map(drop);
         }
         // After a failure too: the CMS takes a display that says nothing to be as it was.
         required.files.truncate(listed);
         let reported =
             xmds.call("MediaInventory", &[("mediaInventory", Value::Text(&inventory(library, &required)?))]);
-        result.and(reported.map(drop))
+        let shortfalls = result.and_then(|shortfalls| reported.map(|_| shortfalls))?;
+        findings.remark =
+            (!shortfalls.is_empty()).then(|| format!("all but this is in place: {}", shortfalls.join("; ")));
+        // The result says the same, so a CMS that takes no logs fails nothing.
+        drop(log_shortfalls(&xmds, library, &shortfalls));
+        Ok(())
+    }
+
+    /// Publishes all that is whole, and returns what is not.
+    fn download(
+        &self,
+        xmds: &Xmds<'_>,
+        library: &Library,
+        required: &mut Required,
+        request: &Request,
+        findings: &mut Findings,
+    ) -> Result<Vec<String>> {
+        let (xml, index) = (xmds.call("Schedule", &[])?, SCHEDULE.parse()?);
+        let mut update = Update::begin(library)?;
+        update.keep(&index);
+        let (not_ready, mut errors) = fetch_widgets(xmds, &mut update, required, request)?;
+        let client = http::client(Policy::default())?;
+        let open = |file, offset| fetch::open(xmds, &client, file, offset);
+        errors.extend(update.fetch(&required.files, open, is_of_one_item)?);
+        if !errors.is_empty() {
+            // If the whole CMS has gone down, the schedule that is playing is the better one.
+            self.connect()?;
+        }
+        let mut held = update.names_to_hold();
+        held.retain(|name| !required.purged.contains(name) || update.is_wanted(name));
+        let playable = schedule::playable(&xml, required, &held)?;
+        playable.files.iter().for_each(|name| update.keep(name));
+        update.publish(&index, playable.xml.as_bytes(), KEEP_UNREQUIRED, &required.purged)?;
+
+        let intervals =
+            required.widgets.iter().map(|widget| widget.interval).filter(|interval| !interval.is_zero());
+        findings.again_in =
+            intervals.chain(findings.again_in).chain((not_ready > 0).then_some(ASK_AGAIN)).min();
+        let mut shortfalls: Vec<_> =
+            required.flaws.iter().chain(&errors).map(|error| format!("{error:#}")).collect();
+        shortfalls.sort_unstable();
+        shortfalls.extend(
+            playable
+                .left_out
+                .iter()
+                .map(|what| format!("{what} is scheduled, and the CMS has not given all of it")),
+        );
+        shortfalls.extend(
+            (not_ready > 0).then(|| format!("the CMS has no data yet for {not_ready} of the widgets")),
+        );
+        Ok(shortfalls)
     }
 }
 
-fn download(
+/// Fetches their HTML and their data. Returns how many the CMS is not ready with, and the errors of single ones.
+fn fetch_widgets(
     xmds: &Xmds<'_>,
-    library: &Library,
+    update: &mut Update<'_>,
     required: &mut Required,
     request: &Request,
-    findings: &mut Findings,
-) -> Result<()> {
-    let schedule = xmds.call("Schedule", &[])?;
-    check_schedule(&schedule, required)?;
-    let (mut update, mut not_ready) = (Update::begin(library)?, 0);
+) -> Result<(usize, Vec<anyhow::Error>)> {
+    let (mut not_ready, mut errors) = (0, Vec::new());
+    let mut note = |name: &FileName, fetched: Result<bool>| {
+        match fetched.with_context(|| format!("cannot fetch {name}")) {
+            Ok(is_ready) => not_ready += usize::from(!is_ready),
+            Err(error) if is_of_one_item(&error) => errors.push(error),
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    };
     for resource in &required.resources {
-        not_ready += usize::from(!fetch::resource(xmds, &mut update, resource)?);
+        note(&resource.name, fetch::resource(xmds, update, resource))?;
     }
-    for widget in std::mem::take(&mut required.widgets) {
-        let is_stale = widget.id.parse().is_ok_and(|id| request.stale_widgets.contains(&id));
-        let (is_ready, data) = fetch::widget(xmds, library, &mut update, &widget, is_stale)?;
-        not_ready += usize::from(!is_ready);
-        data.iter().try_for_each(|data| required.add_files_of(data))?;
-        let again_in = if widget.interval.is_zero() { Duration::MAX } else { widget.interval };
-        findings.again_in = findings.again_in.min(Some(again_in));
+    for widget in required.widgets.clone() {
+        let is_named = widget.id.parse().is_ok_and(|id| request.stale_widgets.contains(&id));
+        let fetched = fetch::widget(xmds, update, &widget, is_named || request.refreshes_widgets);
+        // Whichever copy the library will hold brings its media with it.
+        let added = update.content_of(&widget.name)?.map_or(Ok(()), |data| required.add_files_of(&data));
+        note(&widget.name, fetched.and_then(|is_ready| added.map(|()| is_ready)))?;
     }
-    let client = http::client(Policy::default())?;
-    update.fetch(&required.files, |file, offset| fetch::open(xmds, &client, file, offset))?;
-    update.publish(&SCHEDULE.parse()?, schedule.as_bytes(), KEEP_UNREQUIRED, &required.purged)?;
-    if not_ready > 0 {
-        findings.again_in = findings.again_in.min(Some(ASK_AGAIN));
-        findings.remark = Some(format!("the CMS has no data yet for {not_ready} of the widgets"));
-    }
-    Ok(())
+    Ok((not_ready, errors))
 }
 
-/// The two lists come from two calls, and the content may have changed between them.
-fn check_schedule(xml: &str, required: &Required) -> Result<()> {
-    let layouts = required
-        .files
-        .iter()
-        .filter(|file| file.address.kind == "layout")
-        .map(|file| file.address.id.as_str());
-    // The default layout 0 is the player's own.
-    let layouts: HashSet<_> = layouts.chain(["0"]).collect();
-    let names: HashSet<_> = required.files.iter().map(|file| file.name.as_str()).collect();
-    let document = soap::parse(xml).context("Schedule")?;
-    let unlisted = document.descendants().find_map(|node| match node.tag_name().name() {
-        "layout" | "default" | "overlay" => {
-            node.attribute("file").filter(|id| !layouts.contains(id)).map(|id| format!("layout {id}"))
-        }
-        "file" => node
-            .text()
-            .map(str::trim)
-            .filter(|name| !name.is_empty() && !names.contains(name))
-            .map(Into::into),
-        _ => None,
-    });
-    unlisted.map_or(Ok(()), |what| {
-        Err(passing(format_args!("the schedule names {what}, which is not among the required files")))
-    })
+/// Puts in the CMS's log for this display each that it has not been told of.
+fn log_shortfalls(xmds: &Xmds<'_>, library: &Library, shortfalls: &[String]) -> Result<()> {
+    let shortfalls = &shortfalls[..shortfalls.len().min(MAX_LOGGED)];
+    let told: Vec<String> = library.note(TOLD)?.unwrap_or_default();
+    let time = jiff::Timestamp::from_millisecond(xmds.time.unwrap_or_else(wall_clock).0)?;
+    let date = time.strftime("%Y-%m-%d %H:%M:%S");
+    let mut entries = String::new();
+    for message in shortfalls.iter().filter(|shortfall| !told.contains(shortfall)).map(|text| escape(text)) {
+        write!(
+            entries,
+            r#"<log date="{date}" category="error"><method>collect</method><message>{message}</message></log>"#
+        )?;
+    }
+    if !entries.is_empty() {
+        xmds.call("SubmitLog", &[("logXml", Value::Text(&format!("<logs>{entries}</logs>")))])?;
+    }
+    library.set_note(TOLD, &shortfalls)
 }
 
 /// Every entry is listed, since the CMS counts one that is left out as complete.

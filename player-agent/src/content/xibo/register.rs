@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use beckon_host::address::Addresses;
-use beckon_proto::Timestamp;
+use beckon_proto::{Name, Timestamp};
 
 use super::XiboCms;
 use super::soap::{self, Value, Xmds};
@@ -17,12 +17,15 @@ const CLIENT_TYPE: &str = "linux";
 /// The code tells a CMS from 4.4.2 on whether to seal for ZeroMQ, or to send in the clear for a WebSocket.
 const SEALED_CODE: &str = "300";
 const UNSEALED_CODE: &str = "400";
+const PLAIN_SOCKET: &str =
+    "the CMS has a plain WebSocket, which the agent uses if collect.xibo has allow_unsealed = true";
 const NOTE: &str = "xibo client code";
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(300);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What the link needs to know.
 pub struct Directions {
+    pub name: Name,
     pub relay: Result<Addresses, Trouble>,
     pub key: String,
     pub takes_unsealed: bool,
@@ -56,7 +59,8 @@ impl XiboCms {
             let setting =
                 |name| soap::child(root, name).and_then(|node| node.text()).unwrap_or_default().trim();
             let (socket, key) = (self.socket_url(setting("xmrWebSocketAddress")), setting("xmrCmsKey"));
-            let socket = socket.ok().filter(|urls| self.may_trust_unsealed(urls) && !key.is_empty());
+            let offered = socket.ok().filter(|_| !key.is_empty());
+            let socket = offered.clone().filter(|urls| self.may_trust_unsealed(urls));
             let wanted_code = if socket.is_some() { UNSEALED_CODE } else { SEALED_CODE };
             if known_code.replace(code.clone()).as_ref() != Some(&code) || code != wanted_code {
                 code = wanted_code.into();
@@ -66,9 +70,20 @@ impl XiboCms {
             let relay = socket
                 .filter(|_| setting("xmrType") == "ws")
                 .map_or_else(|| self.sealed_url(setting("xmrNetworkAddress")), Ok);
+            let has_plain_socket = offered.is_some_and(|urls| urls.iter().all(|url| url.scheme() == "ws"));
+            let relay = relay.map_err(|trouble| match has_plain_socket && !self.allow_unsealed {
+                true => trouble.kind.because(format_args!("{trouble}; {PLAIN_SOCKET}")),
+                false => trouble,
+            });
             let takes_unsealed = relay.as_ref().is_ok_and(|urls| self.may_trust_unsealed(urls));
             return Ok(Registration {
-                directions: Directions { relay, key: key.into(), takes_unsealed, cms_time: xmds.time },
+                directions: Directions {
+                    name: self.name.clone(),
+                    relay,
+                    key: key.into(),
+                    takes_unsealed,
+                    cms_time: xmds.time,
+                },
                 interval: setting("collectInterval").parse().map_or(DEFAULT_INTERVAL, |seconds: u32| {
                     SHORTEST_INTERVAL.max(Duration::from_secs(seconds.into()))
                 }),

@@ -33,6 +33,7 @@ pub struct Resource {
 }
 
 /// A widget's data.
+#[derive(Clone)]
 pub struct Widget {
     pub name: FileName,
     pub id: String,
@@ -45,9 +46,11 @@ pub struct Required {
     pub resources: Vec<Resource>,
     pub widgets: Vec<Widget>,
     pub purged: HashSet<FileName>,
+    /// Why each entry that is left out makes no sense.
+    pub flaws: Vec<anyhow::Error>,
 }
 
-fn bare_name(name: &str) -> Result<FileName> {
+pub fn bare_name(name: &str) -> Result<FileName> {
     ensure!(
         !name.contains('/') && name != super::SCHEDULE,
         "the CMS names a file {name:?}, which is not allowed"
@@ -67,30 +70,46 @@ impl Required {
         for node in document.descendants() {
             let field = |name| node.attribute(name).unwrap_or_default();
             let (kind, id) = (field("type"), field("id"));
-            match (node.tag_name().name(), kind) {
+            match node.tag_name().name() {
                 // The list is for the whole CMS, so an odd name in it is not our concern.
-                ("item", _) => required.purged.extend(bare_name(field("storedAs")).ok()),
-                ("file", _) if !seen.insert((kind, id, field("fileType"))) => {}
-                ("file", "media" | "layout" | "dependency") => {
-                    required.files.push(file(node).with_context(|| format!("{kind} {id}"))?)
+                "item" => required.purged.extend(bare_name(field("storedAs")).ok()),
+                "file" if seen.insert((kind, id, field("fileType"))) => {
+                    let added = required.add(node).with_context(|| format!("{kind} {id}"));
+                    required.flaws.extend(added.err());
                 }
-                ("file", "resource") => required.resources.push(Resource {
-                    name: bare_name(&format!("{}.htm", field("mediaid")))?,
-                    id: id.into(),
-                    layout: field("layoutid").into(),
-                    region: field("regionid").into(),
-                    media: field("mediaid").into(),
-                    updated: field("updated").into(),
-                }),
-                ("file", "widget") => required.widgets.push(Widget {
-                    name: bare_name(&format!("{id}.json"))?,
-                    id: id.into(),
-                    interval: Duration::from_mins(field("updateInterval").parse::<u32>().unwrap_or(0).into()),
-                }),
                 _ => {}
             }
         }
         Ok(required)
+    }
+
+    fn add(&mut self, node: Node<'_, '_>) -> Result<()> {
+        let field = |name| node.attribute(name).unwrap_or_default();
+        let id = field("id");
+        match field("type") {
+            "media" | "layout" | "dependency" => self.files.push(file(node)?),
+            "resource" => self.resources.push(Resource {
+                name: bare_name(&format!("{}.htm", field("mediaid")))?,
+                id: id.into(),
+                layout: field("layoutid").into(),
+                region: field("regionid").into(),
+                media: field("mediaid").into(),
+                updated: field("updated").into(),
+            }),
+            "widget" => self.widgets.push(Widget {
+                name: bare_name(&format!("{id}.json"))?,
+                id: id.into(),
+                interval: Duration::from_mins(field("updateInterval").parse::<u32>().unwrap_or(0).into()),
+            }),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The name of a layout's own file, whether or not it is required.
+    pub fn layout_file(&self, id: &str) -> Result<FileName> {
+        let listed = self.files.iter().find(|file| file.address.kind == "layout" && file.address.id == id);
+        listed.map_or_else(|| bare_name(&format!("{id}.xlf")), |file| Ok(file.name.clone()))
     }
 
     /// Adds the media that a widget's data brings with it.

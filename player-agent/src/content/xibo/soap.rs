@@ -12,7 +12,8 @@ use reqwest::redirect::Policy;
 use roxmltree::{Document, Node};
 use url::Url;
 
-use crate::content::{http, may_pass, passing};
+use crate::content::failure::{may_pass, passing};
+use crate::content::{answer, http};
 use crate::trouble::Kind;
 
 /// The first that has XMR, and the last that we know.
@@ -42,7 +43,7 @@ pub fn escape(text: &str) -> String {
 
 pub fn parse(xml: &str) -> Result<Document<'_>> {
     Document::parse(xml.trim_start_matches(['\u{feff}', ' ', '\r', '\n']))
-        .map_err(|error| passing(format_args!("its answer is not XML: {error}")))
+        .map_err(|_| passing(format_args!("in place of XML, it sent {}", answer::describe(xml.as_bytes()))))
 }
 
 /// The letter case of a name depends on the kind of player.
@@ -76,10 +77,11 @@ impl<'a> Xmds<'a> {
             return Err(http::refusal(&response));
         }
         let time = http::server_time(&response);
-        let highest: Option<u32> = str::from_utf8(&http::read_all(response, MAX_REPLY_BYTES)?)
-            .ok()
-            .and_then(|text| text.trim().parse().ok());
-        let version = highest.context("it does not answer as a Xibo CMS does")?.min(*VERSIONS.end());
+        let bytes = http::read_all(response, MAX_REPLY_BYTES)?;
+        let highest = str::from_utf8(&bytes).ok().and_then(|text| text.trim().parse::<u32>().ok());
+        let not_xibo =
+            || format!("it does not answer as a Xibo CMS does, and sent {}", answer::describe(&bytes));
+        let version = highest.with_context(not_xibo)?.min(*VERSIONS.end());
         ensure!(VERSIONS.contains(&version), "it speaks XMDS {version}, which is too old");
         Ok(Self { client, url: cms.join(&format!("xmds.php?v={version}"))?, version, time, keys })
     }
@@ -118,7 +120,8 @@ fn read_reply(response: Response) -> Result<String> {
     let xml = String::from_utf8_lossy(&bytes);
     let document = parse(&xml).map_err(|error| if status.is_success() { error } else { refusal })?;
     let reply = child(document.root_element(), "Body").and_then(|body| body.first_element_child());
-    let reply = reply.ok_or_else(|| passing("its answer is not SOAP"))?;
+    let reply = reply
+        .ok_or_else(|| passing(format_args!("in place of SOAP, it sent {}", answer::describe(&bytes))))?;
     let text = |node: Option<Node<'_, '_>>| node.and_then(|node| node.text()).unwrap_or_default().to_owned();
     if reply.tag_name().name() != "Fault" {
         return Ok(text(reply.first_element_child()));

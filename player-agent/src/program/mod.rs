@@ -1,0 +1,100 @@
+//! Running a configured program: with no shell, with the instruction on its standard input, and not for ever.
+
+mod group;
+mod launch;
+mod output;
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use beckon_proto::text::show_duration;
+use beckon_proto::{Outcome, Verdict};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::{sleep, timeout};
+
+use crate::config::{CommandLine, Handler, Returned};
+use crate::device::Ending;
+use group::Group;
+pub use launch::find;
+use output::Output;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const CAPTURE_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_CAPTURE_BYTES: u64 = 16 << 20;
+
+pub async fn run(line: &CommandLine, handler: &Handler, json: &str) -> Ending {
+    let (input, mut retries) = (format!("{json}\n"), handler.retries);
+    loop {
+        let ending = attempt(line, handler, &input)
+            .await
+            .unwrap_or_else(|error| Outcome::because(Verdict::Failed, launch::explain(line, &error)).into());
+        if retries == 0 || ending.outcome.exit_status.is_none_or(|status| status == 0) {
+            return ending;
+        }
+        retries -= 1;
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// Everything that a program prints, if it succeeds.
+pub async fn capture(line: &CommandLine) -> anyhow::Result<Vec<u8>> {
+    let spawned = Group::spawn(launch::command(line).stdin(Stdio::null()).stdout(Stdio::piped()));
+    let mut group = spawned.map_err(|error| anyhow!(launch::explain(line, &error)))?;
+    let mut stdout = group.program.stdout.take().context("it has no output")?.take(MAX_CAPTURE_BYTES);
+    let mut bytes = Vec::new();
+    let finish = async {
+        ensure!(
+            (stdout.read_to_end(&mut bytes).await? as u64) < MAX_CAPTURE_BYTES,
+            "{} printed 16 MiB or more",
+            line.path
+        );
+        Ok(group.wait().await?)
+    };
+    let status = timeout(CAPTURE_TIMEOUT, finish).await.ok().transpose()?;
+    match outcome_of(status, CAPTURE_TIMEOUT).reason {
+        Some(reason) => bail!("{}: {reason}", line.path),
+        None if bytes.is_empty() => bail!("{} printed nothing", line.path),
+        None => Ok(bytes),
+    }
+}
+
+async fn attempt(line: &CommandLine, handler: &Handler, input: &str) -> io::Result<Ending> {
+    let mut command = launch::command(line);
+    let mut output = Output::attach(&mut command, handler.output)?;
+    let mut group = Group::spawn(command.stdin(Stdio::piped()))?;
+    // It holds the pipe's other end.
+    drop(command);
+    let stdin = group.program.stdin.take();
+    let talk = async {
+        // A program need not read its input.
+        let feed = async { stdin?.write_all(input.as_bytes()).await.ok() };
+        tokio::join!(feed, output.read());
+        std::future::pending().await
+    };
+    let status = tokio::select! {
+        status = timeout(handler.timeout, group.wait()) => status.ok().transpose()?,
+        never = talk => never,
+    };
+    drop(group);
+    let (text, mut outcome) = (output.finish().await, outcome_of(status, handler.timeout));
+    let is_explanation = outcome.state != Verdict::Done && !text.is_empty();
+    outcome.output = (handler.output == Returned::Everything || is_explanation).then_some(text);
+    let was_killed = status.is_some_and(|status| status.signal().is_some());
+    Ok(Ending { was_killed, ..outcome.into() })
+}
+
+/// `status` is absent if the time ran out.
+fn outcome_of(status: Option<ExitStatus>, limit: Duration) -> Outcome {
+    let failed = |reason| Outcome::because(Verdict::Failed, reason);
+    let Some(status) = status else {
+        return failed(format!("it was stopped at its time limit of {}", show_duration(limit)));
+    };
+    match status.code() {
+        Some(0) => Outcome { exit_status: Some(0), ..Outcome::DONE },
+        Some(code) => Outcome { exit_status: Some(code), ..failed(format!("it exited with status {code}")) },
+        None => failed(format!("it was ended by {status}")),
+    }
+}

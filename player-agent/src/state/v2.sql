@@ -1,0 +1,9 @@
+-- How far the relay's clock was ahead of the device's, for acting at a set time with no link.
+ALTER TABLE agent ADD COLUMN relay_ahead_ms INTEGER NOT NULL DEFAULT 0;
+-- For `status`: the name and the relay that it has under a Xibo CMS.
+ALTER TABLE agent ADD COLUMN xibo_registration TEXT;
+
+-- Thousands may wait.
+DROP INDEX unfinished;
+CREATE INDEX unfinished ON ledger (lane, act_at IS NULL, act_at, arrival) WHERE outcome IS NULL;
+CREATE INDEX by_entry ON reports (entry);
