@@ -6,19 +6,14 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use beckon_proto::text::printable;
 
-use crate::config::Config;
+use crate::config::{CommandLine, Config};
 use crate::program;
 
 pub fn run(file: &Path) -> Result<()> {
     let config = Config::load(file)?;
     config.relay().transpose().with_context(|| file.display().to_string())?;
-    let missing = config.programs().filter(|line| program::find(line).is_none());
-    let missing: Vec<_> = missing.map(|line| printable(&line.path).to_string()).collect();
-    ensure!(
-        missing.is_empty(),
-        "{} names programs that are not there: {}",
-        file.display(),
-        missing.join(", ")
-    );
+    let describe = |line: &CommandLine| Some(format!("{}: {}", printable(&line.path), program::flaw(line)?));
+    let flaws: Vec<_> = config.programs().filter_map(describe).collect();
+    ensure!(flaws.is_empty(), "{} names what cannot run: {}", file.display(), flaws.join("; "));
     Ok(writeln!(std::io::stdout(), "{} is valid.", file.display())?)
 }

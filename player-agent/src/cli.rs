@@ -48,7 +48,7 @@ enum Command {
         #[arg(long, value_name = "N", default_value_t = 1)]
         needs_join_status: u8,
     },
-    /// Check the configuration, and that the programs that it names are there. SIGHUP makes a running agent read it again
+    /// Check the configuration, and that the programs that it names can run. SIGHUP makes a running agent read it again
     Check,
     /// Show who this display is, and what the running agent last found
     Status {

@@ -97,6 +97,9 @@ impl<'a, 's> Shell<'a, 's> {
         let mut stop_by = None;
         loop {
             self.device.is_clock_synchronised = is_clock_synchronised();
+            if self.device.is_held_up() {
+                state::keep_room(self.setup.state_dir);
+            }
             while let Some(output) = self.device.poll(self.clock.now()) {
                 match output {
                     Output::Traffic(traffic) => self.transport.carry(traffic),
@@ -134,9 +137,11 @@ impl<'a, 's> Shell<'a, 's> {
     }
 
     fn give(&mut self, input: Input) {
-        // The reserve is spent only on instructions and their outcomes.
-        if let Input::Ended(..) | Input::Heard(Heard::Bare(_) | Heard::Frame(Downstream::Deliver { .. })) =
-            input
+        // The reserve is spent only on what must be written.
+        if let Input::Ended(..)
+        | Input::Heard(
+            Heard::Bare(_) | Heard::Frame(Downstream::Deliver { .. } | Downstream::Withdraw { .. }),
+        ) = input
         {
             state::keep_room(self.setup.state_dir);
         }
@@ -170,6 +175,7 @@ impl<'a, 's> Shell<'a, 's> {
     fn reload(&mut self) -> Result<()> {
         let (setup, store) = (self.setup.read_again()?, self.device.store());
         ensure!(!self.follows_xibo || setup.config.xibo().is_some(), "it has no fleet without collect.xibo");
+        setup.config.relay().transpose()?;
         let membership = store.membership()?;
         self.performer = performer(&setup, store, &self.director)?;
         if let Some(membership) = membership {

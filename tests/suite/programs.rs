@@ -102,6 +102,9 @@ fn a_configuration_is_checked_and_reloaded_and_a_bad_one_changes_nothing() {
     running.wait_for("nothing has changed");
     assert_outcome(&cli.outcome("command old", "lobby"), "done", "");
     assert!(agent.status_with(&["--config", "agent.toml"])["configuration"]["reason"].is_string());
+    agent.configure("relay = 'tcp://*:nine'");
+    running.signal(Signal::HUP);
+    running.wait_for_nth(2, "nothing has changed");
     agent.configure("commands.new = ['no-such-program']");
     check().fails_with("no-such-program");
 

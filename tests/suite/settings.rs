@@ -94,6 +94,7 @@ fn addresses_that_libzmq_binds_are_taken_and_one_that_cannot_be_bound_fails_the_
     for address in ["tcp://lo:9505", "tcp://127.0.0.1:9505/", "tcp://*:*"] {
         check(address).ok();
     }
+    run(site.program(Program::Relay).args(["--data-dir", "", "check"])).fails_with("expected a folder");
     check("ipc:///run/xmr").fails_with("only TCP");
     check("tcp://192.0.2.77:9505").fails_with("cannot listen on 192.0.2.77");
 }

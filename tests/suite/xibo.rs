@@ -294,6 +294,14 @@ fn one_bad_item_or_two_lists_that_disagree_hold_nothing_else_back() {
     cms.change(|state| state["broken"] = json!([]));
     assert_eq!(cms.push(&relay, &running, Action::COLLECT_NOW, true)["state"], "done");
     assert!(agent.lines("library/schedule.xml")[0].contains(&lacking));
+
+    for default in [12, 15] {
+        cms.change(|state| {
+            state["schedule"] = format!(r#"<schedule><default file="{default}"/></schedule>"#).into()
+        });
+        assert_eq!(cms.push(&relay, &running, Action::COLLECT_NOW, true)["state"], "done");
+        assert_eq!(agent.lines("library/schedule.xml"), [r#"<schedule><default file="12"/></schedule>"#]);
+    }
 }
 
 fn seal(cms: &Cms<'_>, instruction: &Instruction) -> Body {

@@ -147,9 +147,9 @@ impl<'a> Update<'a> {
     /// file system takes for a wanted one is known by the wanted one from here on.
     fn try_names<'s, T>(&mut self, files: &'s [Wanted<T>]) -> Result<Vec<(&'s Wanted<T>, Result<()>)>> {
         let has_new_names = files.iter().any(|file| !self.records.contains_key(&file.name));
-        let trial = if has_new_names { Trial::begin(&self.library.scratch()?)? } else { None };
-        let try_name = |name: &FileName| trial.as_ref().map_or(Ok(()), |trial| trial.add(name));
-        self.wanted.iter().try_for_each(try_name)?;
+        let mut trial = if has_new_names { Trial::begin(&self.library.scratch()?)? } else { None };
+        let mut try_name = |name: &FileName| trial.as_mut().map_or(Ok(()), |trial| trial.add(name));
+        self.wanted.iter().try_for_each(&mut try_name)?;
         let distinct = files.iter().filter(|file| self.wanted.insert(file.name.clone()));
         let tried = distinct.map(|file| (file, try_name(&file.name))).collect();
         let unwanted = self.records.keys().filter(|name| !self.wanted.contains(name));

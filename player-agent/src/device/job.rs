@@ -43,6 +43,8 @@ pub struct Request {
     pub refreshes_widgets: bool,
     pub stale_widgets: Vec<u32>,
     pub purge: bool,
+    /// Set once a Xibo CMS has failed to give some item.
+    pub is_second_try: bool,
     /// For a Xibo CMS, which must be told again each time.
     pub last_command_succeeded: bool,
     /// Which keys may sign a manifest.

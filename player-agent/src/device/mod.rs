@@ -86,8 +86,12 @@ pub struct Device {
     may_have_open_join: bool,
     /// Whether a relay has been heard since the start, and has had its chance to withdraw what the ledger holds.
     has_caught_up: bool,
-    /// The uptime from which set times are kept even if no relay has been heard.
-    alone_at: Option<Duration>,
+    /// Whether a relay has had its time to be heard.
+    has_waited: bool,
+    /// Until one is heard: when to look at the device's clock again, since NTP may step it.
+    look_at: Option<Duration>,
+    /// What the relay has withdrawn, until that is on disk.
+    withdrawn: Vec<MessageId>,
     /// By the kernel's word.
     pub is_clock_synchronised: bool,
     /// Whether the store has changed since it was last searched for work and for results.
@@ -123,7 +127,9 @@ impl Device {
             join_was_refused: false,
             may_have_open_join: true,
             has_caught_up: false,
-            alone_at: Some(now.uptime + FIRST_WORD),
+            has_waited: false,
+            look_at: Some(now.uptime + FIRST_WORD),
+            withdrawn: Vec::new(),
             is_clock_synchronised: true,
             stirred: true,
             retry_at: None,
@@ -136,6 +142,11 @@ impl Device {
 
     pub fn into_store(self) -> Store {
         self.store
+    }
+
+    /// Whether a write to the store is waiting for another try.
+    pub fn is_held_up(&self) -> bool {
+        self.retry_at.is_some()
     }
 
     /// Says how many addresses the transport takes in turn.
@@ -192,7 +203,10 @@ impl Device {
                 self.survive(result, now);
             }
             let is_due = |at: Duration| at <= now.uptime;
-            self.stirred |= self.alone_at.take_if(|at| is_due(*at)).is_some();
+            if self.look_at.is_some_and(is_due) {
+                self.look_at = (!self.has_caught_up).then_some(now.uptime + FIRST_WORD);
+                (self.has_waited, self.stirred) = (true, true);
+            }
             if self.retry_at.map_or(self.stirred || self.work.wake_at().is_some_and(is_due), is_due) {
                 let result = self.advance(now);
                 self.retry_at.take_if(|_| result.is_ok());
@@ -205,7 +219,7 @@ impl Device {
     /// The uptime at which to poll again, if nothing happens sooner.
     pub fn wake_at(&self) -> Duration {
         let work = self.retry_at.or(self.work.wake_at());
-        work.into_iter().chain(self.alone_at).fold(self.link.wake_at(), Duration::min)
+        work.into_iter().chain(self.look_at).fold(self.link.wake_at(), Duration::min)
     }
 
     fn survive(&mut self, result: rusqlite::Result<()>, now: Now) {
@@ -238,7 +252,7 @@ impl Device {
         let ahead_ms = if self.is_clock_synchronised { 0 } else { self.store.relay_ahead_ms()? };
         let is_usable = u128::from(ahead_ms.unsigned_abs()) <= MAX_KEPT_OFFSET.as_millis();
         Ok(match clocks.relay.or(is_usable.then_some(Timestamp(now.wall.0 + ahead_ms))) {
-            relay @ Some(_) if self.alone_at.is_none() => Judgement::SetTimesOnly(Clocks { relay, ..clocks }),
+            relay @ Some(_) if self.has_waited => Judgement::SetTimesOnly(Clocks { relay, ..clocks }),
             _ => Judgement::None,
         })
     }
@@ -310,10 +324,9 @@ impl Device {
                 self.reported.remove(&id);
             }
             News::Withdraw(ids) => {
-                if !ids.is_empty() && self.store.unreported()? < 2 * MAX_UNREPORTED {
-                    for id in self.store.withdraw(&ids)? {
-                        self.emit(Event::Cancelled { id });
-                    }
+                if self.store.unreported()? < 2 * MAX_UNREPORTED {
+                    self.withdrawn = ids;
+                    self.withdraw()?;
                 }
             }
             News::Missed(at) => {
@@ -325,6 +338,15 @@ impl Device {
             News::Refused { .. } => self.join_was_refused = true,
             News::Timed => self.keep_offset(now)?,
             News::Joined { .. } => {}
+        }
+        Ok(())
+    }
+
+    fn withdraw(&mut self) -> rusqlite::Result<()> {
+        if !self.withdrawn.is_empty() {
+            let dropped = self.store.withdraw(&self.withdrawn)?;
+            self.withdrawn.clear();
+            dropped.into_iter().for_each(|id| self.emit(Event::Cancelled { id }));
         }
         Ok(())
     }
@@ -385,6 +407,7 @@ impl Device {
     }
 
     fn advance(&mut self, now: Now) -> rusqlite::Result<()> {
+        self.withdraw()?;
         let judgement = self.judgement(now)?;
         self.work.advance(&mut self.store, judgement, now, &mut self.outputs)?;
         if self.link.takes_results() {

@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use beckon_proto::text::printable;
+use rustix::fs::{Access, access};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use tokio::process::Command;
 
@@ -21,7 +22,7 @@ pub fn command(line: &CommandLine) -> Command {
 }
 
 /// The file that a command line names, if there is one.
-pub fn find(line: &CommandLine) -> Option<PathBuf> {
+fn find(line: &CommandLine) -> Option<PathBuf> {
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     let folders = if line.path.contains('/') {
         vec![PathBuf::new()]
@@ -31,22 +32,23 @@ pub fn find(line: &CommandLine) -> Option<PathBuf> {
     folders.into_iter().map(|folder| folder.join(&line.path)).find(|path| path.is_file())
 }
 
+/// What can be seen to keep a program from starting, without trying.
+pub fn flaw(line: &CommandLine) -> Option<String> {
+    let Some(path) = find(line) else { return Some("there is no such program".into()) };
+    if access(&path, Access::EXEC_OK).is_err() {
+        return Some("it is not executable by the agent's user".into());
+    }
+    let mut first_line = String::new();
+    BufReader::new(File::open(path).ok()?.take(256)).read_line(&mut first_line).ok()?;
+    let interpreter = first_line.strip_prefix("#!")?.split_whitespace().next()?;
+    if first_line.ends_with("\r\n") {
+        return Some("it has Windows (CRLF) line ends, which spoil its #! line; save it with LF".into());
+    }
+    (!Path::new(interpreter).exists())
+        .then(|| format!("its interpreter, {}, is missing", printable(interpreter)))
+}
+
 /// The system says "no such file" also when it is a script's interpreter that is missing.
 pub fn explain(line: &CommandLine, error: &io::Error) -> String {
-    let first_line = find(line).and_then(|path| {
-        let mut text = String::new();
-        BufReader::new(File::open(path).ok()?.take(256)).read_line(&mut text).ok().map(|_| text)
-    });
-    let interpreter = first_line.as_deref().and_then(|text| text.strip_prefix("#!"));
-    let cause = match (error.kind(), interpreter) {
-        (io::ErrorKind::NotFound, Some(interpreter)) if interpreter.ends_with("\r\n") => {
-            "it has Windows (CRLF) line ends, which spoil its #! line; save it with LF".to_owned()
-        }
-        (io::ErrorKind::NotFound, Some(interpreter)) => {
-            format!("its interpreter, {}, is missing", printable(interpreter.trim()))
-        }
-        (io::ErrorKind::PermissionDenied, _) => format!("{error}; is it executable by the agent's user?"),
-        _ => error.to_string(),
-    };
-    format!("cannot run {}: {cause}", line.path)
+    format!("cannot run {}: {}", line.path, flaw(line).unwrap_or_else(|| error.to_string()))
 }

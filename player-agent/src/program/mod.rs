@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use crate::config::{CommandLine, Handler, Returned};
 use crate::device::Ending;
 use group::Group;
-pub use launch::find;
+pub use launch::flaw;
 use output::Output;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);

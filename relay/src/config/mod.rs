@@ -83,7 +83,7 @@ impl Settings {
         );
         let hour = Duration::from_hours(1);
         Ok(Self {
-            data_dir: choices.read("data_dir", |text| Ok(files::expand_home(text.as_ref())))?,
+            data_dir: choices.read("data_dir", folder)?,
             log_level: choices.read("log_level", |text| Ok(text.parse()?))?,
             log_format: choices.read("log_format", |text| {
                 Format::from_str(text, true).map_err(|_| anyhow!("expected text or json"))
@@ -161,6 +161,11 @@ fn file_pair(choices: &Choices, one: &str, other: &str) -> Result<Option<(PathBu
 
 fn file(text: &str) -> Result<Option<PathBuf>> {
     Ok((!is_off(text)).then(|| files::expand_home(text.as_ref())))
+}
+
+fn folder(text: &str) -> Result<PathBuf> {
+    ensure!(!text.is_empty(), "expected a folder");
+    Ok(files::expand_home(text.as_ref()))
 }
 
 fn token_from_file(text: &str) -> Result<Option<String>> {

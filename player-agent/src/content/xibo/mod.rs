@@ -23,7 +23,7 @@ use url::Url;
 
 pub use register::Directions;
 
-use super::failure::{is_of_one_item, retry_after};
+use super::failure::{Passing, is_of_one_item, retry_after};
 use super::library::Library;
 use super::update::Update;
 use super::{Findings, http};
@@ -140,7 +140,7 @@ impl XiboCms {
         xmds: &Xmds<'_>,
         library: &Library,
         required: &mut Required,
-        request: &Request,
+        request: &mut Request,
         findings: &mut Findings,
     ) -> Result<Vec<String>> {
         let (xml, index) = (xmds.call("Schedule", &[])?, SCHEDULE.parse()?);
@@ -150,13 +150,20 @@ impl XiboCms {
         let client = http::client(Policy::default())?;
         let open = |file, offset| fetch::open(xmds, &client, file, offset);
         errors.extend(update.fetch(&required.files, open, is_of_one_item)?);
+        // Only an item that fails twice is done without.
+        if let Some(first) = errors.iter().position(|error| error.is::<Passing>())
+            && !std::mem::replace(&mut request.is_second_try, true)
+        {
+            return Err(errors.swap_remove(first));
+        }
         if !errors.is_empty() {
             // If the whole CMS has gone down, the schedule that is playing is the better one.
             self.connect()?;
         }
         let mut held = update.names_to_hold();
         held.retain(|name| !required.purged.contains(name) || update.is_wanted(name));
-        let playable = schedule::playable(&xml, required, &held)?;
+        let playing = String::from_utf8(update.content_of(&index)?.unwrap_or_default()).unwrap_or_default();
+        let playable = schedule::playable(&xml, &playing, required, &held)?;
         playable.files.iter().for_each(|name| update.keep(name));
         update.publish(&index, playable.xml.as_bytes(), KEEP_UNREQUIRED, &required.purged)?;
 
