@@ -94,10 +94,7 @@ pub fn decode(source: impl Read, limit: u64) -> Result<String> {
     source.take(limit + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= limit, "it is over the limit of {} MiB", limit >> 20);
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(
-        !is_malformed && !text.contains('\0'),
-        "it is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8"
-    );
+    ensure!(!is_malformed, "it is neither UTF-8 nor UTF-16 with a byte-order mark; save it as UTF-8");
     Ok(text.into_owned())
 }
 
