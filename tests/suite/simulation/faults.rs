@@ -1,5 +1,6 @@
 //! The faults that come at a time of their own. Others strike inside a step.
 
+use beckon_proto::State;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -74,8 +75,12 @@ impl World {
     /// Notes that a fault has touched whatever is in flight to this display.
     pub fn expose(&mut self, display: usize) {
         for (index, message) in self.messages.iter_mut().enumerate() {
-            if message.display == display && message.was_written && !message.met_a_fault {
-                message.met_a_fault = self.relay.status(index).is_some_and(|status| !status.is_final);
+            // One that is cancelled as it is claimed is on disk as sent, and is never written.
+            let may_be_claimed = message.was_written || message.was_cancelled;
+            if message.display == display && may_be_claimed && !message.met_a_fault {
+                let open = self.relay.status(index).filter(|status| !status.is_final);
+                message.met_a_fault =
+                    open.is_some_and(|status| message.was_written || status.state == State::Sent);
             }
         }
     }

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use rules::Rule;
+use rules::{Broken, Rule};
 use world::World;
 
 /// A deliberate flaw, to show that a rule's check can fail.
@@ -45,12 +45,15 @@ fn every_rule_holds_under_faults() {
         Err(_) => (0..crate::rounds("BECKON_SEEDS", 150)).collect(),
     };
     let mut totals = BTreeMap::<String, usize>::new();
-    let run = |&seed| {
-        let report =
-            |(rule, detail)| panic!("{rule:?} is broken: {detail}\nreplay it with BECKON_SEED={seed}");
-        World::new(seed, None).run().unwrap_or_else(report)
+    let run = |&seed: &u64| {
+        let report = |(rule, detail): &Broken| {
+            println!("{rule:?} is broken: {detail}\nreplay it with BECKON_SEED={seed}")
+        };
+        World::new(seed, None).run().inspect_err(report).ok()
     };
-    for (name, count) in seeds.par_iter().flat_map(run).collect::<Vec<_>>() {
+    let held: Vec<_> = seeds.par_iter().filter_map(run).collect();
+    assert_eq!(held.len(), seeds.len(), "a rule was broken under some seeds");
+    for (name, count) in held.into_iter().flatten() {
         *totals.entry(name).or_default() += count;
     }
     println!("{} seeds: {totals:?}", seeds.len());
