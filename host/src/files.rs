@@ -5,6 +5,7 @@ use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
@@ -12,6 +13,8 @@ use sha2::digest::{Digest, Output};
 use tempfile::NamedTempFile;
 
 /// The most bytes in a configuration or key file.
+/// A child that a killed program was just starting holds its lock for a moment.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_TEXT_BYTES: u64 = 1024 * 1024;
 
 /// Where `program` keeps its data unless told otherwise.
@@ -71,18 +74,24 @@ pub fn open_private(path: &Path) -> Result<File> {
 /// Keeps a second `program` out of `folder` for as long as the returned file is open.
 pub fn claim_folder(folder: &Path, program: &str) -> Result<File> {
     let file = open_private(&folder.join("lock"))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => {
-            bail!("another {program} is using {}; stop it, or choose another folder", folder.display())
-        }
-        Err(TryLockError::Error(error)) => {
-            Err(error).with_context(|| format!("cannot lock {}", folder.display()))
+    let give_up_at = Instant::now() + CLAIM_PATIENCE;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) if Instant::now() < give_up_at => {
+                std::thread::sleep(CLAIM_PATIENCE / 100)
+            }
+            Err(TryLockError::WouldBlock) => {
+                bail!("another {program} is using {}; stop it, or choose another folder", folder.display())
+            }
+            Err(TryLockError::Error(error)) => {
+                return Err(error).with_context(|| format!("cannot lock {}", folder.display()));
+            }
         }
     }
 }
 
-/// Reads a small UTF-8 file, without its byte-order mark.
+/// Reads a small text file, without its byte-order mark.
 pub fn read_text(path: &Path) -> Result<String> {
     let read = || decode(File::open(path)?, MAX_TEXT_BYTES);
     read().with_context(|| format!("cannot read {}", path.display()))

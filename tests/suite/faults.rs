@@ -124,7 +124,9 @@ fn the_sync_comes_before_the_reply_and_before_the_write_to_a_display() {
         let found = trace[from..].iter().position(|line| parts.iter().all(|part| line.contains(part)));
         from + found.unwrap_or_else(|| panic!("no call has {parts:?}"))
     };
-    for (marker, reply) in [("over-zeromq", r#""\1\0\0\0011""#), ("over-http", "201 Created")] {
+    for (marker, reply) in
+        [("over-zeromq", r#""\1\0\0\1", iov_len=4}, {iov_base="1""#), ("over-http", "201 Created")]
+    {
         let stored = first(0, &["pwrite64", "outbox.db-wal", marker]);
         // The line on which the sync returns, which may be a later one than where it began.
         let synced = first(first(stored, &["sync(", "outbox.db-wal"]), &["sync", "= 0"]);

@@ -1,12 +1,12 @@
 //! What the library's file system makes of names. FAT and its kin ignore letter case and forbid some characters,
 //! and others have rules of their own. So the file system is asked, by making empty files out of the player's sight.
 
-use std::fs::{self, File};
+use std::fs::{self, File, FileTimes};
 use std::io;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use beckon_proto::manifest::FileName;
 use tempfile::TempDir;
 
@@ -42,10 +42,15 @@ impl Trial {
             Some(other) => anyhow!("{name} and {other} are one name on the library's file system"),
             None => anyhow!("the library's file system does not allow the name {name}: {error}"),
         })?;
-        file.set_modified(
-            UNIX_EPOCH + FIRST_TIME + Duration::from_secs(STEP_SECONDS * self.names.len() as u64),
-        )?;
+        let time = UNIX_EPOCH + FIRST_TIME + Duration::from_secs(STEP_SECONDS * self.names.len() as u64);
+        // FUSE ignores a change to only one of the two.
+        file.set_times(FileTimes::new().set_accessed(time).set_modified(time))?;
+        drop(file);
         self.names.push(name.clone());
+        ensure!(
+            self.meaning_of(name).as_ref() == Some(name),
+            "the library's file system does not keep files' times"
+        );
         Ok(())
     }
 
