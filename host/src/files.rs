@@ -12,9 +12,9 @@ use serde::de::DeserializeOwned;
 use sha2::digest::{Digest, Output};
 use tempfile::NamedTempFile;
 
-/// The most bytes in a configuration or key file.
 /// A child that a killed program was just starting holds its lock for a moment.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
+/// The most bytes in a configuration or key file.
 const MAX_TEXT_BYTES: u64 = 1024 * 1024;
 
 /// Where `program` keeps its data unless told otherwise.
