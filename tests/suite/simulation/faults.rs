@@ -75,9 +75,8 @@ impl World {
     /// Notes that a fault has touched whatever is in flight to this display.
     pub fn expose(&mut self, display: usize) {
         for (index, message) in self.messages.iter_mut().enumerate() {
-            // One that is cancelled as it is claimed is on disk as sent, and is never written.
-            let may_be_claimed = message.was_written || message.was_cancelled;
-            if message.display == display && may_be_claimed && !message.met_a_fault {
+            // One that is cancelled or times out as it is claimed is on disk as sent, and is never written.
+            if message.display == display && !message.met_a_fault {
                 let open = self.relay.status(index).filter(|status| !status.is_final);
                 message.met_a_fault =
                     open.is_some_and(|status| message.was_written || status.state == State::Sent);
