@@ -114,6 +114,17 @@ impl NatsServer {
         report.pointer_mut("/account_details/0/stream_detail/0").map(Value::take).unwrap_or_default()
     }
 
+    /// The size of the stream's logs and snapshots: all but the reserve, which changes with the load.
+    pub fn bytes_in_use(&self) -> Option<u64> {
+        let info =
+            self.request("$JS.API.STREAM.INFO.BECKON", "", r#"{"subjects_filter":"beckon.reserve.*"}"#);
+        let pieces: u64 = info["state"]["subjects"].as_object()?.values().filter_map(Value::as_u64).sum();
+        let piece =
+            self.request("$JS.API.STREAM.MSG.GET.BECKON", "", r#"{"last_by_subj":"beckon.reserve.filler"}"#);
+        let piece_bytes = piece["message"]["data"].as_str()?.len() as u64 / 4 * 3;
+        info["state"]["bytes"].as_u64()?.checked_sub(pieces * piece_bytes)
+    }
+
     /// Makes one request of a server that needs no password. `header` is a whole line, or nothing.
     pub fn request(&self, subject: &str, header: &str, payload: &str) -> Value {
         let mut stream = TcpStream::connect(self.address).unwrap();

@@ -212,9 +212,9 @@ fn snapshots_keep_the_log_short_and_a_new_relay_starts_from_them() {
     let finished: Vec<_> = (0..300).map(|_| sender.send(envelope("here", &large, 8))).collect();
     finished.iter().for_each(|_| assert_eq!(player.next_message(), large));
     sender.final_status(finished[299]);
+    // Of 20 MB, there may remain what waits (2.4 MB), 2 MiB of log, and a snapshot 2 MiB too large.
     until("the log has been shortened", || {
-        (first.get("/healthz").0 == 200 && server.stream()["state"]["bytes"].as_u64()? < 9 << 20)
-            .then_some(())
+        (first.get("/healthz").0 == 200 && server.bytes_in_use()? < 8 << 20).then_some(())
     });
     first.process.kill();
 
