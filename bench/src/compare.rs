@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use beckon_tests::Site;
+use beckon_tests::Sandbox;
 use clap::ValueEnum;
 
 use crate::crowd::POLITE;
@@ -41,8 +41,8 @@ fn microseconds(duration: Duration) -> f64 {
 }
 
 fn measure(kind: Kind, options: &Options) -> [f64; MEASURES.len()] {
-    let site = Site::default();
-    let server = Server::start(kind, &site);
+    let sandbox = Sandbox::default();
+    let server = Server::start(kind, &sandbox);
     let memory = || {
         server.processes.iter().map(|process| 1024.0 * process.status_figure("RssAnon") as f64).sum::<f64>()
     };
@@ -64,8 +64,8 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 
 /// What SQLite takes to commit one small row on this disk.
 fn durable_commit() -> f64 {
-    let site = Site::default();
-    let store = beckon_relay::journal::FORMAT.open(&site.path("probe.db")).unwrap();
+    let sandbox = Sandbox::default();
+    let store = beckon_relay::journal::FORMAT.open(&sandbox.path("probe.db")).unwrap();
     store.execute("CREATE TABLE timed (row)", []).unwrap();
     let commit = |_| {
         let started = Instant::now();

@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpStream};
 
 use beckon_proto::keys::SigningKey;
-use beckon_tests::{Cluster, Process, Relay, Site, until};
+use beckon_tests::{Cluster, Process, Relay, Sandbox, until};
 use clap::ValueEnum;
 
 use crate::clients::agent::Agent;
@@ -78,37 +78,41 @@ pub struct Server {
 
 impl Server {
     /// With its default settings, but for what the load needs in order to run at all.
-    pub fn start(kind: Kind, site: &Site) -> Self {
+    pub fn start(kind: Kind, sandbox: &Sandbox) -> Self {
         if kind == Kind::BeckonCluster {
-            return Self::of_cluster(kind, Cluster::start(site, &[]));
+            return Self::of_cluster(kind, Cluster::start(sandbox, &[]));
         }
         if kind.is_ours() {
-            return Self::of_relay(kind, Relay::start(site, &[]));
+            return Self::of_relay(kind, Relay::start(sandbox, &[]));
         }
-        let for_senders = site.free_address();
-        let (ip, port, mut for_displays) = (site.ip.to_string(), for_senders.port().to_string(), for_senders);
+        let for_senders = sandbox.free_address();
+        let (ip, port, mut for_displays) =
+            (sandbox.ip.to_string(), for_senders.port().to_string(), for_senders);
         let process = match kind {
             Kind::Mosquitto => {
                 let config = format!(
                     "listener {port} {ip}\nallow_anonymous true\nset_tcp_nodelay true\nlog_type error\n"
                 );
                 Process::start(
-                    site.command("/usr/sbin/mosquitto").arg("-c").arg(site.write("mosquitto.conf", config)),
+                    sandbox
+                        .command("/usr/sbin/mosquitto")
+                        .arg("-c")
+                        .arg(sandbox.write("mosquitto.conf", config)),
                 )
             }
             Kind::Libzmq => {
                 for_displays = until("another port is free", || {
-                    Some(site.free_address()).filter(|&other| other != for_senders)
+                    Some(sandbox.free_address()).filter(|&other| other != for_senders)
                 });
                 let addresses = [for_senders, for_displays].map(|address| address.to_string());
                 Process::start(
-                    site.command(std::env::current_exe().unwrap()).arg("libzmq-relay").args(addresses),
+                    sandbox.command(std::env::current_exe().unwrap()).arg("libzmq-relay").args(addresses),
                 )
             }
             _ => {
                 let jetstream = if kind == Kind::Jetstream { &["-js", "-sd", "."][..] } else { &[] };
                 Process::start(
-                    site.command("/usr/sbin/nats-server").args(["-a", &ip, "-p", &port]).args(jetstream),
+                    sandbox.command("/usr/sbin/nats-server").args(["-a", &ip, "-p", &port]).args(jetstream),
                 )
             }
         };

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use beckon_host::address::{Addresses, without_secrets};
-use beckon_host::files;
 use beckon_proto::SendId;
+use beckon_sys::address::{Addresses, without_secrets};
+use beckon_sys::files;
 
 use crate::arguments::Global;
 use crate::registry::{Cms, Registry};

@@ -6,10 +6,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use beckon_host::wall_clock;
 use beckon_proto::api::{FleetRequest, InviteTerms, SharedRecord, Tag};
 use beckon_proto::keys::SealingKey;
 use beckon_proto::rotation::RekeyOrder;
+use beckon_sys::wall_clock;
 
 use crate::home::Home;
 use crate::print::note;

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use beckon_host::{files, installed};
 use beckon_proto::invite::Invite;
 use beckon_proto::text::parse_duration;
+use beckon_sys::{files, installed};
 use clap::{Args, Parser, Subcommand};
 
 use crate::join::Applicant;

@@ -4,12 +4,12 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use beckon_host::address::{Addresses, without_secrets};
-use beckon_host::link::{self, Link, Transport};
-use beckon_host::{Clock, files};
+use beckon_link::{self, Link, Transport};
 use beckon_proto::Channel;
 use beckon_proto::keys::SigningKey;
 use beckon_proto::text::printable;
+use beckon_sys::address::{Addresses, without_secrets};
+use beckon_sys::{Clock, files};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -21,15 +21,15 @@ use crate::device::{IN_MEMORY, skew_trouble};
 use crate::join::read_invite;
 use crate::setup::{NOT_JOINED, OTHER_HARDWARE, Setup};
 use crate::state::{self, Part, Store, XiboRegistration};
-use crate::trouble::{Kind, Trouble};
+use beckon_link::error::{Kind, LinkError};
 
 /// What was checked, and what is wrong with it.
-type Finding = (String, Option<Trouble>);
+type Finding = (String, Option<LinkError>);
 
-fn describe(trouble: Option<&Trouble>) -> Value {
+fn describe(trouble: Option<&LinkError>) -> Value {
     trouble.map_or_else(
         || json!({"kind": "ok"}),
-        |Trouble { kind, reason }| json!({"kind": kind, "reason": reason, "advice": kind.advice()}),
+        |LinkError { kind, reason }| json!({"kind": kind, "reason": reason, "advice": kind.advice()}),
     )
 }
 
@@ -73,7 +73,7 @@ pub fn status(folder: &Path, config_file: Option<&Path>, as_json: bool) -> Resul
     let trouble = |part| store.trouble(part).map(|trouble| is_running.then(|| describe(trouble.as_ref())));
     let (relay, config_trouble) = match configured_relay(config_file) {
         Ok(relay) => (relay, None),
-        Err(error) => (None, Some(Trouble::of(&error, Kind::Other))),
+        Err(error) => (None, Some(LinkError::of(&error, Kind::Other))),
     };
     let mut report = json!({
         "running": is_running,
@@ -124,7 +124,7 @@ pub async fn doctor(setup: &Setup<'_>, as_json: bool) -> Result<bool> {
         if let Some(collector) = setup.collector(&store, director)? {
             let trust = store.trust()?;
             let checked = tokio::task::spawn_blocking(move || collector.check(trust.as_ref())).await?;
-            findings.push(("content".into(), checked.err().map(|error| Trouble::of(&error, Kind::Other))));
+            findings.push(("content".into(), checked.err().map(|error| LinkError::of(&error, Kind::Other))));
         }
         findings.extend(
             store.trouble(Part::Collection)?.map(|trouble| ("last_collection".into(), Some(trouble))),
@@ -154,7 +154,7 @@ async fn check_joining(setup: &Setup<'_>, store: &Store) -> Result<Vec<Finding>>
     let invite = match setup.config.join.as_ref().map(read_invite) {
         None => return Ok(vec![("fleet".into(), Some(not_joined(NOT_JOINED)))]),
         Some(Err(error)) => {
-            return Ok(vec![("fleet".into(), Some(Trouble::of(&error, Kind::NotAuthorised)))]);
+            return Ok(vec![("fleet".into(), Some(LinkError::of(&error, Kind::NotAuthorised)))]);
         }
         Some(Ok(invite)) => invite,
     };
@@ -168,7 +168,7 @@ async fn check_joining(setup: &Setup<'_>, store: &Store) -> Result<Vec<Finding>>
 }
 
 /// Tries every address at once. With several, each finding is named for its own.
-async fn probe(urls: Result<Addresses, Trouble>, xibo: Option<&Directions>) -> Result<Vec<Finding>> {
+async fn probe(urls: Result<Addresses, LinkError>, xibo: Option<&Directions>) -> Result<Vec<Finding>> {
     let urls = match urls {
         Ok(urls) => urls,
         Err(trouble) => return Ok(vec![("relay".into(), Some(trouble))]),
@@ -185,9 +185,9 @@ async fn probe(urls: Result<Addresses, Trouble>, xibo: Option<&Directions>) -> R
 }
 
 struct Probed {
-    trouble: Option<Trouble>,
+    trouble: Option<LinkError>,
     /// Absent if there was no other clock to compare with.
-    skew: Option<Option<Trouble>>,
+    skew: Option<Option<LinkError>>,
 }
 
 /// Connects as a made-up display, since using our own channel would displace the agent that is running.
@@ -201,6 +201,6 @@ async fn probe_one(url: &Url, xibo: Option<&Directions>) -> Result<Probed> {
         transport.relocate(Ok(url.clone().into()), key.clone());
         cms_time.iter().for_each(|&time| link.note_relay_time(time, clock.now()));
     }
-    let (trouble, now) = (link::probe(&mut link, &mut transport, clock).await.err(), clock.now());
+    let (trouble, now) = (beckon_link::probe(&mut link, &mut transport, clock).await.err(), clock.now());
     Ok(Probed { trouble, skew: link.relay_time(now).map(|relay| skew_trouble(now.wall, relay)) })
 }

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use beckon_host::files;
 use beckon_proto::Name;
+use beckon_sys::files;
 use serde::{Deserialize, Serialize};
 
 const SERIAL_FILES: [&str; 2] =

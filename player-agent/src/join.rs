@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use beckon_host::address::Addresses;
-use beckon_host::link::{Link, News, Transport, next_news};
-use beckon_host::{Clock, files, wall_clock};
+use beckon_link::{Link, LinkEvent, Transport, next_news};
 use beckon_proto::Name;
 use beckon_proto::invite::{Invite, Join};
 use beckon_proto::link::Upstream;
 use beckon_proto::rotation::Trust;
+use beckon_sys::address::Addresses;
+use beckon_sys::{Clock, files, wall_clock};
 use tokio::time::timeout;
 
 use crate::config::{self, Config, relay_addresses};
@@ -17,7 +17,7 @@ use crate::device::Event;
 use crate::hardware::Hardware;
 use crate::printer::Printer;
 use crate::state::{Identity, Membership, Part, Store};
-use crate::trouble::{Kind, Trouble};
+use beckon_link::error::{Kind, LinkError};
 
 /// One try at an unattended join, after which the invite file is read again.
 const ATTEMPT: Duration = Duration::from_secs(120);
@@ -43,9 +43,9 @@ impl Applicant<'_> {
     pub async fn join(
         &self,
         invite: &Invite,
-        relay: Option<Result<Addresses, Trouble>>,
+        relay: Option<Result<Addresses, LinkError>>,
         limit: Duration,
-        mut tell: impl FnMut(&Trouble),
+        mut tell: impl FnMut(&LinkError),
     ) -> Result<(Name, bool)> {
         let display_urls = relay_addresses(&invite.display_urls)?;
         let Identity { signing, opening } = &self.identity;
@@ -63,18 +63,20 @@ impl Applicant<'_> {
         let exchange = async {
             loop {
                 match next_news(&mut link, &mut transport, clock).await {
-                    News::Online { receipts: true } => link.send(Upstream::Join(Box::new(request.clone()))),
-                    News::Offline(latest) => {
+                    LinkEvent::Online { receipts: true } => {
+                        link.send(Upstream::Join(Box::new(request.clone())))
+                    }
+                    LinkEvent::Offline(latest) => {
                         tell(&latest);
                         trouble = latest;
                     }
-                    News::Refused { reason } => {
+                    LinkEvent::Refused { reason } => {
                         return Err(
                             Kind::NotAuthorised.because(format_args!("the relay refused the join: {reason}"))
                         );
                     }
-                    News::Succession(next) => _ = trust.follow(next),
-                    News::Joined { name_is_taken } => return Ok(name_is_taken),
+                    LinkEvent::Succession(next) => _ = trust.follow(next),
+                    LinkEvent::Joined { name_is_taken } => return Ok(name_is_taken),
                     _ => {}
                 }
             }
@@ -99,7 +101,7 @@ impl Applicant<'_> {
     /// Goes on until it has worked, printing each kind of trouble once.
     pub async fn join_unattended(&self, settings: &config::Join, config: &Config, printer: &Printer) {
         let mut told = Vec::new();
-        let mut tell = |trouble: &Trouble| {
+        let mut tell = |trouble: &LinkError| {
             if !told.contains(&trouble.kind) {
                 told.push(trouble.kind);
                 printer.print(&Event::offline(trouble.clone()), wall_clock());
@@ -115,7 +117,7 @@ impl Applicant<'_> {
                 Ok((name, name_was_taken)) => {
                     return printer.print(&Event::Joined { name, name_was_taken }, wall_clock());
                 }
-                Err(error) => tell(&Trouble::of(&error, Kind::Device)),
+                Err(error) => tell(&LinkError::of(&error, Kind::Device)),
             }
             tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
             pause = (2 * pause).min(LONGEST_PAUSE);

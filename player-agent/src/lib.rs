@@ -19,5 +19,3 @@ mod program;
 mod run;
 mod setup;
 mod shell;
-
-pub use beckon_host::link::trouble;

@@ -4,6 +4,6 @@ use beckon_agent::cli::Arguments;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    beckon_host::proxy::mend_variables("beckon-agent");
-    beckon_host::exit_status("beckon-agent", Arguments::parse().run())
+    beckon_sys::proxy::mend_variables("beckon-agent");
+    beckon_sys::exit_status("beckon-agent", Arguments::parse().run())
 }

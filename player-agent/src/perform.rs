@@ -13,7 +13,7 @@ use crate::content::Collector;
 use crate::device::{Ending, Job, Request, Task};
 use crate::post::{Call, post};
 use crate::program;
-use crate::trouble::{Kind, Trouble};
+use beckon_link::error::{Kind, LinkError};
 
 pub struct Performer {
     pub config: Config,
@@ -74,7 +74,7 @@ impl Performer {
     async fn collect(&self, request: Request, time_left: Duration) -> Result<Ending> {
         let (findings, result) =
             self.with_collector(move |collector| collector.collect(&request, time_left)).await?;
-        let trouble = result.as_ref().err().map(|error| Trouble::of(error, Kind::Other));
+        let trouble = result.as_ref().err().map(|error| LinkError::of(error, Kind::Other));
         let mut outcome = outcome_of(result);
         if findings.has_news
             && let Err(error) = self.announce(findings.version).await

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use beckon_host::tls;
 use beckon_proto::{MessageId, Outcome, Verdict};
+use beckon_sys::tls;
 use reqwest::StatusCode;
 use reqwest::header::CONTENT_TYPE;
 use url::Url;

@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use anyhow::{Result, bail, ensure};
-use beckon_host::{service, stop_signal, wall_clock};
+use beckon_sys::{service, stop_signal, wall_clock};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::device::{Event, IN_MEMORY};

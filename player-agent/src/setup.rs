@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use beckon_host::link::Transport;
+use beckon_link::Transport;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::config::{Config, Source};
@@ -11,7 +11,7 @@ use crate::content::{Collector, Directions, Origin, Publisher, XiboCms};
 use crate::device::Authority;
 use crate::hardware::{self, Hardware};
 use crate::state::{self, Store};
-use crate::trouble::Kind;
+use beckon_link::error::Kind;
 
 pub const NOT_JOINED: &str = "this display has not joined; run `beckon-agent join TOKEN` first, or set join.invite_file or collect.xibo";
 pub const OTHER_HARDWARE: &str = "the agent's state was made on other hardware";

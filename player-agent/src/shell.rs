@@ -6,21 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use beckon_host::link::Transport;
-use beckon_host::{Clock, files, is_clock_synchronised, service};
+use beckon_link::Transport;
 use beckon_proto::link::Downstream;
+use beckon_sys::{Clock, files, is_clock_synchronised, service};
 use tokio::signal::unix::Signal;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::content::Directions;
-use crate::device::{Authority, Boot, Device, Ending, Event, Heard, Input, Job, Output, Registered};
+use crate::device::{Authority, Boot, Device, Ending, Event, Input, Job, Output, Registered, TransportEvent};
 use crate::perform::Performer;
 use crate::printer::Printer;
 use crate::setup::Setup;
 use crate::state::{self, Lane, Part, Store, XiboRegistration};
-use crate::trouble::Kind;
+use beckon_link::error::Kind;
 
 const BOOT_ID_FILE: &str = "/proc/sys/kernel/random/boot_id";
 /// How long running programs get to finish when the agent is told to stop.
@@ -102,7 +102,7 @@ impl<'a, 's> Shell<'a, 's> {
             }
             while let Some(output) = self.device.poll(self.clock.now()) {
                 match output {
-                    Output::Traffic(traffic) => self.transport.carry(traffic),
+                    Output::Transport(traffic) => self.transport.carry(traffic),
                     Output::Event(event) => self.print(&event),
                     Output::Twin => return Ok(if stop_by.is_some() { End::Stopped } else { End::Twin }),
                     Output::Start(job) => self.start(*job),
@@ -115,7 +115,7 @@ impl<'a, 's> Shell<'a, 's> {
             }
             let wake_at = self.device.wake_at().min(stop_by.unwrap_or(Duration::MAX));
             tokio::select! {
-                heard = self.transport.hear() => self.give(Input::Heard(heard)),
+                heard = self.transport.hear() => self.give(Input::Transport(heard)),
                 Some(ended) = self.jobs.join_next() => ended.map(|(lane, ending)| self.give(Input::Ended(lane, ending)))?,
                 Some(directions) = self.directions.recv() => self.follow(directions),
                 _ = hangups.recv() => {
@@ -139,8 +139,9 @@ impl<'a, 's> Shell<'a, 's> {
     fn give(&mut self, input: Input) {
         // The reserve is spent only on what must be written.
         if let Input::Ended(..)
-        | Input::Heard(
-            Heard::Bare(_) | Heard::Frame(Downstream::Deliver { .. } | Downstream::Withdraw { .. }),
+        | Input::Transport(
+            TransportEvent::Bare(_)
+            | TransportEvent::Frame(Downstream::Deliver { .. } | Downstream::Withdraw { .. }),
         ) = input
         {
             state::keep_room(self.setup.state_dir);

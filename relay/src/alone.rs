@@ -1,8 +1,8 @@
 //! A relay that is in no cluster: one shard, with its journal on this machine's disk.
 
 use anyhow::{Result, ensure};
-use beckon_host::Clock;
 use beckon_proto::Envelope;
+use beckon_sys::Clock;
 use tokio::sync::mpsc;
 
 use crate::cluster;

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use beckon_host::{files, wall_clock};
 use beckon_proto::State;
+use beckon_sys::{files, wall_clock};
 use rusqlite::Connection;
 
 use crate::cluster;

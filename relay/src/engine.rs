@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use beckon_host::Clock;
 use beckon_proto::api::{Refusal, Reply};
 use beckon_proto::{Envelope, Now, Transport};
+use beckon_sys::Clock;
 use rusqlite::Connection;
 use slab::Slab;
 use tokio::sync::{mpsc, oneshot};

@@ -3,10 +3,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use beckon_host::files;
-use beckon_host::logging::Logging;
 use beckon_relay::config::{self, Choices, Settings};
 use beckon_relay::{Listeners, Reloader, backup};
+use beckon_sys::files;
+use beckon_sys::logging::Logging;
 use clap::ArgMatches;
 
 /// Bodies are allocated on one thread and freed on another, which the system's allocator does slowly.
@@ -14,8 +14,8 @@ use clap::ArgMatches;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    beckon_host::proxy::mend_variables("beckon-relay");
-    beckon_host::exit_status("beckon-relay", run().map(|()| ExitCode::SUCCESS))
+    beckon_sys::proxy::mend_variables("beckon-relay");
+    beckon_sys::exit_status("beckon-relay", run().map(|()| ExitCode::SUCCESS))
 }
 
 fn run() -> Result<()> {

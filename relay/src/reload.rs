@@ -1,7 +1,7 @@
 //! SIGHUP: reading the settings again.
 
 use anyhow::{Result, ensure};
-use beckon_host::logging::Logging;
+use beckon_sys::logging::Logging;
 use clap::ArgMatches;
 
 use crate::config::{Choices, Settings};

@@ -6,10 +6,10 @@ use std::process::Command;
 use beckon_proto::keys::SealingKey;
 use serde_json::Value;
 
-use crate::{Cli, Process, Program, Site, run};
+use crate::{Cli, Process, Program, Sandbox, run};
 
 pub struct Agent<'a> {
-    site: &'a Site,
+    sandbox: &'a Sandbox,
     pub name: String,
     /// Its programs run here, and its state is in `state` below.
     pub folder: PathBuf,
@@ -23,14 +23,14 @@ impl<'a> Agent<'a> {
         commands.note = ["sh", "-c", "cat >> ran"]
     "#;
 
-    pub fn new(site: &'a Site, name: &str, config: &str) -> Self {
-        let agent = Self { site, name: name.into(), folder: site.path(name) };
+    pub fn new(sandbox: &'a Sandbox, name: &str, config: &str) -> Self {
+        let agent = Self { sandbox, name: name.into(), folder: sandbox.path(name) };
         agent.configure(config);
         agent
     }
 
     pub fn join(cli: &Cli<'a>, name: &str, config: &str) -> Self {
-        let agent = Self::new(cli.site, name, config);
+        let agent = Self::new(cli.sandbox, name, config);
         run(agent.command(&["join", &cli.run("invite").ok(), "--name", name]).args(["--deadline", "2m"]))
             .ok();
         agent
@@ -41,11 +41,11 @@ impl<'a> Agent<'a> {
     }
 
     pub fn write(&self, file: &str, content: &str) {
-        self.site.write(&format!("{}/{file}", self.name), content);
+        self.sandbox.write(&format!("{}/{file}", self.name), content);
     }
 
     pub fn lines(&self, file: &str) -> Vec<String> {
-        self.site.lines(&format!("{}/{file}", self.name))
+        self.sandbox.lines(&format!("{}/{file}", self.name))
     }
 
     /// The instructions that [`Self::RECORDER`] has been given.
@@ -54,7 +54,7 @@ impl<'a> Agent<'a> {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.site.program(Program::Agent);
+        let mut command = self.sandbox.program(Program::Agent);
         command.current_dir(&self.folder).env("BECKON_STATE_DIR", "state").args(arguments);
         command
     }

@@ -3,7 +3,7 @@
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
-use crate::Site;
+use crate::Sandbox;
 
 #[derive(Default)]
 struct State {
@@ -53,8 +53,8 @@ impl Rota {
     }
 
     /// Passes connections on for as long as the process lasts, and returns where it takes them.
-    pub fn listen(&self, site: &Site) -> SocketAddr {
-        let (listener, rota) = (TcpListener::bind((site.ip, 0)).unwrap(), self.clone());
+    pub fn listen(&self, sandbox: &Sandbox) -> SocketAddr {
+        let (listener, rota) = (TcpListener::bind((sandbox.ip, 0)).unwrap(), self.clone());
         let address = listener.local_addr().unwrap();
         std::thread::spawn(move || {
             for (client, backend) in

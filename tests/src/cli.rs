@@ -6,28 +6,28 @@ use std::process::Command;
 use beckon_proto::keys::SigningKey;
 use serde_json::Value;
 
-use crate::{Finished, Program, Relay, Site, run};
+use crate::{Finished, Program, Relay, Sandbox, run};
 
 pub struct Cli<'a> {
-    pub site: &'a Site,
+    pub sandbox: &'a Sandbox,
     pub home: PathBuf,
 }
 
 impl<'a> Cli<'a> {
     /// A new fleet that uses ZeroMQ throughout.
-    pub fn init(site: &'a Site, relay: &Relay) -> Self {
-        Self::init_at(site, &relay.url("cms_zmq"), &relay.url("display_zmq"))
+    pub fn init(sandbox: &'a Sandbox, relay: &Relay) -> Self {
+        Self::init_at(sandbox, &relay.url("cms_zmq"), &relay.url("display_zmq"))
     }
 
-    pub fn init_at(site: &'a Site, relay_url: &str, display_url: &str) -> Self {
-        let cli = Self { site, home: site.path("home") };
+    pub fn init_at(sandbox: &'a Sandbox, relay_url: &str, display_url: &str) -> Self {
+        let cli = Self { sandbox, home: sandbox.path("home") };
         cli.run(&format!("init --relay {relay_url} --display-url {display_url}")).ok();
         cli
     }
 
     /// `words` are split at spaces.
     pub fn command(&self, words: &str) -> Command {
-        let mut command = self.site.program(Program::Cli);
+        let mut command = self.sandbox.program(Program::Cli);
         // A busy machine must not pass for a dead relay.
         command.env("BECKON_HOME", &self.home).env("BECKON_DEADLINE", "2m").args(words.split_whitespace());
         command

@@ -1,6 +1,6 @@
 //! Three relays on three NATS servers.
 
-use crate::{NatsServer, Relay, Site, until};
+use crate::{NatsServer, Relay, Sandbox, until};
 
 /// The default number, and the home shard.
 const SHARDS: u64 = 17;
@@ -11,10 +11,10 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn start(site: &Site, flags: &[&str]) -> Self {
-        let servers = NatsServer::three(site);
+    pub fn start(sandbox: &Sandbox, flags: &[&str]) -> Self {
+        let servers = NatsServer::three(sandbox);
         let relays = [0, 1, 2]
-            .map(|index| Relay::join(site, &format!("relay-{index}"), &NatsServer::urls(&servers), flags));
+            .map(|index| Relay::join(sandbox, &format!("relay-{index}"), &NatsServer::urls(&servers), flags));
         wait_until_settled(&relays.each_ref());
         Self { relays, servers }
     }

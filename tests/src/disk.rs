@@ -2,21 +2,21 @@
 
 use std::process::Command;
 
-use crate::{Process, Program, Site};
+use crate::{Process, Program, Sandbox};
 
 /// A small file system, mounted where only the relay and this holder see it.
 pub struct SmallDisk(Process);
 
 impl SmallDisk {
-    pub fn mount(site: &Site) -> Self {
+    pub fn mount(sandbox: &Sandbox) -> Self {
         let script = "mkdir disk && mount -t tmpfs -o size=4m small disk && echo mounted && exec cat";
-        let holder = Process::start(site.command("unshare").args(["--mount", "sh", "-c", script]));
+        let holder = Process::start(sandbox.command("unshare").args(["--mount", "sh", "-c", script]));
         holder.wait_for("mounted");
         Self(holder)
     }
 
-    pub fn program(&self, site: &Site, program: Program) -> Command {
-        let mut command = site.command("nsenter");
+    pub fn program(&self, sandbox: &Sandbox, program: Program) -> Command {
+        let mut command = sandbox.command("nsenter");
         command.args(["--mount", "--wd", "--target", &self.0.id().to_string()]).arg(program.path());
         command
     }

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::{Program, Site};
+use crate::{Program, Sandbox};
 
 const HEADER_BYTES: usize = 12;
 const DELAY: Duration = Duration::from_millis(1300);
@@ -46,11 +46,11 @@ impl NameServer {
     }
 
     /// A program that asks it, and nothing else, for names.
-    pub fn client(site: &Site, program: Program) -> Command {
-        site.write("resolv.conf", "nameserver 127.0.0.1\n");
-        site.write("nsswitch.conf", "hosts: dns\n");
+    pub fn client(sandbox: &Sandbox, program: Program) -> Command {
+        sandbox.write("resolv.conf", "nameserver 127.0.0.1\n");
+        sandbox.write("nsswitch.conf", "hosts: dns\n");
         let script = r#"for file in resolv.conf nsswitch.conf; do mount --bind $file /etc/$file; done; exec "$0" "$@""#;
-        let mut command = site.command("unshare");
+        let mut command = sandbox.command("unshare");
         command.args(["--mount", "sh", "-ec", script]).arg(program.path());
         command
     }

@@ -8,9 +8,9 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::Value;
 
+use crate::sandbox::loopback_address;
 use crate::sender::http_client;
-use crate::site::loopback_address;
-use crate::{Process, Site, repository, until};
+use crate::{Process, Sandbox, repository, until};
 
 const PASSWORD: &str = "p@ss/word";
 /// As in the configuration that Beckon ships.
@@ -33,31 +33,31 @@ fn program() -> PathBuf {
 
 impl NatsServer {
     /// A server that syncs, and is in no cluster. `config` is added to its own.
-    pub fn alone(site: &Site, config: &str) -> Self {
-        Self::with_jetstream(site, "sync_interval: always", config)
+    pub fn alone(sandbox: &Sandbox, config: &str) -> Self {
+        Self::with_jetstream(sandbox, "sync_interval: always", config)
     }
 
     /// A server in no cluster, with these `jetstream` settings. Its store is the site's folder `nats`.
-    pub fn with_jetstream(site: &Site, jetstream: &str, config: &str) -> Self {
-        Self::of_program(site, program(), jetstream, config)
+    pub fn with_jetstream(sandbox: &Sandbox, jetstream: &str, config: &str) -> Self {
+        Self::of_program(sandbox, program(), jetstream, config)
     }
 
-    pub fn of_program(site: &Site, program: PathBuf, jetstream: &str, config: &str) -> Self {
-        let (address, store) = (SocketAddr::from((loopback_address(), 4222)), site.path("nats"));
+    pub fn of_program(sandbox: &Sandbox, program: PathBuf, jetstream: &str, config: &str) -> Self {
+        let (address, store) = (SocketAddr::from((loopback_address(), 4222)), sandbox.path("nats"));
         let config = format!(
             "listen: '{address}'\nhttp_port: {MONITOR_PORT}\njetstream {{\nstore_dir: {store:?}\n{jetstream}\n}}\n{config}"
         );
-        let mut command = site.command(program);
-        command.arg("-c").arg(site.write("nats.conf", config));
+        let mut command = sandbox.command(program);
+        command.arg("-c").arg(sandbox.write("nats.conf", config));
         Self::start(command, address, store)
     }
 
     /// Three servers with the configuration that Beckon ships.
-    pub fn three(site: &Site) -> [Self; 3] {
+    pub fn three(sandbox: &Sandbox) -> [Self; 3] {
         let hosts = [(); 3].map(|()| loopback_address());
         let routes = format!("{:?}", hosts.map(|host| format!("nats://{host}:6222")));
         [0, 1, 2].map(|index| {
-            let (mut command, name) = (site.command(program()), format!("nats-{index}"));
+            let (mut command, name) = (sandbox.command(program()), format!("nats-{index}"));
             let address = SocketAddr::from((hosts[index], 4222));
             let values = [
                 ("NATS_NAME", name.clone()),
@@ -70,7 +70,7 @@ impl NatsServer {
                 .envs(values.map(|(name, value)| (name, format!("{value:?}"))))
                 .env("NATS_ROUTES", &routes);
             command.arg("-c").arg(repository().join("packaging/nats-server.conf"));
-            Self::start(command, address, site.path(&name))
+            Self::start(command, address, sandbox.path(&name))
         })
     }
 

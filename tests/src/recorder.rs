@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tungstenite::{Error, Message, WebSocket};
 
-use crate::{Answer, Relay, Sender, Site, WebServer};
+use crate::{Answer, Relay, Sandbox, Sender, WebServer};
 
 const POLL: Duration = Duration::from_millis(2);
 
@@ -32,10 +32,10 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn start(site: &Site, relay: &Relay) -> Self {
+    pub fn start(sandbox: &Sandbox, relay: &Relay) -> Self {
         let recording = Recording::default();
-        let cms = record_requests(site, relay.url("cms_zmq"), recording.clone());
-        let displays = record_links(site, relay.address("display_ws"), recording.clone());
+        let cms = record_requests(sandbox, relay.url("cms_zmq"), recording.clone());
+        let displays = record_links(sandbox, relay.address("display_ws"), recording.clone());
         Self { cms, displays, recording }
     }
 
@@ -46,8 +46,8 @@ impl Recorder {
     }
 }
 
-fn record_requests(site: &Site, relay_url: String, recording: Recording) -> WebServer {
-    let server = WebServer::start(site, "recorder");
+fn record_requests(sandbox: &Sandbox, relay_url: String, recording: Recording) -> WebServer {
+    let server = WebServer::start(sandbox, "recorder");
     server.answer(move |asked| {
         let body: Value = serde_json::from_str(&asked.body).unwrap();
         // Held throughout, so that a request comes before the frames that it causes.
@@ -59,8 +59,8 @@ fn record_requests(site: &Site, relay_url: String, recording: Recording) -> WebS
     server
 }
 
-fn record_links(site: &Site, relay: SocketAddr, recording: Recording) -> SocketAddr {
-    let listener = TcpListener::bind((site.ip, 0)).unwrap();
+fn record_links(sandbox: &Sandbox, relay: SocketAddr, recording: Recording) -> SocketAddr {
+    let listener = TcpListener::bind((sandbox.ip, 0)).unwrap();
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {

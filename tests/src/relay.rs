@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{NatsServer, Process, Program, Sender, Site, until, wait_until_settled};
+use crate::{NatsServer, Process, Program, Sandbox, Sender, until, wait_until_settled};
 
 const PORTS: [&str; 5] = ["cms_zmq", "cms_http", "display_zmq", "display_ws", "admin"];
 
@@ -22,35 +22,35 @@ pub struct Relay {
 
 impl Relay {
     /// With `BECKON_TEST_CLUSTER` set, it is one of two relays on a NATS server.
-    pub fn start(site: &Site, flags: &[&str]) -> Self {
+    pub fn start(sandbox: &Sandbox, flags: &[&str]) -> Self {
         if std::env::var_os("BECKON_TEST_CLUSTER").is_none() {
-            return Self::alone(site, flags);
+            return Self::alone(sandbox, flags);
         }
-        let server = NatsServer::alone(site, "");
+        let server = NatsServer::alone(sandbox, "");
         let [mut relay, fellow] =
-            ["relay", "fellow"].map(|name| Self::join(site, name, &server.url(), flags));
+            ["relay", "fellow"].map(|name| Self::join(sandbox, name, &server.url(), flags));
         wait_until_settled(&[&relay, &fellow]);
         relay.fellows = Some(Box::new((fellow, server)));
         relay
     }
 
     /// For a test of what only a lone relay has: one outbox file, one log, or batches that are stored whole.
-    pub fn alone(site: &Site, flags: &[&str]) -> Self {
-        Self::join(site, "relay", "off", flags)
+    pub fn alone(sandbox: &Sandbox, flags: &[&str]) -> Self {
+        Self::join(sandbox, "relay", "off", flags)
     }
 
     /// Returns once it listens, which is before it has any shard.
-    pub fn join(site: &Site, name: &str, cluster: &str, flags: &[&str]) -> Self {
-        let mut command = site.program(Program::Relay);
+    pub fn join(sandbox: &Sandbox, name: &str, cluster: &str, flags: &[&str]) -> Self {
+        let mut command = sandbox.program(Program::Relay);
         command.args(flags).env("BECKON_CLUSTER", cluster);
-        Self::launch(site, name, command)
+        Self::launch(sandbox, name, command)
     }
 
     /// Runs `command`, which ends in the relay, on free ports and with its data in the folder `name`.
-    pub fn launch(site: &Site, name: &str, mut command: Command) -> Self {
-        let data_dir = site.path(name);
+    pub fn launch(sandbox: &Sandbox, name: &str, mut command: Command) -> Self {
+        let data_dir = sandbox.path(name);
         command.env("BECKON_DATA_DIR", &data_dir).env("BECKON_LOG_FORMAT", "json");
-        command.envs(PORTS.map(|port| (variable(port), format!("{}:0", site.ip))));
+        command.envs(PORTS.map(|port| (variable(port), format!("{}:0", sandbox.ip))));
         let process = Process::start(&mut command);
         process.wait_for(r#""ready""#);
         let address = |line: String| {

@@ -14,7 +14,7 @@ pub fn envelope(channel: &str, message: &str, qos: u8) -> Value {
 
 pub(crate) fn http_client() -> reqwest::blocking::Client {
     static TLS: LazyLock<rustls::ClientConfig> =
-        LazyLock::new(|| beckon_host::tls::client_config(&"http://localhost".parse().unwrap()).unwrap());
+        LazyLock::new(|| beckon_sys::tls::client_config(&"http://localhost".parse().unwrap()).unwrap());
     let builder = reqwest::blocking::Client::builder().tls_backend_preconfigured(TLS.clone());
     builder.no_proxy().timeout(PATIENCE).build().unwrap()
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::Site;
+use crate::Sandbox;
 
 #[derive(Clone, Debug)]
 pub struct Asked {
@@ -44,8 +44,9 @@ pub struct WebServer {
 }
 
 impl WebServer {
-    pub fn start(site: &Site, folder: &str) -> Self {
-        let (listener, folder): (_, PathBuf) = (TcpListener::bind((site.ip, 0)).unwrap(), site.path(folder));
+    pub fn start(sandbox: &Sandbox, folder: &str) -> Self {
+        let (listener, folder): (_, PathBuf) =
+            (TcpListener::bind((sandbox.ip, 0)).unwrap(), sandbox.path(folder));
         let server = Self {
             address: listener.local_addr().unwrap(),
             shared: Arc::new((Mutex::default(), Mutex::new(Arc::new(|_| Answer::Usual)))),

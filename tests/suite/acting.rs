@@ -1,6 +1,6 @@
 //! What an agent does with an instruction that it has accepted.
 
-use beckon_tests::{Agent, Cli, Program, Relay, Site, run, until};
+use beckon_tests::{Agent, Cli, Program, Relay, Sandbox, run, until};
 use serde_json::json;
 
 use crate::{assert_outcome, column};
@@ -10,9 +10,9 @@ const GATED: &str = r#"["sh", "-c", "cat >> ran; until [ -e go ]; do sleep 0.02;
 
 #[test]
 fn every_action_reaches_its_program_as_xibos_json() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &["--pace", "1000"]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &["--pace", "1000"]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let _running = agent.start();
     let cases = [
@@ -53,9 +53,9 @@ fn every_action_reaches_its_program_as_xibos_json() {
 
 #[test]
 fn any_number_of_triggers_during_a_collection_cause_exactly_one_more() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", &format!("collect.command = {GATED}\ncommands.quick = ['true']"));
     let running = agent.start();
     let send = || cli.json("send collect-now --all", 0)["id"].as_str().unwrap().to_owned();
@@ -74,10 +74,10 @@ fn any_number_of_triggers_during_a_collection_cause_exactly_one_more() {
 
 #[test]
 fn it_collects_on_its_interval_with_no_relay() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
     let agent = Agent::join(
-        &Cli::init(&site, &relay),
+        &Cli::init(&sandbox, &relay),
         "lobby",
         &format!("{}collect.interval = '50ms'", Agent::RECORDER),
     );
@@ -90,9 +90,9 @@ fn it_collects_on_its_interval_with_no_relay() {
 
 #[test]
 fn a_failure_comes_back_with_its_cause() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let config = r#"[commands]
         quiet = ["sh", "-c", "echo secret; exit 7"]
         loud = { run = ["sh", "-c", "yes | head -c 1000000; echo last words >&2; exit 1"], output = true }
@@ -123,7 +123,7 @@ fn a_failure_comes_back_with_its_cause() {
     assert_outcome(&cli.outcome("command missing", "lobby"), "failed", "cannot run /no/such/program");
     assert_outcome(&cli.outcome("command other", "lobby"), "failed", "commands.other");
     assert_outcome(&cli.outcome("collect-now", "lobby"), "failed", "collect.command");
-    site.write("site/file", "content");
+    sandbox.write("site/file", "content");
     cli.run("publish site").ok();
     assert_outcome(
         &cli.outcome("collect-now --published site", "lobby"),
@@ -135,9 +135,9 @@ fn a_failure_comes_back_with_its_cause() {
 
 #[test]
 fn a_command_that_kills_the_agent_runs_once() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let config = r#"boot_id_file = "boot_id"
         commands.crash = ["sh", "-c", "cat >> ran; kill -9 $PPID"]
         commands.reboot = { run = ["sh", "-c", "cat >> ran; echo $$ > boot_id; kill -9 $PPID"], reboots = true }
@@ -157,9 +157,9 @@ fn a_command_that_kills_the_agent_runs_once() {
 
 #[test]
 fn a_result_waits_on_the_device_through_restarts_of_both_sides() {
-    let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", &format!("commands.slow = {GATED}"));
     let mut running = agent.start();
     cli.run("send command slow --all").ok();
@@ -181,7 +181,7 @@ fn a_result_waits_on_the_device_through_restarts_of_both_sides() {
 
 #[test]
 fn a_bad_configuration_or_token_names_the_cause() {
-    let site = Site::default();
+    let sandbox = Sandbox::default();
     for (config, cause) in [
         (
             "[commands]\nreboot = 'systemctl reboot'",
@@ -192,9 +192,9 @@ fn a_bad_configuration_or_token_names_the_cause() {
         ("collect.interval = 'soon'", "not a length of time"),
         ("", "has not joined"),
     ] {
-        run(&mut Agent::new(&site, "lobby", config).run_command()).fails_with(cause);
+        run(&mut Agent::new(&sandbox, "lobby", config).run_command()).fails_with(cause);
     }
-    let join = |token: &str| run(site.program(Program::Agent).args(["join", token]));
+    let join = |token: &str| run(sandbox.program(Program::Agent).args(["join", token]));
     join("hello").fails_with("not an invite token");
     join("beckon1_AAAA").fails_with("cut short or mistyped");
 }

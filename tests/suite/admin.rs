@@ -2,17 +2,19 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use beckon_tests::{Agent, Cli, Player, Program, Relay, Site, Subscriber, WebPlayer, envelope, run, until};
+use beckon_tests::{
+    Agent, Cli, Player, Program, Relay, Sandbox, Subscriber, WebPlayer, envelope, run, until,
+};
 use serde_json::{Value, json};
 
 use crate::column;
 
 #[test]
 fn every_documented_endpoint_needs_the_token_that_the_relay_made() {
-    let site = Site::default();
-    let token = || run(site.program(Program::Relay).args(["token", "--data-dir", "relay"]));
+    let sandbox = Sandbox::default();
+    let token = || run(sandbox.program(Program::Relay).args(["token", "--data-dir", "relay"]));
     token().fails_with("makes it when it first starts");
-    let mut relay = Relay::start(&site, &[]);
+    let mut relay = Relay::start(&sandbox, &[]);
     let token = token().ok();
     assert_eq!(relay.data_dir.join("admin-token").metadata().unwrap().permissions().mode() & 0o077, 0);
     relay.crash_and_revive();
@@ -76,13 +78,13 @@ pub fn assert_lists_page_through_everything_once(relay: &Relay) {
 
 #[test]
 fn lists_page_through_everything_once() {
-    assert_lists_page_through_everything_once(&Relay::start(&Site::default(), &[]));
+    assert_lists_page_through_everything_once(&Relay::start(&Sandbox::default(), &[]));
 }
 
 #[test]
 fn a_xibo_reboot_of_800_players_is_one_send_that_shows_who_came_back() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
     let channels: Vec<_> = (0..800).map(|number| format!("player-{number:03}")).collect();
     let connect = |channel: &String| Player::connect(relay.address("display_zmq"), channel);
     let mut players: Vec<_> = channels[..790].iter().map(connect).collect();
@@ -114,9 +116,9 @@ fn a_xibo_reboot_of_800_players_is_one_send_that_shows_who_came_back() {
 
 #[test]
 fn sends_and_events_carry_actions_and_names() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", "commands.fail = ['false']");
     until("the join's connection has ended", || (relay.api("overview")["offline"] == 1).then_some(()));
     let start = relay.api("events")["next"].take();

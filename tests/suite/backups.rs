@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use beckon_tests::{Agent, Cli, Process, Program, Relay, Site, run};
+use beckon_tests::{Agent, Cli, Process, Program, Relay, Sandbox, run};
 
 use crate::{assert_outcome, column};
 
@@ -12,25 +12,25 @@ fn names(cli: &Cli<'_>) -> Vec<String> {
 
 #[test]
 fn a_wrong_damaged_or_newer_file_is_refused_and_nothing_is_lost() {
-    let site = Site::default();
-    let relay = Relay::alone(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::alone(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     cli.run("display add till --channel till --websocket").ok();
     cli.run("backup good").ok();
-    assert_eq!(site.path("good").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(sandbox.path("good").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     cli.run("backup home/registry.db").fails_with("belongs outside");
 
-    let good = std::fs::read(site.path("good")).unwrap();
-    site.write("empty", "");
-    site.write("text", "name,channel\n".repeat(100));
-    site.write("cut", &good[..good.len() / 2]);
-    site.write("scrambled", [&good[..8192], &vec![0xAA; good.len() - 8192]].concat());
-    rusqlite::Connection::open(site.write("newer", &good))
+    let good = std::fs::read(sandbox.path("good")).unwrap();
+    sandbox.write("empty", "");
+    sandbox.write("text", "name,channel\n".repeat(100));
+    sandbox.write("cut", &good[..good.len() / 2]);
+    sandbox.write("scrambled", [&good[..8192], &vec![0xAA; good.len() - 8192]].concat());
+    rusqlite::Connection::open(sandbox.write("newer", &good))
         .unwrap()
         .execute_batch("PRAGMA user_version = 99")
         .unwrap();
-    run(site.program(Program::Relay).args(["--data-dir", "relay", "backup", "relays"])).ok();
-    let stranger = Cli { site: &site, home: site.path("stranger") };
+    run(sandbox.program(Program::Relay).args(["--data-dir", "relay", "backup", "relays"])).ok();
+    let stranger = Cli { sandbox: &sandbox, home: sandbox.path("stranger") };
     stranger.run(&format!("init --relay {}", relay.url("cms_zmq"))).ok();
     stranger.run("backup strangers").ok();
     stranger.run("backup good").fails_with("holds a CMS key that this home lacks");
@@ -58,13 +58,13 @@ fn a_wrong_damaged_or_newer_file_is_refused_and_nothing_is_lost() {
 
 #[test]
 fn a_damaged_home_is_replaced_and_kept() {
-    let site = Site::default();
-    let relay = Relay::alone(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::alone(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     cli.run("backup copy").ok();
     let damage = "no longer a database ".repeat(500);
-    site.write("home/registry.db", &damage);
+    sandbox.write("home/registry.db", &damage);
     assert_eq!(cli.json("doctor", 1)["steps"][0]["state"], "trouble");
 
     let replaced = cli.json("restore copy", 0)["replaced"].take();
@@ -75,9 +75,9 @@ fn a_damaged_home_is_replaced_and_kept() {
 
 #[test]
 fn a_backup_runs_beside_other_commands_and_a_restore_waits_for_them() {
-    let site = Site::default();
-    let relay = Relay::alone(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::alone(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let mut waiting = Process::start(&mut cli.command("send command note --all --ttl 1h --wait"));
     waiting.wait_for("waiting for send");

@@ -1,6 +1,6 @@
 //! After `cancel`, a message is never written again, and an agent that has not begun it drops it.
 
-use beckon_tests::{Agent, Cli, Player, Relay, Site, Subscriber, envelope, until};
+use beckon_tests::{Agent, Cli, Player, Relay, Sandbox, Subscriber, envelope, until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -15,9 +15,9 @@ fn wait_for_state(cli: &Cli<'_>, key: &str, state: &str) -> Value {
 
 #[test]
 fn a_command_that_was_written_to_a_dead_link_is_not_written_again() {
-    let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let running = agent.start();
     running.signal(Signal::STOP);
@@ -36,9 +36,9 @@ fn a_command_that_was_written_to_a_dead_link_is_not_written_again() {
 
 #[test]
 fn an_agent_drops_what_waits_for_its_time_or_its_turn_and_finishes_what_it_has_begun() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let slow = r#"commands.slow = ["sh", "-c", "touch begun; until [ -e go ]; do sleep 0.05; done"]"#;
     let agent = Agent::join(&cli, "lobby", &format!("{}\n{slow}", Agent::RECORDER));
     let mut running = agent.start();
@@ -64,8 +64,8 @@ fn an_agent_drops_what_waits_for_its_time_or_its_turn_and_finishes_what_it_has_b
 
 #[test]
 fn a_harmless_message_on_its_way_to_a_stock_player_is_not_repeated_either() {
-    let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &[]);
     let stalled = Player::connect(relay.address("display_zmq"), "sign");
     relay.wait_until_online(&["sign"]);
     let large =
@@ -86,9 +86,9 @@ fn a_harmless_message_on_its_way_to_a_stock_player_is_not_repeated_either() {
 
 #[test]
 fn removing_a_display_withdraws_what_its_agent_holds() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let _running = Agent::join(&cli, "lobby", Agent::RECORDER).start();
     cli.run("send command note --all --at +1h --id timed").ok();
     wait_for_state(&cli, "timed", "received");

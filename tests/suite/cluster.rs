@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use beckon_tests::{
-    Agent, Cli, Cluster, NatsServer, Player, Program, Relay, Site, SmallDisk, Subscriber, WebPlayer,
-    envelope, ordeal, run, until, wait_until_settled,
+    Agent, Cli, Cluster, NatsServer, Player, Program, Relay, Sandbox, SmallDisk, Subscriber, WebPlayer,
+    chaos, envelope, run, until, wait_until_settled,
 };
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -17,8 +17,8 @@ pub fn channels(count: usize) -> Vec<String> {
     (0..count).map(|number| format!("sign-{number}")).collect()
 }
 
-pub fn settled(site: &Site, name: &str, server: &NatsServer, flags: &[&str]) -> Relay {
-    let relay = Relay::join(site, name, &server.url(), flags);
+pub fn settled(sandbox: &Sandbox, name: &str, server: &NatsServer, flags: &[&str]) -> Relay {
+    let relay = Relay::join(sandbox, name, &server.url(), flags);
     wait_until_settled(&[&relay]);
     relay
 }
@@ -26,18 +26,18 @@ pub fn settled(site: &Site, name: &str, server: &NatsServer, flags: &[&str]) -> 
 #[test]
 #[ignore = "needs nats-server"]
 fn no_fault_loses_repeats_or_reorders_a_message() {
-    ordeal(300, Duration::from_secs(5));
+    chaos(300, Duration::from_secs(5));
 }
 
 #[test]
 #[ignore = "needs nats-server"]
 fn any_relay_serves_any_display_and_gives_the_same_answers() {
-    let site = Site::default();
-    let Cluster { relays: [one, two, three], servers } = &Cluster::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let Cluster { relays: [one, two, three], servers } = &Cluster::start(&sandbox, &[]);
     NatsServer::leader(servers);
     crate::admin::assert_lists_page_through_everything_once(two);
 
-    let cli = Cli::init_at(&site, &one.url("cms_zmq"), &two.url("display_zmq"));
+    let cli = Cli::init_at(&sandbox, &one.url("cms_zmq"), &two.url("display_zmq"));
     let _running = Agent::join(&cli, "lobby", Agent::RECORDER).start();
     assert_eq!(column(&three.api("displays?search=lobby")["items"], "name"), ["lobby"]);
     assert_outcome(
@@ -67,9 +67,9 @@ fn any_relay_serves_any_display_and_gives_the_same_answers() {
 #[test]
 #[ignore = "needs nats-server"]
 fn a_relay_that_has_lost_its_shards_cannot_send_what_it_still_holds() {
-    let site = Site::default();
-    let mut server = NatsServer::alone(&site, "");
-    let old = settled(&site, "old", &server, &[]);
+    let sandbox = Sandbox::default();
+    let mut server = NatsServer::alone(&sandbox, "");
+    let old = settled(&sandbox, "old", &server, &[]);
     let channels = channels(40);
     let ids: Vec<_> =
         channels.iter().map(|channel| old.sender().send(envelope(channel, "reboot", 8))).collect();
@@ -80,7 +80,7 @@ fn a_relay_that_has_lost_its_shards_cannot_send_what_it_still_holds() {
     // The old relay will wake to find these waiting, and with no word that it has lost the shards.
     let mut on_old: Vec<_> =
         channels.iter().map(|channel| Player::connect(old.address("display_zmq"), channel)).collect();
-    let mut new = settled(&site, "new", &server, &[]);
+    let mut new = settled(&sandbox, "new", &server, &[]);
     for (channel, id) in channels.iter().zip(ids) {
         let player = Subscriber::online(&new, channel);
         assert_eq!(player.next_message(), "reboot");
@@ -103,10 +103,10 @@ fn a_relay_that_has_lost_its_shards_cannot_send_what_it_still_holds() {
 #[test]
 #[ignore = "needs nats-server"]
 fn with_nats_away_a_relay_keeps_its_displays_refuses_clearly_and_recovers() {
-    let site = Site::default();
-    let mut server = NatsServer::alone(&site, "");
+    let sandbox = Sandbox::default();
+    let mut server = NatsServer::alone(&sandbox, "");
     server.stop();
-    let relays = ["one", "two"].map(|name| Relay::join(&site, name, &server.url(), &[]));
+    let relays = ["one", "two"].map(|name| Relay::join(&sandbox, name, &server.url(), &[]));
     assert_eq!(relays[0].get("/healthz"), (503, "the relay has not joined its cluster yet\n".into()));
     server.revive();
     wait_until_settled(&relays.each_ref());
@@ -136,9 +136,9 @@ fn with_nats_away_a_relay_keeps_its_displays_refuses_clearly_and_recovers() {
 #[test]
 #[ignore = "needs nats-server"]
 fn a_command_that_times_out_while_jetstream_is_stalled_is_not_delivered() {
-    let site = Site::default();
-    let server = NatsServer::alone(&site, "");
-    let relay = settled(&site, "relay", &server, &[]);
+    let sandbox = Sandbox::default();
+    let server = NatsServer::alone(&sandbox, "");
+    let relay = settled(&sandbox, "relay", &server, &[]);
     let id = relay.sender().send(json!({"channel": "sign", "key": "", "message": "reboot", "ttl": 2}));
     let timed_out = Instant::now() + Duration::from_secs(2);
     server.process.signal(Signal::STOP);
@@ -154,18 +154,18 @@ fn a_command_that_times_out_while_jetstream_is_stalled_is_not_delivered() {
 #[test]
 #[ignore = "needs nats-server, and root to mount a small disk"]
 fn a_relay_whose_disk_is_full_leaves_its_shards_to_another_and_keeps_its_displays() {
-    let site = Site::default();
-    let (server, disk) = (NatsServer::alone(&site, ""), SmallDisk::mount(&site));
-    let mut command = disk.program(&site, Program::Relay);
+    let sandbox = Sandbox::default();
+    let (server, disk) = (NatsServer::alone(&sandbox, ""), SmallDisk::mount(&sandbox));
+    let mut command = disk.program(&sandbox, Program::Relay);
     command.args(["--cluster", &server.url(), "--cluster-shards", "1"]);
-    let cramped = Relay::launch(&site, "disk/relay", command);
+    let cramped = Relay::launch(&sandbox, "disk/relay", command);
     until("it has both shards", || (cramped.metric("beckon_shards") == 2.0).then_some(()));
     let player = Subscriber::online(&cramped, "sign");
     let (_ballast, large) = (disk.fill(), "x".repeat(60_000));
     assert_eq!(cramped.post(&envelope("sign", &large, 8)).0, 503);
     cramped.process.wait_for("leaving the shards to other relays");
 
-    let roomy = Relay::join(&site, "roomy", &server.url(), &[]);
+    let roomy = Relay::join(&sandbox, "roomy", &server.url(), &[]);
     until("the other has both shards", || (roomy.metric("beckon_shards") == 2.0).then_some(()));
     cramped.sender().send(envelope("sign", "after", 8));
     assert_eq!(player.next_message(), "after");
@@ -174,10 +174,10 @@ fn a_relay_whose_disk_is_full_leaves_its_shards_to_another_and_keeps_its_display
 #[test]
 #[ignore = "needs nats-server"]
 fn the_pace_is_the_whole_fleets() {
-    let site = Site::default();
-    let server = NatsServer::alone(&site, "");
+    let sandbox = Sandbox::default();
+    let server = NatsServer::alone(&sandbox, "");
     let relays = ["one", "two"]
-        .map(|name| Relay::join(&site, name, &server.url(), &["--pace", "2", "--pace-ceiling", "2"]));
+        .map(|name| Relay::join(&sandbox, name, &server.url(), &["--pace", "2", "--pace-ceiling", "2"]));
     wait_until_settled(&relays.each_ref());
     let channels = channels(800);
     let _players: Vec<_> =
@@ -201,9 +201,9 @@ fn the_pace_is_the_whole_fleets() {
 #[test]
 #[ignore = "needs nats-server"]
 fn snapshots_keep_the_log_short_and_a_new_relay_starts_from_them() {
-    let site = Site::default();
-    let server = NatsServer::alone(&site, "max_payload: 16KB");
-    let mut first = settled(&site, "first", &server, &[]);
+    let sandbox = Sandbox::default();
+    let server = NatsServer::alone(&sandbox, "max_payload: 16KB");
+    let mut first = settled(&sandbox, "first", &server, &[]);
     let (player, sender, large) = (Subscriber::online(&first, "here"), first.sender(), "x".repeat(60_000));
     let waiting: Vec<_> = channels(40)
         .into_iter()
@@ -218,7 +218,7 @@ fn snapshots_keep_the_log_short_and_a_new_relay_starts_from_them() {
     });
     first.process.kill();
 
-    let second = settled(&site, "second", &server, &[]);
+    let second = settled(&sandbox, "second", &server, &[]);
     assert_eq!(
         [finished[0], finished[299]].map(|id| second.sender().status(id)["state"].take()),
         ["sent"; 2]
@@ -232,9 +232,9 @@ fn snapshots_keep_the_log_short_and_a_new_relay_starts_from_them() {
 #[test]
 #[ignore = "needs nats-server"]
 fn a_lone_relays_outbox_moves_into_a_new_cluster_whole_and_only_once() {
-    let site = Site::default();
-    let mut lone = Relay::alone(&site, &[]);
-    let cli = Cli::init(&site, &lone);
+    let sandbox = Sandbox::default();
+    let mut lone = Relay::alone(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &lone);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let running = agent.start();
     let done = cli.json("send command note --all --wait", 0)["id"].take();
@@ -248,10 +248,10 @@ fn a_lone_relays_outbox_moves_into_a_new_cluster_whole_and_only_once() {
         .into_iter()
         .for_each(|text| assert_eq!(lone.post(&json!({"type": "multi", "messages": batch(text)})).0, 201));
     lone.process.kill();
-    std::fs::create_dir(site.path("late")).unwrap();
-    std::fs::copy(lone.data_dir.join("outbox.db"), site.path("late/outbox.db")).unwrap();
+    std::fs::create_dir(sandbox.path("late")).unwrap();
+    std::fs::copy(lone.data_dir.join("outbox.db"), sandbox.path("late/outbox.db")).unwrap();
 
-    let server = NatsServer::alone(&site, "");
+    let server = NatsServer::alone(&sandbox, "");
     lone.command.env("BECKON_CLUSTER", server.url());
     // A lock on the outbox holds the first try up, so that it can be cut short.
     let lock = beckon_relay::journal::FORMAT.open(&lone.data_dir.join("outbox.db")).unwrap();
@@ -260,7 +260,7 @@ fn a_lone_relays_outbox_moves_into_a_new_cluster_whole_and_only_once() {
     until("it has founded the cluster", || (server.stream()["state"]["messages"] == 1).then_some(()));
     lone.process.kill();
     drop(lock);
-    let other = Relay::join(&site, "other", &server.url(), &[]);
+    let other = Relay::join(&sandbox, "other", &server.url(), &[]);
     other.process.wait_for("another relay is moving its outbox in");
     lone.revive();
     assert!(lone.process.wait_for("moved the outbox").contains(r#""waiting":10001"#));
@@ -280,37 +280,40 @@ fn a_lone_relays_outbox_moves_into_a_new_cluster_whole_and_only_once() {
     let player = Subscriber::online(&other, "sign-4321");
     assert_eq!([player.next_message(), player.next_message()], ["first", "second"]);
     WebPlayer::online(&other, "key", "web");
-    let joined = run(&mut Agent::new(&site, "twin", "").command(&["join", &invite, "--name", "lobby"])).ok();
+    let joined =
+        run(&mut Agent::new(&sandbox, "twin", "").command(&["join", &invite, "--name", "lobby"])).ok();
     assert!(joined.contains("another display is called lobby"), "{joined}");
 
     lone.process.stop();
     run(lone.command.env("BECKON_CLUSTER", "off")).fails_with("belongs to a relay of a cluster");
-    let mut late = Relay::join(&site, "late", &server.url(), &[]);
+    let mut late = Relay::join(&sandbox, "late", &server.url(), &[]);
     late.process.wait_for("cannot move into a cluster that is already in use");
-    assert!(late.process.exit_status() == Some(1) && site.path("late/outbox.db").exists());
+    assert!(late.process.exit_status() == Some(1) && sandbox.path("late/outbox.db").exists());
 }
 
 #[test]
 #[ignore = "needs nats-server and openssl"]
 fn nats_credentials_and_tls_work_and_wrong_ones_are_named() {
-    let site = Site::default();
-    make_certificate(&site);
-    openssl(&site, "req -x509 -newkey rsa:2048 -nodes -subj /CN=other -keyout other.key -out other.pem");
+    let sandbox = Sandbox::default();
+    make_certificate(&sandbox);
+    openssl(&sandbox, "req -x509 -newkey rsa:2048 -nodes -subj /CN=other -keyout other.key -out other.pem");
     let tls = "tls { cert_file: cert.pem, key_file: key.pem, ca_file: ca.pem, verify: true }";
     // The certificate is for the site's address.
-    let address = site.free_address();
+    let address = sandbox.free_address();
     let config = format!("listen: '{address}'\n{tls}\nauthorization {{ token: secret-token }}");
-    let _server = NatsServer::alone(&site, &config);
+    let _server = NatsServer::alone(&sandbox, &config);
     let url = |token: &str| format!("tls://{token}@{address}");
     let flags =
         |authority| ["--cluster-ca", authority, "--cluster-cert", "cert.pem", "--cluster-key", "key.pem"];
 
-    let relay = Relay::join(&site, "relay", &url("secret-token"), &flags("ca.pem"));
+    let relay = Relay::join(&sandbox, "relay", &url("secret-token"), &flags("ca.pem"));
     wait_until_settled(&[&relay]);
-    let report = run(site.program(Program::Relay).args(["--cluster", &url("secret-token"), "check"])).ok();
+    let report = run(sandbox.program(Program::Relay).args(["--cluster", &url("secret-token"), "check"])).ok();
     assert!(!report.contains("secret-token") && relay.process.lines_with("secret-token").is_empty());
-    let mut stranger = Relay::join(&site, "stranger", &url("wrong"), &flags("ca.pem"));
+    let mut stranger = Relay::join(&sandbox, "stranger", &url("wrong"), &flags("ca.pem"));
     stranger.process.wait_for("NATS refused the relay's credentials");
     assert_eq!(stranger.process.exit_status(), Some(1));
-    Relay::join(&site, "wary", &url("secret-token"), &flags("other.pem")).process.wait_for("UnknownIssuer");
+    Relay::join(&sandbox, "wary", &url("secret-token"), &flags("other.pem"))
+        .process
+        .wait_for("UnknownIssuer");
 }

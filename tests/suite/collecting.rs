@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use beckon_proto::manifest::{File, Manifest, Sha256};
-use beckon_tests::{Agent, Answer, Asked, Cli, Process, Relay, Site, WebServer, until};
+use beckon_tests::{Agent, Answer, Asked, Cli, Process, Relay, Sandbox, WebServer, until};
 use serde_json::Value;
 
 use crate::assert_outcome;
@@ -29,7 +29,7 @@ pub fn tree(folder: &Path) -> BTreeMap<String, Vec<u8>> {
 }
 
 pub struct Scene<'a> {
-    site: &'a Site,
+    sandbox: &'a Sandbox,
     pub cli: Cli<'a>,
     pub web: WebServer,
     agent: Agent<'a>,
@@ -39,23 +39,23 @@ pub struct Scene<'a> {
 
 impl<'a> Scene<'a> {
     /// An agent that has made its first collection, of one file.
-    pub fn new(site: &'a Site) -> Self {
-        let (relay, web) = (Relay::start(site, &["--pace", "1000"]), WebServer::start(site, "site"));
-        let cli = Cli::init(site, &relay);
+    pub fn new(sandbox: &'a Sandbox) -> Self {
+        let (relay, web) = (Relay::start(sandbox, &["--pace", "1000"]), WebServer::start(sandbox, "site"));
+        let cli = Cli::init(sandbox, &relay);
         let config = format!(
             "[collect]\nmanifest = '{}'\nlibrary = 'library'\nafter = ['sh', '-c', 'cat >> ran']",
             web.url("")
         );
         let agent = Agent::join(&cli, "lobby", &config);
-        site.write("site/first.txt", "first");
+        sandbox.write("site/first.txt", "first");
         cli.run("publish site").ok();
-        let scene = Self { site, running: agent.start(), cli, web, agent, _relay: relay };
+        let scene = Self { sandbox, running: agent.start(), cli, web, agent, _relay: relay };
         scene.assert_collects();
         scene
     }
 
     pub fn publish(&self, files: &[(&str, &[u8])]) -> Value {
-        files.iter().for_each(|(name, content)| drop(self.site.write(&format!("site/{name}"), content)));
+        files.iter().for_each(|(name, content)| drop(self.sandbox.write(&format!("site/{name}"), content)));
         self.cli.json("publish site", 0)["version"].take()
     }
 
@@ -71,7 +71,7 @@ impl<'a> Scene<'a> {
     #[track_caller]
     pub fn assert_collects(&self) -> Vec<Asked> {
         assert_outcome(&self.collect("--published site"), "done", "");
-        assert_eq!(self.library(), tree(&self.site.path("site")));
+        assert_eq!(self.library(), tree(&self.sandbox.path("site")));
         self.web.take_requests()
     }
 }
@@ -84,8 +84,8 @@ fn paths(requests: &[Asked]) -> Vec<&str> {
 
 #[test]
 fn only_what_changed_is_fetched_and_the_sender_learns_the_version() {
-    let site = Site::default();
-    let scene = Scene::new(&site);
+    let sandbox = Sandbox::default();
+    let scene = Scene::new(&sandbox);
     let odd = "menus/déjeuner #1 + 50%?/メニュー & 'more'.txt";
     let version = scene.publish(&[(odd, b"soup"), ("empty", b""), (".git/config", b"hidden")]);
     assert_eq!(paths(&scene.assert_collects()), ["manifest.json", odd]);
@@ -97,26 +97,26 @@ fn only_what_changed_is_fetched_and_the_sender_learns_the_version() {
     });
     assert_eq!((scene.agent.ran().len(), &scene.agent.ran()[1]["contentVersion"]), (2, &version));
 
-    std::fs::rename(site.path("site/first.txt"), site.path("site/renamed.txt")).unwrap();
-    std::fs::remove_dir_all(site.path("site/menus")).unwrap();
-    std::fs::remove_file(site.path("site/empty")).unwrap();
+    std::fs::rename(sandbox.path("site/first.txt"), sandbox.path("site/renamed.txt")).unwrap();
+    std::fs::remove_dir_all(sandbox.path("site/menus")).unwrap();
+    std::fs::remove_file(sandbox.path("site/empty")).unwrap();
     assert!(
         scene.publish(&[("menus", b"now a file"), ("empty/inside", b"now a folder")]).as_u64()
             > version.as_u64()
     );
     assert_eq!(paths(&scene.assert_collects()), ["empty/inside", "manifest.json", "menus"]);
 
-    site.write("site/menus", "NOW A FILE");
+    sandbox.write("site/menus", "NOW A FILE");
     scene.cli.run("send collect-now --published site --all").fails_with("has changed since it was published");
-    site.write("site/menus", "now a file");
+    sandbox.write("site/menus", "now a file");
     scene.agent.write("library/menus", "scribbled on");
     assert_eq!(paths(&scene.assert_collects()), ["manifest.json", "menus"]);
 }
 
 #[test]
 fn a_download_is_resumed_after_a_break_and_after_a_crash_and_is_unseen_until_whole() {
-    let site = Site::default();
-    let mut scene = Scene::new(&site);
+    let sandbox = Sandbox::default();
+    let mut scene = Scene::new(&sandbox);
     let before = scene.library();
     let film: Vec<u8> = (0..300_000).map(|_| rand::random()).collect();
     scene.publish(&[("film", &film), ("first.txt", b"changed")]);
@@ -139,27 +139,28 @@ fn a_download_is_resumed_after_a_break_and_after_a_crash_and_is_unseen_until_who
 
 #[test]
 fn a_stale_or_unfinished_upload_is_retried_and_never_counts_as_done() {
-    let site = Site::default();
-    let scene = Scene::new(&site);
-    let (before, old_manifest) = (scene.library(), std::fs::read(site.path("site/manifest.json")).unwrap());
-    site.write("next/first.txt", "fresh");
-    site.write("next/manifest.json", &old_manifest);
+    let sandbox = Sandbox::default();
+    let scene = Scene::new(&sandbox);
+    let (before, old_manifest) =
+        (scene.library(), std::fs::read(sandbox.path("site/manifest.json")).unwrap());
+    sandbox.write("next/first.txt", "fresh");
+    sandbox.write("next/manifest.json", &old_manifest);
     scene.cli.run("publish next").ok();
     let collect = || scene.collect("--published next --ttl 4s");
     assert_outcome(&collect(), "failed", "and not yet");
     assert!(scene.web.take_requests().len() > 1);
 
-    std::fs::copy(site.path("next/manifest.json"), site.path("site/manifest.json")).unwrap();
+    std::fs::copy(sandbox.path("next/manifest.json"), sandbox.path("site/manifest.json")).unwrap();
     assert_outcome(&collect(), "failed", "cannot fetch first.txt: it does not match its checksum");
     assert_eq!(scene.library(), before);
 
     scene.web.take_requests();
     scene.cli.run("send collect-now --published next --all").ok();
     until("it has tried", || paths(&scene.web.take_requests()).contains(&"first.txt").then_some(()));
-    site.write("site/first.txt", "fresh");
+    sandbox.write("site/first.txt", "fresh");
     scene.cli.run("status --wait").ok();
 
-    site.write("site/manifest.json", &old_manifest);
+    sandbox.write("site/manifest.json", &old_manifest);
     scene.agent.write("library/manifest.json", "so that the request is not conditional");
     assert_outcome(&scene.collect("--ttl 4s"), "failed", "older than the display's");
     assert_eq!(scene.library()["first.txt"], b"fresh");
@@ -167,8 +168,8 @@ fn a_stale_or_unfinished_upload_is_retried_and_never_counts_as_done() {
 
 #[test]
 fn retry_after_is_honoured_and_does_not_overrule_someone_who_asks_again() {
-    let site = Site::default();
-    let scene = Scene::new(&site);
+    let sandbox = Sandbox::default();
+    let scene = Scene::new(&sandbox);
     let count = AtomicUsize::new(0);
     scene.web.answer(move |_| match count.fetch_add(1, Relaxed) {
         0 => Answer::Status("429 Slow Down\r\nretry-after: 2"),
@@ -188,8 +189,8 @@ fn retry_after_is_honoured_and_does_not_overrule_someone_who_asks_again() {
 
 #[test]
 fn files_that_the_agent_did_not_put_there_are_never_deleted_or_replaced() {
-    let site = Site::default();
-    let scene = Scene::new(&site);
+    let sandbox = Sandbox::default();
+    let scene = Scene::new(&sandbox);
     for name in ["theirs", "seeded", "in the way"] {
         scene.agent.write(&format!("library/{name}"), "local");
     }
@@ -201,7 +202,7 @@ fn files_that_the_agent_did_not_put_there_are_never_deleted_or_replaced() {
     assert_outcome(&scene.collect("--published site"), "failed", "the agent did not put it there");
     ["seeded", "in the way", "first.txt"]
         .into_iter()
-        .for_each(|name| std::fs::remove_file(site.path(&format!("site/{name}"))).unwrap());
+        .for_each(|name| std::fs::remove_file(sandbox.path(&format!("site/{name}"))).unwrap());
     scene.publish(&[]);
     assert_outcome(&scene.collect("--published site"), "done", "");
     assert_eq!(
@@ -212,10 +213,10 @@ fn files_that_the_agent_did_not_put_there_are_never_deleted_or_replaced() {
 
 #[test]
 fn a_manifest_that_is_forged_escapes_or_does_not_fit_changes_nothing() {
-    let site = Site::default();
-    let scene = Scene::new(&site);
+    let sandbox = Sandbox::default();
+    let scene = Scene::new(&sandbox);
     let before = scene.library();
-    std::os::unix::fs::symlink(site.path("home"), scene.agent.folder.join("library/link")).unwrap();
+    std::os::unix::fs::symlink(sandbox.path("home"), scene.agent.folder.join("library/link")).unwrap();
     let signed = |name: &str, size| {
         let files = vec![File { name: name.parse().unwrap(), size, sha256: Sha256([0; 32]) }];
         Manifest { version: u64::from(u32::MAX), series: None, files }.sign(&scene.cli.signing_key())
@@ -227,8 +228,8 @@ fn a_manifest_that_is_forged_escapes_or_does_not_fit_changes_nothing() {
         (signed("huge", 1 << 60), "not enough space"),
         ("<html>Log in to this hotspot</html>".into(), "in place of a manifest"),
     ] {
-        site.write("site/manifest.json", manifest);
-        std::fs::File::open(site.path("site/manifest.json"))
+        sandbox.write("site/manifest.json", manifest);
+        std::fs::File::open(sandbox.path("site/manifest.json"))
             .unwrap()
             .set_modified(std::time::UNIX_EPOCH)
             .unwrap();
@@ -241,9 +242,9 @@ fn a_manifest_that_is_forged_escapes_or_does_not_fit_changes_nothing() {
 #[test]
 #[ignore = "needs strace"]
 fn each_file_is_synced_before_it_appears_and_before_the_manifest_does() {
-    let site = Site::default();
-    let mut scene = Scene::new(&site);
-    let mut strace = site.command("strace");
+    let sandbox = Sandbox::default();
+    let mut scene = Scene::new(&sandbox);
+    let mut strace = sandbox.command("strace");
     strace.args([
         "-f",
         "-y",
@@ -261,7 +262,7 @@ fn each_file_is_synced_before_it_appears_and_before_the_manifest_does() {
     scene.running.stop();
     tracer.exit_status();
 
-    let trace = site.lines("trace");
+    let trace = sandbox.lines("trace");
     assert!(!trace.iter().any(|line| line.contains("first.txt")), "an unchanged file was opened");
     let mut rest = trace.iter();
     for step in [
@@ -280,13 +281,13 @@ fn each_file_is_synced_before_it_appears_and_before_the_manifest_does() {
 
 #[test]
 fn a_strangers_file_in_a_folder_that_must_go_leaves_the_last_good_content() {
-    let site = Site::default();
-    let scene = Scene::new(&site);
+    let sandbox = Sandbox::default();
+    let scene = Scene::new(&sandbox);
     scene.publish(&[("menus/soup", b"soup")]);
     scene.assert_collects();
     scene.agent.write("library/menus/thumbnail", "theirs");
     let before = scene.library();
-    std::fs::remove_dir_all(site.path("site/menus")).unwrap();
+    std::fs::remove_dir_all(sandbox.path("site/menus")).unwrap();
     scene.publish(&[("menus", b"now a file")]);
     assert_outcome(&scene.collect("--published site"), "failed", "menus/thumbnail is in the library");
     assert_eq!(scene.library(), before);

@@ -1,14 +1,14 @@
 //! The dashboard, in Chromium, with 10,000 displays. It leaves screenshots in `target/screenshots`.
 
-use beckon_tests::{Agent, Cli, Player, Process, Relay, Site, envelope, repository, until};
+use beckon_tests::{Agent, Cli, Player, Process, Relay, Sandbox, envelope, repository, until};
 use serde_json::{Value, json};
 
 #[test]
 #[ignore = "needs Node and Chromium"]
 fn an_operator_can_follow_a_fleet_in_a_browser() {
-    let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let config = "commands.check = { run = ['sh', '-c', 'echo \"<script>alert(1)</script>\"; exit 2'], output = true }";
     let running = Agent::join(&cli, "<img src=x onerror=alert(1)>", config).start();
     Agent::join(&cli, "window", "");
@@ -31,7 +31,7 @@ fn an_operator_can_follow_a_fleet_in_a_browser() {
     send(&channels[800..3000], 5);
 
     let screenshots = repository().join("target/screenshots");
-    let mut script = site.command("node");
+    let mut script = sandbox.command("node");
     script.arg(repository().join("tests/outside/dashboard.mjs"));
     let mut browser = Process::start(script.args([relay.url("admin"), relay.admin_token()]).arg(screenshots));
     browser.wait_for("stop the agent");

@@ -1,19 +1,19 @@
 //! An agent on a device whose clock, card, link or proxy is not as it should be.
 
-use beckon_host::{is_clock_synchronised, wall_clock};
 use beckon_proto::keys::SealingKey;
 use beckon_proto::seal::beckon::{self, Recipient};
 use beckon_proto::{Action, Instruction, MessageId, Ttl};
-use beckon_tests::{Agent, Answer, Cli, Process, Program, Relay, Site, SmallDisk, WebServer, run, until};
+use beckon_sys::{is_clock_synchronised, wall_clock};
+use beckon_tests::{Agent, Answer, Cli, Process, Program, Relay, Sandbox, SmallDisk, WebServer, run, until};
 use serde_json::{Value, json};
 
 use crate::assert_outcome;
 
 #[test]
 fn a_set_time_is_kept_through_a_restart_with_no_link() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let running = agent.start();
     cli.run("send command note --all --at +8s --ttl 1h").ok();
@@ -27,9 +27,9 @@ fn a_set_time_is_kept_through_a_restart_with_no_link() {
 #[test]
 #[ignore = "needs libfaketime"]
 fn a_clock_that_is_ahead_is_overruled_unless_the_kernel_vouches_for_it() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let _running = Process::start(&mut agent.run_command_at("+4m"));
     // The kernel's word is the whole machine's, so a test cannot choose it.
@@ -41,12 +41,12 @@ fn a_clock_that_is_ahead_is_overruled_unless_the_kernel_vouches_for_it() {
 #[test]
 #[ignore = "needs root, for a small disk"]
 fn on_a_full_card_the_agent_starts_takes_the_clean_up_and_at_the_last_says_why_it_cannot() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let (cli, disk) = (Cli::init(&site, &relay), SmallDisk::mount(&site));
-    site.write("agent.toml", "state_is_durable = true\ncommands.clean = ['rm', 'disk/ballast']");
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let (cli, disk) = (Cli::init(&sandbox, &relay), SmallDisk::mount(&sandbox));
+    sandbox.write("agent.toml", "state_is_durable = true\ncommands.clean = ['rm', 'disk/ballast']");
     let agent = |arguments: &[&str]| {
-        let mut command = disk.program(&site, Program::Agent);
+        let mut command = disk.program(&sandbox, Program::Agent);
         command.env("BECKON_STATE_DIR", "disk/state").args(arguments);
         command
     };
@@ -79,9 +79,9 @@ fn sealed(cli: &Cli<'_>, channel: &str, key: &SealingKey, action: Action) -> Val
 
 #[test]
 fn a_long_backlog_is_not_rejected_and_crowds_out_no_command() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", "hook.command = ['sleep', '1000']\ncommands.reboot = ['true']");
     let (channel, key) = (agent.channel(), agent.sealing_key());
     let messages: Vec<_> =
@@ -95,9 +95,9 @@ fn a_long_backlog_is_not_rejected_and_crowds_out_no_command() {
 
 #[test]
 fn a_proxys_password_is_sent_as_it_was_typed_and_never_printed() {
-    let site = Site::default();
-    let (relay, proxy) = (Relay::start(&site, &[]), WebServer::start(&site, "nothing"));
-    let agent = Agent::join(&Cli::init(&site, &relay), "lobby", "");
+    let sandbox = Sandbox::default();
+    let (relay, proxy) = (Relay::start(&sandbox, &[]), WebServer::start(&sandbox, "nothing"));
+    let agent = Agent::join(&Cli::init(&sandbox, &relay), "lobby", "");
     agent.configure("collect.manifest = 'http://content.test/'\ncollect.interval = '50ms'");
     proxy.answer(|_| Answer::Status("407 Proxy Authentication Required"));
     let setting = format!(r"http://CORP\sign:top@Secret#9@{}", proxy.address);

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use beckon_tests::{Agent, Answer, Cable, Cli, Process, Relay, Site, WebServer, fake_clock, run, until};
+use beckon_tests::{Agent, Answer, Cable, Cli, Process, Relay, Sandbox, WebServer, fake_clock, run, until};
 use serde_json::Value;
 
 use crate::assert_outcome;
@@ -28,16 +28,16 @@ fn assert_link_trouble(agent: &Agent<'_>, relay: &str, variables: &[(&str, &str)
 
 #[test]
 fn each_kind_of_trouble_is_told_apart() {
-    let site = Site::default();
-    let (relay, web) = (Relay::start(&site, &[]), WebServer::start(&site, "site"));
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let (relay, web) = (Relay::start(&sandbox, &[]), WebServer::start(&sandbox, "site"));
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", "");
     let running = agent.start();
     assert!(doctor(&agent, &[]).as_object().unwrap().values().all(|finding| finding["kind"] == "ok"));
     assert_eq!(running.lines().len(), 1, "the doctor disturbed the agent");
     drop(running);
 
-    let (closed, mute) = (site.free_address(), TcpListener::bind((site.ip, 0)).unwrap());
+    let (closed, mute) = (sandbox.free_address(), TcpListener::bind((sandbox.ip, 0)).unwrap());
     let proxy = format!("http://{closed}");
     for (address, variables, kind) in [
         (format!("tcp://{closed}"), vec![], "refused"),
@@ -54,20 +54,20 @@ fn each_kind_of_trouble_is_told_apart() {
 
     agent.configure(&format!("collect.manifest = '{}'", web.url("")));
     assert_eq!(doctor(&agent, &[])["content"]["kind"], "http_status");
-    site.write("site/file", "content");
+    sandbox.write("site/file", "content");
     ["init", "publish site"]
         .into_iter()
-        .for_each(|words| drop(Cli { site: &site, home: site.path("stranger") }.run(words).ok()));
+        .for_each(|words| drop(Cli { sandbox: &sandbox, home: sandbox.path("stranger") }.run(words).ok()));
     assert_eq!(doctor(&agent, &[])["content"]["kind"], "bad_key");
-    assert_eq!(doctor(&Agent::new(&site, "new", ""), &[])["fleet"]["kind"], "not_authorised");
+    assert_eq!(doctor(&Agent::new(&sandbox, "new", ""), &[])["fleet"]["kind"], "not_authorised");
 }
 
 #[test]
 #[ignore = "needs root and nftables, for network namespaces"]
 fn a_missing_name_and_a_dead_link_are_told_apart() {
-    let (cable, site) = (Cable::default(), Site::at(Cable::NEAR));
-    let relay = cable.near.enter(|| Relay::start(&site, &[]));
-    let agent = cable.near.enter(|| Agent::join(&Cli::init(&site, &relay), "lobby", ""));
+    let (cable, sandbox) = (Cable::default(), Sandbox::at(Cable::NEAR));
+    let relay = cable.near.enter(|| Relay::start(&sandbox, &[]));
+    let agent = cable.near.enter(|| Agent::join(&Cli::init(&sandbox, &relay), "lobby", ""));
     cable.pull();
     // This namespace has no route to any DNS server.
     cable.far.enter(|| {
@@ -79,10 +79,10 @@ fn a_missing_name_and_a_dead_link_are_told_apart() {
 #[test]
 #[ignore = "needs libfaketime, nginx and openssl"]
 fn a_device_that_boots_in_1970_connects_over_tls_and_is_told_of_its_clock() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
-    let (_nginx, front) = crate::proxies::nginx(&site, &relay, relay.address("cms_http"), true);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
+    let (_nginx, front) = crate::proxies::nginx(&sandbox, &relay, relay.address("cms_http"), true);
     let agent = Agent::join(&cli, "lobby", &format!("relay = 'wss://{front}/xmr'{}", Agent::RECORDER));
     let at = |time| [&fake_clock(time)[..], &[("SSL_CERT_FILE", "../ca.pem")]].concat();
     let _running = Process::start(agent.run_command().envs(at("@1970-01-01 00:00:10")));
@@ -94,11 +94,11 @@ fn a_device_that_boots_in_1970_connects_over_tls_and_is_told_of_its_clock() {
 
 #[test]
 fn an_outage_is_logged_once_and_stops_no_collection() {
-    let site = Site::default();
-    let (relay, web) = (Relay::start(&site, &[]), WebServer::start(&site, "site"));
+    let sandbox = Sandbox::default();
+    let (relay, web) = (Relay::start(&sandbox, &[]), WebServer::start(&sandbox, "site"));
     let collect = "collect = { command = ['sh', '-c', 'echo >> ran; test -e works'], interval = '50ms' }";
     let agent = Agent::join(
-        &Cli::init(&site, &relay),
+        &Cli::init(&sandbox, &relay),
         "lobby",
         &format!("relay = 'ws://{}'\n{collect}", web.address),
     );

@@ -1,6 +1,6 @@
 //! `beckon doctor`.
 
-use beckon_tests::{Agent, Answer, Cli, Process, Program, Relay, Site, WebServer, fake_clock, run, until};
+use beckon_tests::{Agent, Answer, Cli, Process, Program, Relay, Sandbox, WebServer, fake_clock, run, until};
 use serde_json::Value;
 
 use crate::column;
@@ -24,10 +24,10 @@ fn assert_trouble(report: &Value, step: &str, detail: &str) {
 
 #[test]
 fn a_message_goes_round_through_each_display_port_and_disturbs_no_display() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
     let both = |ports: [&str; 2]| ports.map(|port| relay.url(port)).join(",");
-    let cli = Cli::init_at(&site, &both(["cms_zmq", "cms_http"]), &both(["display_zmq", "display_ws"]));
+    let cli = Cli::init_at(&sandbox, &both(["cms_zmq", "cms_http"]), &both(["display_zmq", "display_ws"]));
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let running = agent.start();
     let report = cli.json("doctor", 0);
@@ -40,7 +40,7 @@ fn a_message_goes_round_through_each_display_port_and_disturbs_no_display() {
         report["steps"].as_array().unwrap().iter().any(|step| step["round_trip_ms"].as_f64() > Some(0.0))
     );
 
-    cli.run(&format!("send command note --all --relay tcp://{}", site.free_address())).exits(4);
+    cli.run(&format!("send command note --all --relay tcp://{}", sandbox.free_address())).exits(4);
     std::thread::scope(|scope| {
         for doctor in [(); 3].map(|()| scope.spawn(|| cli.run("doctor").ok())) {
             let text = doctor.join().unwrap();
@@ -60,10 +60,14 @@ fn a_message_goes_round_through_each_display_port_and_disturbs_no_display() {
 
 #[test]
 fn each_broken_step_is_named() {
-    let site = Site::default();
-    let (relay, web) = (Relay::start(&site, &[]), WebServer::start(&site, "site"));
-    assert_trouble(&Cli { site: &site, home: site.path("home") }.json("doctor", 1), "home", "beckon init");
-    let (cli, dead) = (Cli::init(&site, &relay), site.free_address());
+    let sandbox = Sandbox::default();
+    let (relay, web) = (Relay::start(&sandbox, &[]), WebServer::start(&sandbox, "site"));
+    assert_trouble(
+        &Cli { sandbox: &sandbox, home: sandbox.path("home") }.json("doctor", 1),
+        "home",
+        "beckon init",
+    );
+    let (cli, dead) = (Cli::init(&sandbox, &relay), sandbox.free_address());
     let doctor = |flags: String| cli.json(&format!("doctor {flags}"), 1);
 
     let report = doctor(format!("--relay tcp://{dead},{}", relay.url("cms_http")));
@@ -95,10 +99,10 @@ fn each_broken_step_is_named() {
 
 #[test]
 fn addresses_that_lead_to_separate_relays_are_found_out() {
-    let site = Site::default();
+    let sandbox = Sandbox::default();
     let [relay, stranger] =
-        ["one", "two"].map(|name| Relay::launch(&site, name, site.program(Program::Relay)));
-    let cli = Cli::init(&site, &relay);
+        ["one", "two"].map(|name| Relay::launch(&sandbox, name, sandbox.program(Program::Relay)));
+    let cli = Cli::init(&sandbox, &relay);
     let doctor = |flags: String| cli.json(&format!("doctor --deadline 3s {flags}"), 1);
     let report = doctor(format!("--display-url {}", stranger.url("display_zmq")));
     assert_trouble(&report, "round_trip", "did not come out here");
@@ -110,16 +114,16 @@ fn addresses_that_lead_to_separate_relays_are_found_out() {
 #[ignore = "needs libfaketime"]
 fn a_clock_that_would_have_instructions_rejected_is_named() {
     for (offset, detail) in [("+3h", "ahead of this machine's"), ("-3h", "behind this machine's")] {
-        let site = Site::default();
-        let mut command = site.program(Program::Relay);
+        let sandbox = Sandbox::default();
+        let mut command = sandbox.program(Program::Relay);
         command.envs(fake_clock(offset));
-        let relay = Relay::launch(&site, "relay", command);
-        assert_trouble(&Cli::init(&site, &relay).json("doctor", 1), "clock", detail);
+        let relay = Relay::launch(&sandbox, "relay", command);
+        assert_trouble(&Cli::init(&sandbox, &relay).json("doctor", 1), "clock", detail);
     }
 
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", "");
     let _running = Process::start(&mut agent.run_command_at("+10m"));
     relay.wait_until_online(&[agent.channel()]);

@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::time::Duration;
 
-use beckon_host::link::trouble::Kind;
-use beckon_host::link::{Heard, Link};
+use beckon_link::error::Kind;
+use beckon_link::{Link, TransportEvent};
 use beckon_proto::keys::SigningKey;
 use beckon_proto::{Now, Timestamp};
-use beckon_tests::{Agent, Answer, Cli, Program, Relay, Sender, Site, WebPlayer, WebServer, run, until};
+use beckon_tests::{Agent, Answer, Cli, Program, Relay, Sandbox, Sender, WebPlayer, WebServer, run, until};
 use serde_json::{Value, json};
 
 use crate::{assert_outcome, column};
 
 /// A front for the relay's CMS port that passes every request on, and loses the reply to each of one `kind`.
-pub fn losing_replies(site: &Site, relay: &Relay, kind: &'static str) -> WebServer {
-    let (front, url) = (WebServer::start(site, "front"), relay.url("cms_zmq"));
+pub fn losing_replies(sandbox: &Sandbox, relay: &Relay, kind: &'static str) -> WebServer {
+    let (front, url) = (WebServer::start(sandbox, "front"), relay.url("cms_zmq"));
     front.answer(move |asked| {
         let request: Value = serde_json::from_str(&asked.body).unwrap();
         let reply = Sender::connect(&url).ask(&request);
@@ -24,25 +24,25 @@ pub fn losing_replies(site: &Site, relay: &Relay, kind: &'static str) -> WebServ
     front
 }
 
-fn answering(site: &Site, status: &'static str) -> WebServer {
-    let server = WebServer::start(site, "front");
+fn answering(sandbox: &Sandbox, status: &'static str) -> WebServer {
+    let server = WebServer::start(sandbox, "front");
     server.answer(move |_| Answer::Status(status));
     server
 }
 
 #[test]
 fn a_fleet_works_with_dead_addresses_beside_a_live_one() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let (dead, mute) = (site.free_address(), TcpListener::bind((site.ip, 0)).unwrap());
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let (dead, mute) = (sandbox.free_address(), TcpListener::bind((sandbox.ip, 0)).unwrap());
     let displays = format!("tcp://{dead},ws://{},{}", mute.local_addr().unwrap(), relay.url("display_zmq"));
     let relays = format!("tcp://{dead},http://{dead},{}", relay.url("cms_http"));
-    let first = Cli::init_at(&site, &relays, &displays);
+    let first = Cli::init_at(&sandbox, &relays, &displays);
     let agent = Agent::join(&first, "lobby", Agent::RECORDER);
     let _running = agent.start();
     assert_eq!(agent.status()["relay"], displays);
 
-    let second = Cli { site: &site, home: site.path("second") };
+    let second = Cli { sandbox: &sandbox, home: sandbox.path("second") };
     let set_up = run(second.command("init --json").env("BECKON_SECRET", first.run("key export").ok())).json();
     assert_eq!([&set_up["relay"], &set_up["display_url"]], [&json!(relays), &json!(displays)]);
     assert_outcome(&second.outcome("command note", "lobby"), "done", "");
@@ -57,12 +57,12 @@ fn a_fleet_works_with_dead_addresses_beside_a_live_one() {
 
 #[test]
 fn the_command_passes_over_a_relay_that_is_unavailable_or_silent_and_stays_with_one_that_works() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
     let (full, lossy) =
-        (answering(&site, "503 Service Unavailable"), losing_replies(&site, &relay, "submit"));
+        (answering(&sandbox, "503 Service Unavailable"), losing_replies(&sandbox, &relay, "submit"));
     let relays = [full.url(""), lossy.url(""), relay.url("cms_zmq")].join(",");
-    let cli = Cli::init_at(&site, &relays, &relay.url("display_zmq"));
+    let cli = Cli::init_at(&sandbox, &relays, &relay.url("display_zmq"));
     cli.run("display add web --channel web --websocket").ok();
     relay.announce_key("key");
     let mut player = WebPlayer::online(&relay, "key", "web");
@@ -78,14 +78,14 @@ fn the_command_passes_over_a_relay_that_is_unavailable_or_silent_and_stays_with_
 
 #[test]
 fn one_attempt_that_may_have_arrived_outweighs_all_that_did_not() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     cli.run("display add web --channel web --websocket").ok();
     let servers = ["503 Service Unavailable", "504 Gateway Timeout", "403 Forbidden", "422 Unprocessable"]
-        .map(|status| answering(&site, status));
+        .map(|status| answering(&sandbox, status));
     let [full, silent, closed, stock] = servers.each_ref().map(|server| server.url(""));
-    let dead = format!("tcp://{}", site.free_address());
+    let dead = format!("tcp://{}", sandbox.free_address());
     for (relays, may_have_arrived) in [
         ([&dead, &full], false),
         ([&dead, &closed], false),
@@ -99,7 +99,7 @@ fn one_attempt_that_may_have_arrived_outweighs_all_that_did_not() {
     }
     // These answer everything before the submission, so that it is the one to move on.
     for next in [closed, stock] {
-        let lossy = losing_replies(&site, &relay, "submit");
+        let lossy = losing_replies(&sandbox, &relay, "submit");
         let send = format!("send command reboot --all --no-spool --relay {},{next}", lossy.url(""));
         cli.run(&send).fails_with("may have reached some displays");
     }
@@ -108,8 +108,8 @@ fn one_attempt_that_may_have_arrived_outweighs_all_that_did_not() {
 
 #[test]
 fn a_message_that_one_stock_xmr_may_have_taken_goes_to_no_other() {
-    let site = Site::default();
-    let xmrs = [(); 2].map(|()| WebServer::start(&site, "front"));
+    let sandbox = Sandbox::default();
+    let xmrs = [(); 2].map(|()| WebServer::start(&sandbox, "front"));
     let is_envelope = |body: &str| !body.contains(r#""type""#);
     for xmr in &xmrs {
         xmr.answer(move |asked| {
@@ -117,7 +117,7 @@ fn a_message_that_one_stock_xmr_may_have_taken_goes_to_no_other() {
         });
     }
     let relays = xmrs.each_ref().map(|xmr| xmr.url("")).join(",");
-    let cli = Cli::init_at(&site, &relays, &format!("tcp://{}", site.free_address()));
+    let cli = Cli::init_at(&sandbox, &relays, &format!("tcp://{}", sandbox.free_address()));
     cli.run("display add web --channel web --websocket").ok();
     assert_eq!(column(&cli.json("send command reboot --all", 3)["displays"], "state"), ["unconfirmed"]);
     cli.run("flush").exits(3);
@@ -127,9 +127,9 @@ fn a_message_that_one_stock_xmr_may_have_taken_goes_to_no_other() {
 
 #[test]
 fn the_stored_token_goes_only_to_the_stored_addresses() {
-    let site = Site::default();
-    let [known, added] = [(); 2].map(|()| answering(&site, "503 Service Unavailable"));
-    let cli = Cli { site: &site, home: site.path("home") };
+    let sandbox = Sandbox::default();
+    let [known, added] = [(); 2].map(|()| answering(&sandbox, "503 Service Unavailable"));
+    let cli = Cli { sandbox: &sandbox, home: sandbox.path("home") };
     run(cli.command(&format!("init --relay {}", known.url(""))).env("BECKON_TOKEN", "secret")).ok();
     let both = format!("--relay {},{}", added.url(""), known.url(""));
     let have_token =
@@ -144,10 +144,11 @@ fn the_stored_token_goes_only_to_the_stored_addresses() {
 
 #[test]
 fn agents_start_at_any_address_and_move_when_their_relay_dies() {
-    let site = Site::default();
-    let mut relays = ["one", "two"].map(|name| Relay::launch(&site, name, site.program(Program::Relay)));
+    let sandbox = Sandbox::default();
+    let mut relays =
+        ["one", "two"].map(|name| Relay::launch(&sandbox, name, sandbox.program(Program::Relay)));
     let addresses = [relays[0].url("display_zmq"), relays[1].url("display_ws")];
-    let agent = Agent::join(&Cli::init(&site, &relays[0]), "lobby", &format!("relay = {addresses:?}"));
+    let agent = Agent::join(&Cli::init(&sandbox, &relays[0]), "lobby", &format!("relay = {addresses:?}"));
     let channel = agent.channel();
     let place = |relays: &[Relay]| {
         until("it is online", || relays.iter().position(|relay| relay.presence(&channel)["online"] == true))
@@ -179,7 +180,7 @@ fn every_address_is_tried_before_the_back_off_grows() {
     for longest_ms in [500, 500, 500, 500, 500, 1000, 500, 500, 2000, 500, 500, 4000, 500, 500, 8000] {
         let now = Now { wall: Timestamp(0), uptime: link.wake_at() };
         link.advance(now);
-        link.hear(Heard::Closed(Kind::Refused.because("")), now);
+        link.hear(TransportEvent::Closed(Kind::Refused.because("")), now);
         let longest = Duration::from_millis(longest_ms);
         assert!((longest / 4..=longest).contains(&(link.wake_at() - now.uptime)));
     }

@@ -7,7 +7,7 @@ use beckon_proto::keys::OpeningKey;
 use beckon_proto::seal::xibo;
 use beckon_proto::{Body, MessageId};
 use beckon_tests::{
-    Agent, Cable, Cli, Player, Process, Program, Relay, Site, SmallDisk, Subscriber, envelope, run, until,
+    Agent, Cable, Cli, Player, Process, Program, Relay, Sandbox, SmallDisk, Subscriber, envelope, run, until,
 };
 use serde_json::{Value, json};
 
@@ -33,9 +33,9 @@ fn triggers_heard(player: &Subscriber, key: &OpeningKey) -> Vec<Value> {
 
 #[test]
 fn kill_nine_under_load_loses_nothing_and_runs_nothing_twice() {
-    let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let web = format!("relay = '{}'{}", relay.url("display_ws"), Agent::RECORDER);
     let agents = [Agent::join(&cli, "a", Agent::RECORDER), Agent::join(&cli, "b", &web)];
     let key = crate::new_key();
@@ -93,11 +93,11 @@ fn kill_nine_under_load_loses_nothing_and_runs_nothing_twice() {
 #[test]
 #[ignore = "needs strace"]
 fn the_sync_comes_before_the_reply_and_before_the_write_to_a_display() {
-    let site = Site::default();
-    let mut relay = Relay::alone(&site, &[]);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::alone(&sandbox, &[]);
     let player = Subscriber::online(&relay, "sign");
     let calls = "trace=pwrite64,write,writev,sendto,fsync,fdatasync";
-    let mut strace = site.command("strace");
+    let mut strace = sandbox.command("strace");
     strace.args([
         "-f",
         "-y",
@@ -119,7 +119,7 @@ fn the_sync_comes_before_the_reply_and_before_the_write_to_a_display() {
     relay.process.stop();
     tracer.exit_status();
 
-    let trace = site.lines("trace");
+    let trace = sandbox.lines("trace");
     let first = |from: usize, parts: &[&str]| {
         let found = trace[from..].iter().position(|line| parts.iter().all(|part| line.contains(part)));
         from + found.unwrap_or_else(|| panic!("no call has {parts:?}"))
@@ -140,15 +140,15 @@ fn the_sync_comes_before_the_reply_and_before_the_write_to_a_display() {
 #[test]
 #[ignore = "needs root, to mount a small disk"]
 fn a_full_disk_refuses_messages_clearly_and_recovers_with_no_restart() {
-    let site = Site::default();
-    let disk = SmallDisk::mount(&site);
+    let sandbox = Sandbox::default();
+    let disk = SmallDisk::mount(&sandbox);
     let ballast = disk.fill();
     let no_ports =
         "--data-dir disk/relay --cms-zmq off --cms-http off --display-zmq off --display-ws off --admin off";
-    run(disk.program(&site, Program::Relay).args(no_ports.split(' '))).fails_with("disk is full");
+    run(disk.program(&sandbox, Program::Relay).args(no_ports.split(' '))).fails_with("disk is full");
     std::fs::remove_file(ballast).unwrap();
 
-    let relay = Relay::launch(&site, "disk/relay", disk.program(&site, Program::Relay));
+    let relay = Relay::launch(&sandbox, "disk/relay", disk.program(&sandbox, Program::Relay));
     relay.sender().send(envelope("sign", "before", 8));
     let ballast = disk.fill();
     for _ in 0..3 {
@@ -173,10 +173,10 @@ fn a_full_disk_refuses_messages_clearly_and_recovers_with_no_restart() {
 #[ignore = "needs root and nftables, for network namespaces"]
 fn an_agent_on_a_pulled_cable_gets_its_command_once_the_cable_is_back() {
     for port in ["display_zmq", "display_ws"] {
-        let (cable, site) = (Cable::default(), Site::at(Cable::NEAR));
+        let (cable, sandbox) = (Cable::default(), Sandbox::at(Cable::NEAR));
         cable.near.enter(|| {
-            let relay = Relay::start(&site, &["--heartbeat", "1s"]);
-            let cli = Cli::init_at(&site, &relay.url("cms_zmq"), &relay.url(port));
+            let relay = Relay::start(&sandbox, &["--heartbeat", "1s"]);
+            let cli = Cli::init_at(&sandbox, &relay.url("cms_zmq"), &relay.url(port));
             let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
             let running = cable.far.enter(|| agent.start());
             cable.pull();
@@ -198,9 +198,9 @@ fn an_agent_on_a_pulled_cable_gets_its_command_once_the_cable_is_back() {
 #[test]
 #[ignore = "needs root and nftables, for network namespaces"]
 fn a_stock_player_on_a_pulled_cable_gets_again_only_what_is_harmless() {
-    let (cable, site) = (Cable::default(), Site::at(Cable::NEAR));
+    let (cable, sandbox) = (Cable::default(), Sandbox::at(Cable::NEAR));
     cable.near.enter(|| {
-        let relay = Relay::start(&site, &[]);
+        let relay = Relay::start(&sandbox, &[]);
         let connect = || cable.far.enter(|| Player::connect(relay.address("display_zmq"), "sign"));
         let player = connect();
         relay.wait_until_online(&["sign"]);

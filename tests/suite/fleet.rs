@@ -4,17 +4,17 @@ use std::os::unix::fs::PermissionsExt;
 
 use beckon_proto::Body;
 use beckon_proto::seal::xibo;
-use beckon_tests::{Agent, Cli, Process, Program, Relay, Site, Subscriber, run, until};
+use beckon_tests::{Agent, Cli, Process, Program, Relay, Sandbox, Subscriber, run, until};
 
 use crate::{assert_outcome, column, new_key};
 
 #[test]
 fn an_invite_is_good_for_its_uses_and_its_time_only() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let join = |folder: &str, token: &str| {
-        run(&mut Agent::new(&site, folder, "").command(&[
+        run(&mut Agent::new(&sandbox, folder, "").command(&[
             "join",
             token,
             "--name",
@@ -35,19 +35,19 @@ fn an_invite_is_good_for_its_uses_and_its_time_only() {
     let names = column(&listed.json(), "name");
     assert!(names.len() == 2 && names[0] == "kiosk" && names[1].starts_with("kiosk-"), "{names:?}");
     assert!(told.contains(&format!("as {}, since another display is called kiosk", names[1])), "{told}");
-    assert_eq!(cli.json("display show kiosk", 0)["channel"], Agent::new(&site, "first", "").channel());
+    assert_eq!(cli.json("display show kiosk", 0)["channel"], Agent::new(&sandbox, "first", "").channel());
 
     let brief = cli.run("invite --expires 1s").ok();
-    let made = beckon_host::wall_clock();
-    until("the invite lapses", || (beckon_host::wall_clock().since(made).as_millis() > 1000).then_some(()));
+    let made = beckon_sys::wall_clock();
+    until("the invite lapses", || (beckon_sys::wall_clock().since(made).as_millis() > 1000).then_some(()));
     join("third", &brief).fails_with("expired");
 }
 
 #[test]
 fn a_stock_players_key_is_read_however_it_was_copied() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let key = new_key();
     let base64 = key.sealing_key().to_base64();
     let pem = |label: &str, base64: &str, newline: &str| {
@@ -60,7 +60,7 @@ fn a_stock_players_key_is_read_however_it_was_copied() {
     };
     // A 2048-bit SubjectPublicKeyInfo is 24 bytes of header, and then PKCS#1.
     let pkcs1 = &base64[32..];
-    site.write("windows.pem", format!("\u{feff}Foyer's key\r\n{}", pem("PUBLIC KEY", &base64, "\r\n")));
+    sandbox.write("windows.pem", format!("\u{feff}Foyer's key\r\n{}", pem("PUBLIC KEY", &base64, "\r\n")));
     let forms = [
         pem("PUBLIC KEY", &base64, "\n"),
         pem("RSA PUBLIC KEY", pkcs1, "\n"),
@@ -87,8 +87,9 @@ fn a_stock_players_key_is_read_however_it_was_copied() {
 
 #[test]
 fn a_mistyped_name_or_group_suggests_the_nearest() {
-    let site = Site::default();
-    let cli = Cli::init_at(&site, &format!("tcp://{}", site.free_address()), "tcp://relay.example:9505");
+    let sandbox = Sandbox::default();
+    let cli =
+        Cli::init_at(&sandbox, &format!("tcp://{}", sandbox.free_address()), "tcp://relay.example:9505");
     cli.run("display add lobby-north --channel a --websocket --group Shops").ok();
     cli.run("display add canteen --channel b --websocket").ok();
     cli.run("send collect-now --display loby-north").fails_with(r#"did you mean "lobby-north"?"#);
@@ -107,9 +108,9 @@ fn a_mistyped_name_or_group_suggests_the_nearest() {
 
 #[test]
 fn every_store_is_private_and_refuses_a_newer_format() {
-    let site = Site::default();
-    let mut relay = Relay::alone(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::alone(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let mut running: Process = agent.start();
     cli.outcome("collect-now", "lobby");
@@ -122,7 +123,7 @@ fn every_store_is_private_and_refuses_a_newer_format() {
     running.stop();
     relay.process.stop();
 
-    let mut restart = site.program(Program::Relay);
+    let mut restart = sandbox.program(Program::Relay);
     restart.args(
         "--data-dir relay --cms-zmq off --cms-http off --display-zmq off --display-ws off --admin off"
             .split(' '),

@@ -2,7 +2,7 @@
 
 use beckon_proto::Body;
 use beckon_proto::seal::xibo;
-use beckon_tests::{Agent, Cli, Process, Program, Relay, Site, Subscriber, WebPlayer, envelope, until};
+use beckon_tests::{Agent, Cli, Process, Program, Relay, Sandbox, Subscriber, WebPlayer, envelope, until};
 use serde_json::Value;
 
 use crate::xmr::web_envelope;
@@ -10,13 +10,13 @@ use crate::{assert_outcome, new_key};
 
 #[test]
 fn a_peer_gets_keys_and_messages_and_its_death_stalls_nothing_else() {
-    let site = Site::default();
-    let mut peer = Relay::launch(&site, "peer", site.program(Program::Relay));
-    let mut command = site.program(Program::Relay);
+    let sandbox = Sandbox::default();
+    let mut peer = Relay::launch(&sandbox, "peer", sandbox.program(Program::Relay));
+    let mut command = sandbox.program(Program::Relay);
     command
         .env("XMR_RELAY_MESSAGES", peer.url("cms_http"))
         .env("XMR_RELAY_OLD_MESSAGES", peer.url("cms_zmq"));
-    let relay = Relay::launch(&site, "relay", command);
+    let relay = Relay::launch(&sandbox, "relay", command);
     peer.process.stop();
 
     relay.announce_key("key");
@@ -39,12 +39,12 @@ fn a_peer_gets_keys_and_messages_and_its_death_stalls_nothing_else() {
 }
 
 /// XMR 0.x as it is on the wire: a libzmq REP socket that feeds a libzmq PUB socket.
-fn with_stock_xmr(site: &Site, test: impl FnOnce(&str, &str)) {
+fn with_stock_xmr(sandbox: &Sandbox, test: impl FnOnce(&str, &str)) {
     let context = zmq::Context::new();
     let bind = |kind| {
         let socket = context.socket(kind).unwrap();
         socket.set_linger(0).unwrap();
-        socket.bind(&format!("tcp://{}:*", site.ip)).unwrap();
+        socket.bind(&format!("tcp://{}:*", sandbox.ip)).unwrap();
         (socket.get_last_endpoint().unwrap().unwrap(), socket)
     };
     let ((cms_url, replier), (display_url, publisher)) = (bind(zmq::REP), bind(zmq::PUB));
@@ -67,14 +67,14 @@ fn with_stock_xmr(site: &Site, test: impl FnOnce(&str, &str)) {
 
 #[test]
 fn the_cli_and_the_agent_work_through_a_stock_xmr() {
-    let site = Site::default();
-    let relay = Relay::alone(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::alone(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let (agent, key) = (Agent::join(&cli, "agent", ""), new_key());
     cli.run(&format!("display add stock --channel stock --key {}", key.sealing_key().to_base64())).ok();
     drop(relay);
 
-    with_stock_xmr(&site, |cms_url, display_url| {
+    with_stock_xmr(&sandbox, |cms_url, display_url| {
         agent.configure(&format!("relay = '{display_url}'{}", Agent::RECORDER));
         let running = Process::start(&mut agent.run_command());
         running.wait_for(r#""receipts":false"#);

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use beckon_host::wall_clock;
 use beckon_proto::keys::{SealingKey, SigningKey};
 use beckon_proto::seal::beckon::{Recipient, Terms, seal_bytes};
 use beckon_proto::seal::xibo;
 use beckon_proto::{Action, Body, Instruction, MessageId, Ttl, to_json};
-use beckon_tests::{Agent, Cli, Relay, Site, until};
+use beckon_sys::wall_clock;
+use beckon_tests::{Agent, Cli, Relay, Sandbox, until};
 use serde_json::{Value, json};
 
 use crate::{assert_outcome, new_key};
@@ -54,9 +54,9 @@ fn deliver(relay: &Relay, channel: &str, body: &Body) -> Value {
 
 #[test]
 fn each_kind_of_bad_message_is_rejected_with_its_reason() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let running = agent.start();
     let genuine = || Parts::genuine(&cli, &agent);
@@ -88,9 +88,9 @@ fn each_kind_of_bad_message_is_rejected_with_its_reason() {
 
 #[test]
 fn a_replay_is_rejected_even_after_a_crash() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let mut running = agent.start();
     let parts = Parts::genuine(&cli, &agent);
@@ -106,9 +106,9 @@ fn a_replay_is_rejected_even_after_a_crash() {
 
 #[test]
 fn a_relay_restored_from_a_backup_gets_the_stored_outcome_and_no_second_run() {
-    let site = Site::default();
-    let mut relay = Relay::alone(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::alone(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", "commands.note = ['sh', '-c', 'cat >> ran; exit 5']");
     cli.run("send command note --all --ttl 1h").ok();
     relay.process.stop();

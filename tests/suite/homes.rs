@@ -1,11 +1,11 @@
 //! Several `beckon` homes for one fleet.
 
-use beckon_tests::{Agent, Cli, Relay, Site, run};
+use beckon_tests::{Agent, Cli, Relay, Sandbox, run};
 
 use crate::{assert_outcome, column};
 
 pub fn another<'a>(first: &Cli<'a>, name: &str) -> Cli<'a> {
-    let home = Cli { site: first.site, home: first.site.path(name) };
+    let home = Cli { sandbox: first.sandbox, home: first.sandbox.path(name) };
     run(home.command("init").env("BECKON_SECRET", first.run("key export").ok())).ok();
     home
 }
@@ -16,9 +16,9 @@ fn fleet(cli: &Cli<'_>) -> String {
 
 #[test]
 fn a_second_home_sees_the_same_fleet_and_neither_takes_joins_from_the_other() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let laptop = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let laptop = Cli::init(&sandbox, &relay);
     let early = Agent::join(&laptop, "early", Agent::RECORDER);
     Agent::join(&laptop, "gone", "");
     laptop.run("display add till --channel secret-channel --websocket --group shops").ok();
@@ -28,7 +28,7 @@ fn a_second_home_sees_the_same_fleet_and_neither_takes_joins_from_the_other() {
     assert_eq!(column(&runner.json("display list", 0), "name"), ["early", "till"]);
 
     for (name, first_to_look) in [("one", &runner), ("two", &laptop)] {
-        run(&mut Agent::new(&site, name, "").command(&["join", &token, "--name", name])).ok();
+        run(&mut Agent::new(&sandbox, name, "").command(&["join", &token, "--name", name])).ok();
         first_to_look.run("display list").ok();
     }
     Agent::join(&runner, "three", "");
@@ -58,9 +58,9 @@ fn a_second_home_sees_the_same_fleet_and_neither_takes_joins_from_the_other() {
 
 #[test]
 fn homes_agree_again_after_the_relay_was_down_or_lost_its_records() {
-    let site = Site::default();
-    let mut relay = Relay::alone(&site, &[]);
-    let laptop = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::alone(&sandbox, &[]);
+    let laptop = Cli::init(&sandbox, &relay);
     laptop.run("display add old --channel old --websocket").ok();
     let runner = another(&laptop, "runner");
     relay.process.stop();
@@ -82,24 +82,24 @@ fn homes_agree_again_after_the_relay_was_down_or_lost_its_records() {
 
 #[test]
 fn a_home_with_a_replaced_key_is_told_and_takes_the_new_secret() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let laptop = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let laptop = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&laptop, "lobby", Agent::RECORDER);
     let (_running, runner) = (agent.start(), another(&laptop, "runner"));
     laptop.run("key rotate").ok();
     runner.run("send command note --all").fails_with("another home has replaced the fleet's key");
     assert_outcome(&another(&laptop, "runner").outcome("command note", "lobby"), "done", "");
 
-    site.write("cut", &laptop.run("key export").ok()[..200]);
+    sandbox.write("cut", &laptop.run("key export").ok()[..200]);
     runner.run("init --secret-file cut").fails_with("cut short or mistyped");
 }
 
 #[test]
 fn a_home_that_is_behind_undoes_nothing_when_the_relay_loses_its_records() {
-    let site = Site::default();
-    let mut relay = Relay::alone(&site, &[]);
-    let laptop = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::alone(&sandbox, &[]);
+    let laptop = Cli::init(&sandbox, &relay);
     laptop.run("display add removed --channel a --websocket").ok();
     let behind = another(&laptop, "behind");
     laptop.run("display remove removed").ok();

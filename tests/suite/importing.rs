@@ -1,19 +1,19 @@
 //! `display import` and `display export`.
 
-use beckon_tests::{Agent, Answer, Cli, Relay, Site, WebServer, run};
+use beckon_tests::{Agent, Answer, Cli, Relay, Sandbox, WebServer, run};
 use serde_json::{Value, json};
 
 use crate::{column, new_key};
 
-fn lone_home<'a>(site: &'a Site, name: &str) -> Cli<'a> {
-    let cli = Cli { site, home: site.path(name) };
-    cli.run(&format!("init --relay tcp://{}", site.free_address())).ok();
+fn lone_home<'a>(sandbox: &'a Sandbox, name: &str) -> Cli<'a> {
+    let cli = Cli { sandbox, home: sandbox.path(name) };
+    cli.run(&format!("init --relay tcp://{}", sandbox.free_address())).ok();
     cli
 }
 
 #[test]
 fn a_sheet_gives_the_same_fleet_however_it_was_saved() {
-    let (site, key) = (Site::default(), new_key().sealing_key());
+    let (sandbox, key) = (Sandbox::default(), new_key().sealing_key());
     let (base64, pem) = (key.to_base64(), key.to_pem());
     let sheets = [
         format!("name,channel,key,groups,kind\nCafé,c1,{base64},shops; north,\nTill,c2,,,websocket\n"),
@@ -26,8 +26,8 @@ fn a_sheet_gives_the_same_fleet_however_it_was_saved() {
     let utf16 = format!("\u{feff}{}", sheets[2]).encode_utf16().flat_map(u16::to_le_bytes).collect();
     let titled = format!("[Export] displays\n{}", sheets[0].replace('é', "e\u{301}\u{200b}")).into_bytes();
     for (number, sheet) in sheets.map(String::into_bytes).into_iter().chain([utf16, titled]).enumerate() {
-        let cli = lone_home(&site, &format!("home{number}"));
-        site.write("sheet", sheet);
+        let cli = lone_home(&sandbox, &format!("home{number}"));
+        sandbox.write("sheet", sheet);
         cli.run("display import sheet").ok();
         let rows = cli.json("display export", 0);
         let expected = [["Café", "Till"], ["c1", "c2"], ["north; shops", ""], [&base64, ""]];
@@ -41,10 +41,10 @@ fn a_sheet_gives_the_same_fleet_however_it_was_saved() {
 
 #[test]
 fn each_bad_row_is_named_and_the_rest_can_be_imported_again_and_again() {
-    let site = Site::default();
-    let cli = lone_home(&site, "home");
+    let sandbox = Sandbox::default();
+    let cli = lone_home(&sandbox, "home");
     let rows = "name,channel,kind,key\ngood,c1,ws\n\n,c2,ws\nnone,,ws\nGOOD,c3,ws\ntwin,c1,ws\nrounded,1.23E+31,ws\nkeyless,c4\nbroken,c5,,AAAA\nhall, east,c6,ws,x\n";
-    site.write("sheet", rows);
+    sandbox.write("sheet", rows);
     let report = cli.json("display import sheet --dry-run", 3)["rows"].take();
     assert_eq!(cli.json("display list", 0), json!([]));
     let causes = [
@@ -73,21 +73,21 @@ fn each_bad_row_is_named_and_the_rest_can_be_imported_again_and_again() {
     );
     assert!(cli.run("display import sheet").exits(3).stdout.contains("0 added, 0 changed, 1 unchanged"));
 
-    site.write("sheet", "name,channel,kind,groups\nbetter,c1,ws,shops\ngood,c9,ws,");
+    sandbox.write("sheet", "name,channel,kind,groups\nbetter,c1,ws,shops\ngood,c9,ws,");
     assert_eq!(column(&cli.json("display import sheet", 0)["rows"], "detail")[0], "was good; joins shops");
-    site.write("sheet", "name,channel,kind\ngood,c1,ws\nbetter,c9,ws");
+    sandbox.write("sheet", "name,channel,kind\ngood,c1,ws\nbetter,c9,ws");
     assert_eq!(column(&cli.json("display import sheet", 0)["rows"], "detail"), ["was better", "was good"]);
-    site.write("sheet", "name,channel,kind,licensed\nx,x,ws,0.0\ny,y,ws,N\nz,z,ws,maybe");
+    sandbox.write("sheet", "name,channel,kind,licensed\nx,x,ws,0.0\ny,y,ws,N\nz,z,ws,maybe");
     assert_eq!(column(&cli.json("display import sheet", 3)["rows"], "verb"), ["skip", "skip", "bad"]);
-    site.write("sheet", "a,b\n1,2");
+    sandbox.write("sheet", "a,b\n1,2");
     cli.run("display import sheet").fails_with("no row has the headings");
 }
 
 #[test]
 fn an_export_round_trips_and_holds_no_formula() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     Agent::join(&cli, "=HYPERLINK(\"x\")", "");
     for (name, channel, group) in [
         ("@sum", "1234567890123456789e1", "a;b, \"c\""),
@@ -108,8 +108,8 @@ fn an_export_round_trips_and_holds_no_formula() {
             .any(|start| export.contains(&format!(",{start}")) || export.contains(&format!("\n{start}"))),
         "{export}"
     );
-    site.write("export.csv", &export);
-    let other = lone_home(&site, "other");
+    sandbox.write("export.csv", &export);
+    let other = lone_home(&sandbox, "other");
     other.run("display import export.csv").ok();
     assert_eq!(other.json("display export", 0), cli.json("display export", 0));
     assert!(cli.run("display import export.csv").ok().contains("4 unchanged"));
@@ -167,9 +167,9 @@ fn a_xibo_cms_is_read_page_by_page_and_the_relay_learns_the_names() {
             [sealed, web, sealed, web, web],
         ),
     ] {
-        let site = Site::default();
-        let (relay, api) = (Relay::alone(&site, &[]), WebServer::start(&site, "nothing"));
-        let cli = Cli::init(&site, &relay);
+        let sandbox = Sandbox::default();
+        let (relay, api) = (Relay::alone(&sandbox, &[]), WebServer::start(&sandbox, "nothing"));
+        let cli = Cli::init(&sandbox, &relay);
         let players = [
             ("A", "android", 407),
             ("B", "android", 408),
@@ -219,15 +219,15 @@ fn a_xibo_cms_is_read_page_by_page_and_the_relay_learns_the_names() {
 
 #[test]
 fn names_that_look_alike_are_one_and_an_agent_that_has_joined_needs_no_key() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let channel = Agent::join(&cli, "lobby", "").channel();
     let stranger = format!("beckon-{}", "0".repeat(32));
     let rows = format!(
         "Front\u{a0}lobby,{channel},,Caf\u{e9}s\nCafe\u{301},c2,ws,Cafe\u{301}s\nCaf\u{e9},c3,ws,\nnew,{stranger},,\n"
     );
-    site.write("sheet", format!("name,channel,kind,groups\n{rows}"));
+    sandbox.write("sheet", format!("name,channel,kind,groups\n{rows}"));
     let report = cli.json("display import sheet", 3);
     assert_eq!(column(&report["rows"], "verb"), ["change", "add", "bad", "bad"]);
     assert_eq!(
@@ -236,6 +236,6 @@ fn names_that_look_alike_are_one_and_an_agent_that_has_joined_needs_no_key() {
     );
     cli.run("display add Cafe\u{301} --channel c4 --websocket").fails_with("already a display named");
 
-    site.write("sheet", b"name,channel\nCaf\xe9,c5\n");
+    sandbox.write("sheet", b"name,channel\nCaf\xe9,c5\n");
     cli.run("display import sheet").fails_with("save it as UTF-8");
 }

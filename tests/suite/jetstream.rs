@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use beckon_tests::{
-    Agent, Cli, NatsServer, Process, Program, Relay, Site, SmallDisk, Subscriber, envelope, run, until,
+    Agent, Cli, NatsServer, Process, Program, Relay, Sandbox, SmallDisk, Subscriber, envelope, run, until,
     wait_until_settled,
 };
 use rustix::process::Signal;
@@ -26,9 +26,9 @@ fn last_mark(server: &NatsServer, subject: &str) -> Value {
 #[test]
 #[ignore = "needs nats-server"]
 fn a_full_jetstream_refuses_clearly_loses_nothing_and_recovers_across_a_restart() {
-    let site = Site::default();
-    let server = NatsServer::with_jetstream(&site, "sync_interval: always\nmax_file_store: 12MB", "");
-    let mut relay = settled(&site, "relay", &server, &[]);
+    let sandbox = Sandbox::default();
+    let server = NatsServer::with_jetstream(&sandbox, "sync_interval: always\nmax_file_store: 12MB", "");
+    let mut relay = settled(&sandbox, "relay", &server, &[]);
     let (channels, text) = (channels(8), "m".repeat(20_000));
     let mut accepted = [0; 8];
     let (status, reason) = (0..5000)
@@ -59,15 +59,15 @@ fn a_full_jetstream_refuses_clearly_loses_nothing_and_recovers_across_a_restart(
 #[test]
 #[ignore = "needs nats-server"]
 fn an_entry_that_cannot_be_read_stops_its_own_shard_and_no_other() {
-    let site = Site::default();
-    let server = NatsServer::alone(&site, "");
-    settled(&site, "first", &server, &[]).process.stop();
+    let sandbox = Sandbox::default();
+    let server = NatsServer::alone(&sandbox, "");
+    settled(&sandbox, "first", &server, &[]).process.stop();
     let mut mark = last_mark(&server, "beckon.log.3");
     mark["previous"] = last_message(&server, "beckon.log.3")["seq"].take();
     server.request("beckon.log.3", &format!("Beckon-Mark: {mark}\r\n"), "{\"Commit\":");
     server.request("beckon.log.5", "", "not Beckon's");
 
-    let relays = ["one", "two"].map(|name| Relay::join(&site, name, &server.url(), &[]));
+    let relays = ["one", "two"].map(|name| Relay::join(&sandbox, name, &server.url(), &[]));
     for relay in &relays {
         relay.process.wait_for_nth(2, "cannot read a shard's log");
     }
@@ -94,13 +94,13 @@ fn an_entry_that_cannot_be_read_stops_its_own_shard_and_no_other() {
 #[test]
 #[ignore = "needs nats-server"]
 fn a_lone_leaf_node_can_be_joined() {
-    let site = Site::default();
-    let hub = site.free_address();
+    let sandbox = Sandbox::default();
+    let hub = sandbox.free_address();
     let server = NatsServer::alone(
-        &site,
+        &sandbox,
         &format!("server_name: leaf\nleafnodes {{ remotes: [{{ url: 'nats://{hub}' }}] }}"),
     );
-    let relay = settled(&site, "relay", &server, &[]);
+    let relay = settled(&sandbox, "relay", &server, &[]);
     relay.sender().send(envelope("sign", "m", 10));
     assert!(relay.process.lines_with("WARN").is_empty(), "{:?}", relay.process.lines());
 }
@@ -108,8 +108,8 @@ fn a_lone_leaf_node_can_be_joined() {
 #[test]
 #[ignore = "needs nats-server, and Debian 12's own"]
 fn a_nats_that_does_not_sync_is_refused_unless_it_is_allowed() {
-    let (old, lax) = (Site::default(), Site::default());
-    for (site, server, cause) in [
+    let (old, lax) = (Sandbox::default(), Sandbox::default());
+    for (sandbox, server, cause) in [
         (
             &old,
             NatsServer::of_program(&old, "/usr/sbin/nats-server".into(), "", ""),
@@ -117,11 +117,11 @@ fn a_nats_that_does_not_sync_is_refused_unless_it_is_allowed() {
         ),
         (&lax, NatsServer::with_jetstream(&lax, "", ""), "does not sync each write"),
     ] {
-        let mut refused = Relay::join(site, "relay", &server.url(), &[]);
+        let mut refused = Relay::join(sandbox, "relay", &server.url(), &[]);
         let message = refused.process.wait_for(cause);
         assert!(message.contains("cluster_allow_unsynced") && refused.process.exit_status() == Some(1));
         assert!(server.stream().is_null());
-        settled(site, "relay", &server, &["--cluster-allow-unsynced", "true"])
+        settled(sandbox, "relay", &server, &["--cluster-allow-unsynced", "true"])
             .process
             .wait_for("a power cut could");
     }
@@ -130,9 +130,9 @@ fn a_nats_that_does_not_sync_is_refused_unless_it_is_allowed() {
 #[test]
 #[ignore = "needs nats-server"]
 fn a_send_that_spans_shards_and_relays_has_one_event() {
-    let site = Site::default();
-    let server = NatsServer::alone(&site, "");
-    let relays = ["one", "two"].map(|name| Relay::join(&site, name, &server.url(), &[]));
+    let sandbox = Sandbox::default();
+    let server = NatsServer::alone(&sandbox, "");
+    let relays = ["one", "two"].map(|name| Relay::join(&sandbox, name, &server.url(), &[]));
     wait_until_settled(&relays.each_ref());
     let mut cursor = relays[0].api("events")["next"].take();
     let mut kinds = Vec::new();
@@ -149,13 +149,13 @@ fn a_send_that_spans_shards_and_relays_has_one_event() {
 #[test]
 #[ignore = "needs nats-server, and root for a small disk"]
 fn an_agent_that_failed_to_store_a_message_hears_again_after_its_shard_moves() {
-    let site = Site::default();
-    let server = NatsServer::alone(&site, "");
-    let relay = settled(&site, "relay", &server, &[]);
-    let (cli, disk) = (Cli::init(&site, &relay), SmallDisk::mount(&site));
-    site.write("agent.toml", Agent::RECORDER);
+    let sandbox = Sandbox::default();
+    let server = NatsServer::alone(&sandbox, "");
+    let relay = settled(&sandbox, "relay", &server, &[]);
+    let (cli, disk) = (Cli::init(&sandbox, &relay), SmallDisk::mount(&sandbox));
+    sandbox.write("agent.toml", Agent::RECORDER);
     let agent = |arguments: &[&str]| {
-        let mut command = disk.program(&site, Program::Agent);
+        let mut command = disk.program(&sandbox, Program::Agent);
         command.env("BECKON_STATE_DIR", "disk/state").args(arguments);
         command
     };
@@ -170,7 +170,7 @@ fn an_agent_that_failed_to_store_a_message_hears_again_after_its_shard_moves() {
     });
     // Every shard moves away and back, while the agent's connection stays open.
     relay.process.signal(Signal::STOP);
-    let mut other = settled(&site, "other", &server, &[]);
+    let mut other = settled(&sandbox, "other", &server, &[]);
     other.process.stop();
     relay.process.signal(Signal::CONT);
     wait_until_settled(&[&relay]);
@@ -181,21 +181,21 @@ fn an_agent_that_failed_to_store_a_message_hears_again_after_its_shard_moves() {
 #[test]
 #[ignore = "needs nats-server"]
 fn a_migration_that_is_resumed_leaves_finished_shards_alone() {
-    let site = Site::default();
-    let mut relay = Relay::alone(&site, &[]);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::alone(&sandbox, &[]);
     let messages =
         Value::from_iter(channels(200).iter().map(|channel| envelope(channel, &"m".repeat(40_000), 10)));
     assert_eq!(relay.post(&json!({"type": "multi", "messages": messages})).0, 201);
     relay.process.stop();
 
-    let mut server = NatsServer::with_jetstream(&site, "sync_interval: always\nmax_file_store: 4MB", "");
+    let mut server = NatsServer::with_jetstream(&sandbox, "sync_interval: always\nmax_file_store: 4MB", "");
     relay.command.env("BECKON_CLUSTER", server.url());
     relay.revive();
     relay.process.wait_for("the next start goes on: JetStream is full");
     let first = last_mark(&server, "beckon.log.0")["base"]["snapshot"].take();
     server.stop();
 
-    let server = NatsServer::alone(&site, "");
+    let server = NatsServer::alone(&sandbox, "");
     relay.command.env("BECKON_CLUSTER", server.url());
     relay.revive();
     assert!(relay.process.wait_for("moved the outbox").contains(r#""waiting":200"#));

@@ -5,13 +5,13 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use beckon_proto::api::MAX_REQUEST_BYTES;
-use beckon_tests::{PATIENCE, Player, Program, Relay, Site, Subscriber, WebPlayer, envelope, run, until};
+use beckon_tests::{PATIENCE, Player, Program, Relay, Sandbox, Subscriber, WebPlayer, envelope, run, until};
 use serde_json::json;
 
-pub fn limited_relay(site: &Site, limit: &str) -> Relay {
-    let mut command = site.command("sh");
+pub fn limited_relay(sandbox: &Sandbox, limit: &str) -> Relay {
+    let mut command = sandbox.command("sh");
     command.args(["-c", &format!(r#"ulimit {limit} && exec "$0""#)]).arg(Program::Relay.path());
-    Relay::launch(site, "relay", command)
+    Relay::launch(sandbox, "relay", command)
 }
 
 /// The 256 MB that Xibo's Compose file gives its relay.
@@ -25,8 +25,8 @@ pub fn assert_still_delivers(relay: &Relay) {
 
 #[test]
 fn an_oversized_request_is_refused_and_the_socket_goes_on() {
-    let site = Site::default();
-    let relay = limited_relay(&site, MEMORY_CAP);
+    let sandbox = Sandbox::default();
+    let relay = limited_relay(&sandbox, MEMORY_CAP);
     let sender = relay.sender();
     assert_eq!(sender.exchange(vec![b' '; 300 << 20]), "");
     relay.process.wait_for("over the limit of 16777216 bytes");
@@ -59,8 +59,8 @@ fn an_oversized_request_is_refused_and_the_socket_goes_on() {
 
 #[test]
 fn a_full_mailbox_refuses_only_its_own_newcomer() {
-    let site = Site::default();
-    let relay = limited_relay(&site, MEMORY_CAP);
+    let sandbox = Sandbox::default();
+    let relay = limited_relay(&sandbox, MEMORY_CAP);
     assert_eq!(
         relay.post(&json!({"type": "multi", "messages": vec![envelope("away", "m", 10); 50_000]})).0,
         201
@@ -72,8 +72,8 @@ fn a_full_mailbox_refuses_only_its_own_newcomer() {
 
 #[test]
 fn whatever_is_not_a_display_is_hung_up_on() {
-    let site = Site::default();
-    let relay = limited_relay(&site, MEMORY_CAP);
+    let sandbox = Sandbox::default();
+    let relay = limited_relay(&sandbox, MEMORY_CAP);
     let after_handshake = |bytes: &[u8]| [&Player::opening("sign"), bytes].concat();
     let subscriptions: Vec<u8> = (0..65).flat_map(|number| [0, 3, 1, b'c', b'0' + number]).collect();
     for (port, bytes) in [
@@ -106,8 +106,8 @@ fn whatever_is_not_a_display_is_hung_up_on() {
 
 #[test]
 fn running_out_of_descriptors_neither_spins_nor_crashes() {
-    let site = Site::default();
-    let relay = limited_relay(&site, "-n 64");
+    let sandbox = Sandbox::default();
+    let relay = limited_relay(&sandbox, "-n 64");
     let (sender, player) = (relay.sender(), Subscriber::online(&relay, "early"));
     sender.send(envelope("early", "before", 10));
     let connect =
@@ -118,7 +118,7 @@ fn running_out_of_descriptors_neither_spins_nor_crashes() {
 
     // As if something else had used them up.
     let set_limit = |files: &str| {
-        run(site.command("prlimit").args([files, "--pid", &relay.process.id().to_string()])).ok();
+        run(sandbox.command("prlimit").args([files, "--pid", &relay.process.id().to_string()])).ok();
     };
     set_limit("--nofile=16:64");
     let senders = connect("cms_http");

@@ -3,7 +3,7 @@
 use beckon_proto::keys::SigningKey;
 use beckon_proto::link::{Downstream, Hello, Upstream};
 use beckon_proto::{Timestamp, to_json};
-use beckon_tests::{Agent, Cli, Player, Relay, Site, WebPlayer, until};
+use beckon_tests::{Agent, Cli, Player, Relay, Sandbox, WebPlayer, until};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -15,9 +15,9 @@ const BOTH_WAYS: [(&str, &str, &str); 2] =
 #[test]
 fn the_main_loop_survives_a_crash_of_the_relay_on_either_transport() {
     for (cms_port, display_port, transport) in BOTH_WAYS {
-        let site = Site::default();
-        let mut relay = Relay::start(&site, &[]);
-        let cli = Cli::init_at(&site, &relay.url(cms_port), &relay.url(display_port));
+        let sandbox = Sandbox::default();
+        let mut relay = Relay::start(&sandbox, &[]);
+        let cli = Cli::init_at(&sandbox, &relay.url(cms_port), &relay.url(display_port));
         let [early, late] = ["early", "late"].map(|name| Agent::join(&cli, name, Agent::RECORDER));
         let running = early.start();
         relay.wait_until_offline(&late.channel());
@@ -46,9 +46,9 @@ fn the_main_loop_survives_a_crash_of_the_relay_on_either_transport() {
 #[test]
 fn silence_is_noticed_at_both_ends() {
     for (cms_port, display_port, _) in BOTH_WAYS {
-        let site = Site::default();
-        let relay = Relay::start(&site, &["--heartbeat", "1s"]);
-        let cli = Cli::init_at(&site, &relay.url(cms_port), &relay.url(display_port));
+        let sandbox = Sandbox::default();
+        let relay = Relay::start(&sandbox, &["--heartbeat", "1s"]);
+        let cli = Cli::init_at(&sandbox, &relay.url(cms_port), &relay.url(display_port));
         let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
         let running = agent.start();
 
@@ -67,9 +67,9 @@ fn silence_is_noticed_at_both_ends() {
 
 #[test]
 fn an_agent_that_missed_a_message_is_told_and_collects() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     relay.wait_until_offline(&agent.channel());
     let sender = relay.sender();
@@ -84,9 +84,9 @@ fn an_agent_that_missed_a_message_is_told_and_collects() {
 
 #[test]
 fn knowing_an_agents_channel_gets_nothing() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     relay.wait_until_offline(&agent.channel());
     cli.run("send command note --all --ttl 1h").ok();
@@ -113,9 +113,9 @@ fn knowing_an_agents_channel_gets_nothing() {
 
 #[test]
 fn more_messages_than_the_window_holds_arrive_in_order() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let codes: Vec<_> = (0..beckon_relay::delivery::WINDOW + 20).map(|number| number.to_string()).collect();
     for code in &codes {
@@ -128,9 +128,9 @@ fn more_messages_than_the_window_holds_arrive_in_order() {
 
 #[test]
 fn one_message_and_one_handshake_can_be_followed_in_the_log() {
-    let site = Site::default();
-    let relay = Relay::alone(&site, &["--log-level", "debug"]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::alone(&sandbox, &["--log-level", "debug"]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let _running = agent.start();
     let id = cli.outcome("command note", "lobby")["message_id"].as_str().unwrap().to_owned();

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use beckon_tests::{Relay, Site, envelope};
+use beckon_tests::{Relay, Sandbox, envelope};
 use serde_json::json;
 
 use crate::limits::{assert_still_delivers, limited_relay};
@@ -20,8 +20,8 @@ fn open(relay: &Relay, port: &str, count: usize, opening: &[u8]) -> Vec<TcpStrea
 
 #[test]
 fn health_checks_are_answered_among_idle_and_abandoned_connections() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
     let _idle = open(&relay, "admin", 300, b"");
     assert_eq!(relay.get("/healthz").0, 200);
 
@@ -37,8 +37,8 @@ fn a_cms_is_served_among_idle_senders_however_few_the_descriptors() {
     let greeting = [b"\xff\0\0\0\0\0\0\0\x01\x7f\x03\0NULL".as_slice(), &[0; 48]].concat();
     let handshake = [&greeting, b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03REQ".as_slice()].concat();
     for limit in ["-n 256", "-n 8192"] {
-        let site = Site::default();
-        let relay = limited_relay(&site, limit);
+        let sandbox = Sandbox::default();
+        let relay = limited_relay(&sandbox, limit);
         let _idle = [open(&relay, "cms_zmq", 1100, &handshake), open(&relay, "cms_http", 1100, b"POST / HT")];
         assert_eq!(relay.post(&envelope("sign", "m", 10)).0, 201);
         assert_still_delivers(&relay);
@@ -48,8 +48,8 @@ fn a_cms_is_served_among_idle_senders_however_few_the_descriptors() {
 
 #[test]
 fn a_large_request_is_served_among_stalled_uploads() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
     let head = "POST / HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: 16000000\r\n\r\n";
     let _stated = open(&relay, "cms_http", 100, head.as_bytes());
     let _begun = open(&relay, "cms_http", 4, format!("{head}{}", " ".repeat(15_000_000)).as_bytes());

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use beckon_tests::{Agent, Cli, Player, Relay, Site, until};
+use beckon_tests::{Agent, Cli, Player, Relay, Sandbox, until};
 use serde_json::{Value, json};
 
 use crate::limits::{MEMORY_CAP, assert_still_delivers, limited_relay};
@@ -29,8 +29,8 @@ fn ask_at_once(relay: &Relay, request: &str, count: usize) -> Vec<String> {
 
 #[test]
 fn large_batches_at_once_take_turns() {
-    let site = Site::default();
-    let relay = limited_relay(&site, MEMORY_CAP);
+    let sandbox = Sandbox::default();
+    let relay = limited_relay(&sandbox, MEMORY_CAP);
     ask_at_once(&relay, &batch(4000, |number| format!("sign-{number}"), 4000), 12);
     assert_eq!(relay.api("overview")["outbox"]["messages"], 48_000);
     assert_still_delivers(&relay);
@@ -38,9 +38,9 @@ fn large_batches_at_once_take_turns() {
 
 #[test]
 fn a_reply_past_its_limit_is_refused_and_one_that_is_not_read_holds_nobody_up() {
-    let site = Site::default();
-    let relay = limited_relay(&site, MEMORY_CAP);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = limited_relay(&sandbox, MEMORY_CAP);
+    let cli = Cli::init(&sandbox, &relay);
     let _running =
         Agent::join(&cli, "lobby", r#"commands.loud = { run = ["seq", "2000"], output = true }"#).start();
     let id = cli.outcome("command loud", "lobby")["message_id"].take();
@@ -65,8 +65,8 @@ fn a_reply_past_its_limit_is_refused_and_one_that_is_not_read_holds_nobody_up() 
 
 #[test]
 fn the_outbox_stops_at_what_the_process_may_use_and_opens_again_after_a_crash() {
-    let site = Site::default();
-    let mut relay = limited_relay(&site, MEMORY_CAP);
+    let sandbox = Sandbox::default();
+    let mut relay = limited_relay(&sandbox, MEMORY_CAP);
     let fill =
         |round: usize| relay.post_with(&JSON, batch(10_000, |number| format!("{round}-{number:0200}"), 1));
     let (status, reason) = (0..100).map(fill).find(|(status, _)| *status != 201).unwrap();
@@ -79,8 +79,8 @@ fn the_outbox_stops_at_what_the_process_may_use_and_opens_again_after_a_crash() 
 
 #[test]
 fn displays_that_do_not_read_hold_little_and_delay_no_other() {
-    let site = Site::default();
-    let relay = limited_relay(&site, MEMORY_CAP);
+    let sandbox = Sandbox::default();
+    let relay = limited_relay(&sandbox, MEMORY_CAP);
     let channels: Vec<_> = (0..50).map(|number| format!("stalled-{number}")).collect();
     let _stalled: Vec<_> =
         channels.iter().map(|channel| Player::connect(relay.address("display_zmq"), channel)).collect();
@@ -93,8 +93,8 @@ fn displays_that_do_not_read_hold_little_and_delay_no_other() {
 
 #[test]
 fn the_outbox_gives_its_disk_back() {
-    let site = Site::default();
-    let relay = Relay::alone(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::alone(&sandbox, &[]);
     let size = || std::fs::metadata(relay.data_dir.join("outbox.db")).unwrap().len();
     let request = batch(250, |_| "sign".into(), 60_000);
     (0..5).for_each(|_| assert_eq!(relay.post_with(&JSON, request.clone()).0, 201));

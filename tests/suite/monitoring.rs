@@ -1,13 +1,13 @@
 //! `/metrics`, the alert rules, and the log under a flood.
 
-use beckon_tests::{Relay, Site, Subscriber, envelope, repository, run, until};
+use beckon_tests::{Relay, Sandbox, Subscriber, envelope, repository, run, until};
 use serde_json::Value;
 
 #[test]
 #[ignore = "needs promtool"]
 fn the_metrics_count_what_happened_and_satisfy_promtool_and_the_alert_rules() {
-    let site = Site::default();
-    let relay = Relay::alone(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::alone(&sandbox, &[]);
     let _player = Subscriber::online(&relay, "secret-channel");
     let sender = relay.sender();
     sender.final_status(sender.send(envelope("secret-channel", "m", 8)));
@@ -31,10 +31,10 @@ fn the_metrics_count_what_happened_and_satisfy_promtool_and_the_alert_rules() {
         metrics.lines().all(|line| line.starts_with(['#']) || line.starts_with("beckon_"))
             && !metrics.contains("secret")
     );
-    site.write("metrics", &metrics);
-    run(site.command("sh").args(["-c", "promtool check metrics < metrics"])).ok();
+    sandbox.write("metrics", &metrics);
+    run(sandbox.command("sh").args(["-c", "promtool check metrics < metrics"])).ok();
 
-    run(site
+    run(sandbox
         .command("promtool")
         .args(["test", "rules"])
         .arg(repository().join("tests/outside/alerts.test.yml")))
@@ -50,8 +50,8 @@ fn the_metrics_count_what_happened_and_satisfy_promtool_and_the_alert_rules() {
 
 #[test]
 fn a_runaway_client_cannot_flood_the_log() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
     let sender = relay.sender();
     (0..3000).for_each(|_| assert_eq!(sender.exchange("not JSON"), ""));
     let written = until("every refusal is logged or counted", || {

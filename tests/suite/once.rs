@@ -1,7 +1,7 @@
 //! Nothing runs twice, and no outcome is borrowed, whatever happens to history, clocks, homes or the spool.
 
 use beckon_proto::MessageId;
-use beckon_tests::{Agent, Cli, Program, Relay, Site, Subscriber, WebPlayer, envelope, fake_clock, until};
+use beckon_tests::{Agent, Cli, Program, Relay, Sandbox, Subscriber, WebPlayer, envelope, fake_clock, until};
 use serde_json::{Value, json};
 
 use crate::homes::another;
@@ -37,8 +37,8 @@ fn assert_is_not_delivered_again(relay: &Relay, request: &Value) {
 
 #[test]
 fn an_id_outlasts_its_history_and_a_restart() {
-    let site = Site::default();
-    let mut relay = Relay::start(&site, &["--history-megabytes", "1"]);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &["--history-megabytes", "1"]);
     let id = MessageId(rand::random());
     let request = command("reboot", id, 3600);
     deliver_and_forget(&relay, &request, id);
@@ -49,8 +49,8 @@ fn an_id_outlasts_its_history_and_a_restart() {
 #[test]
 #[ignore = "needs libfaketime"]
 fn an_id_outlasts_a_jump_of_the_wall_clock() {
-    let site = Site::default();
-    let mut relay = Relay::launch(&site, "relay", site.program(Program::Relay));
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::launch(&sandbox, "relay", sandbox.program(Program::Relay));
     let id = MessageId(rand::random());
     let (request, player) = (command("reboot", id, 3600), Subscriber::online(&relay, "sign"));
     assert_eq!(relay.post(&request).0, 201);
@@ -65,8 +65,8 @@ fn an_id_outlasts_a_jump_of_the_wall_clock() {
 
 #[test]
 fn a_full_table_of_ids_refuses_newcomers_until_a_timeout_frees_it() {
-    let site = Site::default();
-    let mut relay = Relay::alone(&site, &["--history-megabytes", "1", "--max-remembered-ids", "1"]);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::alone(&sandbox, &["--history-megabytes", "1", "--max-remembered-ids", "1"]);
     let [first, second] = [(); 2].map(|()| MessageId(rand::random()));
     deliver_and_forget(&relay, &command("first", first, 3600), first);
     let (status, reason) = relay.post(&command("second", second, 60));
@@ -86,8 +86,8 @@ fn a_full_table_of_ids_refuses_newcomers_until_a_timeout_frees_it() {
 
 #[test]
 fn only_history_counts_against_its_budget() {
-    let site = Site::default();
-    let relay = Relay::alone(&site, &["--history-megabytes", "1", "--history-age", "1h"]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::alone(&sandbox, &["--history-megabytes", "1", "--history-age", "1h"]);
     let (sender, player) = (relay.sender(), Subscriber::online(&relay, "sign"));
     let early = sender.send(envelope("sign", "early", 10));
     sender.final_status(early);
@@ -108,9 +108,9 @@ fn only_history_counts_against_its_budget() {
 
 #[test]
 fn two_homes_cannot_use_one_key_for_two_instructions() {
-    let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
-    let laptop = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &[]);
+    let laptop = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&laptop, "lobby", Agent::RECORDER);
     let (_running, runner) = (agent.start(), another(&laptop, "runner"));
     let send = laptop.json("send change-layout 7 --duration 1m --all --id job --wait", 0)["id"].take();
@@ -119,7 +119,7 @@ fn two_homes_cannot_use_one_key_for_two_instructions() {
     for other in ["command note", "change-layout 7 --duration 2m"] {
         runner.run(&format!("send {other} --all --id job --wait")).fails_with("another instruction");
     }
-    let dead = site.free_address();
+    let dead = sandbox.free_address();
     runner.run(&format!("send command note --all --id job --relay tcp://{dead}")).exits(4);
     runner.run("flush").exits(3);
     assert_outcome(&runner.json("status job", 3)["displays"][0], "rejected", "another instruction");
@@ -133,13 +133,13 @@ fn two_homes_cannot_use_one_key_for_two_instructions() {
 
 #[test]
 fn an_identical_send_is_spooled_once() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let [lobby, till] = ["lobby", "till"].map(|name| Agent::join(&cli, name, Agent::RECORDER));
     let _running = [lobby.start(), till.start()];
     cli.run("display list").ok();
-    let dead = site.free_address();
+    let dead = sandbox.free_address();
     let spool = |words: &str| cli.run(&format!("send {words} --relay tcp://{dead} --json")).exits(4);
 
     let first = spool("command note --display lobby").json()["id"].take();
@@ -162,16 +162,16 @@ fn an_identical_send_is_spooled_once() {
 
 #[test]
 fn a_repeat_never_shortens_a_spooled_send_or_lets_a_later_one_win() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     cli.run("display add sign --channel sign --websocket").ok();
     // This one takes each request and never answers.
-    let silent = std::net::TcpListener::bind(site.free_address()).unwrap();
+    let silent = std::net::TcpListener::bind(sandbox.free_address()).unwrap();
     let spool = |words: &str, address| {
         cli.json(&format!("send {words} --all --relay http://{address} --deadline 1s"), 4)["id"].take()
     };
-    let dead = site.free_address();
+    let dead = sandbox.free_address();
     let offered = spool("data-update 1 --qos 10 --ttl 1h", silent.local_addr().unwrap());
     let lasting = spool("data-update 2 --qos 10 --ttl 1h", dead);
     assert_eq!(spool("data-update 2 --qos 10 --ttl 5s", dead), lasting);

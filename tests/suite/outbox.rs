@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use beckon_tests::{Player, Relay, Site, Subscriber, envelope, until};
+use beckon_tests::{Player, Relay, Sandbox, Subscriber, envelope, until};
 use serde_json::{Value, json};
 
 use crate::assert_outcome;
@@ -13,8 +13,8 @@ fn multi(envelopes: impl IntoIterator<Item = Value>) -> Value {
 
 #[test]
 fn ten_thousand_subscribers_each_get_their_own_message() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
     let channels: Vec<_> = (0..10_000).map(|_| format!("{:032x}", rand::random::<u128>())).collect();
     let players: Vec<_> =
         channels.iter().map(|channel| Player::connect(relay.address("display_zmq"), channel)).collect();
@@ -27,8 +27,8 @@ fn ten_thousand_subscribers_each_get_their_own_message() {
 
 #[test]
 fn a_message_for_an_absent_display_expires_and_is_never_delivered() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
     let sender = relay.sender();
     let id = sender.send(json!({"channel": "away", "key": "k", "message": "stale", "ttl": 1}));
     assert_outcome(&sender.final_status(id), "expired", "did not connect");
@@ -39,8 +39,8 @@ fn a_message_for_an_absent_display_expires_and_is_never_delivered() {
 
 #[test]
 fn a_stalled_reader_blocks_nobody_and_written_is_not_yet_taken() {
-    let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &[]);
     let stalled = Player::connect(relay.address("display_zmq"), "stalled");
     relay.wait_until_online(&["stalled"]);
     let sender = relay.sender();
@@ -66,8 +66,8 @@ fn a_stalled_reader_blocks_nobody_and_written_is_not_yet_taken() {
 
 #[test]
 fn a_clean_stop_leaves_nothing_in_doubt() {
-    let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &[]);
     let player = Subscriber::online(&relay, "sign");
     let id = relay.sender().send(envelope("sign", "reboot", 8));
     assert_eq!(player.next_message(), "reboot");
@@ -85,8 +85,8 @@ fn query(relay: &Relay, select: &str) -> i64 {
 
 #[test]
 fn made_up_channels_leave_nothing_on_disk() {
-    let site = Site::default();
-    let mut relay = Relay::alone(&site, &["--log-level", "debug"]);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::alone(&sandbox, &["--log-level", "debug"]);
     for number in 0..100 {
         let player = Player::connect(relay.address("display_zmq"), &format!("made-up-{number}"));
         relay.process.wait_for_nth(number + 1, r#""subscribed""#);
@@ -98,8 +98,8 @@ fn made_up_channels_leave_nothing_on_disk() {
 
 #[test]
 fn history_goes_with_age_but_a_waiting_message_stays() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &["--history-age", "1s"]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &["--history-age", "1s"]);
     let sender = relay.sender();
     let waiting = sender.send(json!({"channel": "away", "key": "k", "message": "kept", "ttl": 3600}));
     let (_player, again) =
@@ -112,8 +112,8 @@ fn history_goes_with_age_but_a_waiting_message_stays() {
 
 #[test]
 fn the_file_stops_growing_under_steady_load_and_keeps_no_finished_body() {
-    let site = Site::default();
-    let relay = Relay::alone(&site, &["--history-megabytes", "1"]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::alone(&sandbox, &["--history-megabytes", "1"]);
     let channels: Vec<_> = (0..50).map(|number| format!("channel {number}")).collect();
     let mut players: Vec<_> =
         channels.iter().map(|channel| Player::connect(relay.address("display_zmq"), channel)).collect();
@@ -135,8 +135,8 @@ fn the_file_stops_growing_under_steady_load_and_keeps_no_finished_body() {
 
 #[test]
 fn unsubscribing_and_subscribing_again_loses_nothing() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
     let mut player = Player::connect(relay.address("display_zmq"), "sign");
     relay.wait_until_online(&["sign"]);
     player.stream.write_all(b"\0\x05\0sign").unwrap();

@@ -2,17 +2,17 @@
 
 use std::fmt::Write;
 
-use beckon_tests::{Cli, Player, Relay, Site, until};
+use beckon_tests::{Cli, Player, Relay, Sandbox, until};
 use serde_json::json;
 
 #[test]
 fn the_command_picks_a_timeout_that_fits_and_refuses_one_that_cannot() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &["--pace", "0.1", "--pace-ceiling", "0.1"]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &["--pace", "0.1", "--pace-ceiling", "0.1"]);
+    let cli = Cli::init(&sandbox, &relay);
     let mut table = String::from("name,channel,kind\n");
     (0..30).for_each(|number| writeln!(table, "sign-{number},channel-{number},websocket").unwrap());
-    site.write("fleet.csv", table);
+    sandbox.write("fleet.csv", table);
     cli.run("display import fleet.csv").ok();
 
     cli.run("send collect-now --all --ttl 299s").fails_with("give --ttl 300s or more");
@@ -24,8 +24,8 @@ fn the_command_picks_a_timeout_that_fits_and_refuses_one_that_cannot() {
 
 #[test]
 fn a_cms_that_sends_more_than_the_ceiling_allows_is_logged_and_counted_before_they_expire() {
-    let site = Site::default();
-    let relay = Relay::alone(&site, &["--pace", "1", "--pace-ceiling", "1"]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::alone(&sandbox, &["--pace", "1", "--pace-ceiling", "1"]);
     let _player = Player::connect(relay.address("display_zmq"), "sign");
     relay.wait_until_online(&["sign"]);
     let batch = |count| {

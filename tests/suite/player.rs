@@ -2,22 +2,22 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use beckon_tests::{Agent, Answer, Cli, Process, Relay, Site, WebServer, repository, run, until};
+use beckon_tests::{Agent, Answer, Cli, Process, Relay, Sandbox, WebServer, repository, run, until};
 
 use crate::assert_outcome;
 
 #[test]
 fn a_post_is_repeated_only_if_it_is_harmless_or_cannot_have_arrived() {
-    let site = Site::default();
-    let (relay, player) = (Relay::start(&site, &[]), WebServer::start(&site, "nothing"));
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let (relay, player) = (Relay::start(&sandbox, &[]), WebServer::start(&sandbox, "nothing"));
+    let cli = Cli::init(&sandbox, &relay);
     let config = format!(
         "hook.url = '{}'\nactions.purgeAll = {{ post = '{}' }}\nactions.screenShot = ['true']\n\
          commands.crash = {{ post = '{}' }}\ncommands.away = {{ post = 'http://{}/' }}",
         player.url("starting"),
         player.url("broken"),
         player.url("crash"),
-        site.free_address()
+        sandbox.free_address()
     );
     let agent = Agent::join(&cli, "lobby", &config);
     let _running = agent.start();
@@ -49,16 +49,16 @@ fn a_post_is_repeated_only_if_it_is_harmless_or_cannot_have_arrived() {
 
 #[test]
 fn the_player_is_told_of_new_content_until_it_has_heard_and_before_a_layout_that_needs_it() {
-    let site = Site::default();
-    let (relay, web) = (Relay::start(&site, &[]), WebServer::start(&site, "site"));
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let (relay, web) = (Relay::start(&sandbox, &[]), WebServer::start(&sandbox, "site"));
+    let cli = Cli::init(&sandbox, &relay);
     let config = format!(
         "collect.manifest = '{}'\ncollect.after = ['sh', '-c', 'test -e awake && cat >> ran']\n\
          hook.command = ['sh', '-c', 'test -e state/library/7.html && cat >> ran']",
         web.url("manifest.json")
     );
     let agent = Agent::join(&cli, "lobby", &config);
-    site.write("site/1.html", "one");
+    sandbox.write("site/1.html", "one");
     cli.run("publish site").ok();
     let _running = agent.start();
     assert_outcome(
@@ -69,7 +69,7 @@ fn the_player_is_told_of_new_content_until_it_has_heard_and_before_a_layout_that
     agent.write("awake", "");
     (0..2).for_each(|_| assert_outcome(&cli.outcome("collect-now", "lobby"), "done", ""));
 
-    site.write("site/7.html", "seven");
+    sandbox.write("site/7.html", "seven");
     cli.run("publish site").ok();
     assert_outcome(&cli.outcome("change-layout 7 --download", "lobby"), "done", "");
     assert_eq!(
@@ -81,17 +81,20 @@ fn the_player_is_told_of_new_content_until_it_has_heard_and_before_a_layout_that
 #[test]
 #[ignore = "needs Xvfb, mpv and socat, which only .ci/full installs"]
 fn the_kiosk_in_the_docs_shows_what_is_published() {
-    let site = Site::default();
-    let (relay, web) = (Relay::start(&site, &[]), WebServer::start(&site, "site"));
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let (relay, web) = (Relay::start(&sandbox, &[]), WebServer::start(&sandbox, "site"));
+    let cli = Cli::init(&sandbox, &relay);
     let page = std::fs::read_to_string(repository().join("docs/content.md")).unwrap();
-    let kiosk =
-        page.split("## A kiosk").nth(1).unwrap().replace("/var/lib/kiosk", site.path("").to_str().unwrap());
+    let kiosk = page
+        .split("## A kiosk")
+        .nth(1)
+        .unwrap()
+        .replace("/var/lib/kiosk", sandbox.path("").to_str().unwrap());
     let block = |language: &str| kiosk.split("```").find_map(|block| block.strip_prefix(language)).unwrap();
     let agent =
         Agent::join(&cli, "lobby", &block("toml").replace("https://cdn.example/lobby/", &web.url("")));
 
-    let screen = Process::start(site.command("Xvfb").args([
+    let screen = Process::start(sandbox.command("Xvfb").args([
         "-displayfd",
         "1",
         "-nolisten",
@@ -106,18 +109,19 @@ fn the_kiosk_in_the_docs_shows_what_is_published() {
         until("the screen is up", || screen.lines().into_iter().find(|line| line.parse::<u32>().is_ok()));
     // The virtual screen has neither a graphics card nor a window manager.
     let mpv = format!("exec {} --vo=x11 --geometry=320x240+0+0", block("sh").trim());
-    let _player = Process::start(site.command("sh").env("DISPLAY", format!(":{display}")).args(["-c", &mpv]));
+    let _player =
+        Process::start(sandbox.command("sh").env("DISPLAY", format!(":{display}")).args(["-c", &mpv]));
     let _running = agent.start();
     for (name, [red, green, blue]) in [("red", [255, 0, 0]), ("blue", [0, 0, 255])] {
-        run(site.command("rm").args(["-rf", "site/slides"])).ok();
-        site.write(
+        run(sandbox.command("rm").args(["-rf", "site/slides"])).ok();
+        sandbox.write(
             &format!("site/slides/{name}.ppm"),
             [&b"P6 32 24 255\n"[..], &[red, green, blue].repeat(32 * 24)].concat(),
         );
         cli.run("publish site").ok();
         assert_outcome(&cli.outcome("collect-now --published site", "lobby"), "done", "");
         until(&format!("the screen is {name}"), || {
-            let pixels = std::fs::read(site.path("Xvfb_screen0")).unwrap();
+            let pixels = std::fs::read(sandbox.path("Xvfb_screen0")).unwrap();
             let middle = &pixels[pixels.len() - 4 * (320 * 120 + 160)..];
             middle
                 .iter()

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use beckon_tests::{Agent, Cli, Process, Program, Relay, Site, run, until};
+use beckon_tests::{Agent, Cli, Process, Program, Relay, Sandbox, run, until};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -10,9 +10,9 @@ use crate::assert_outcome;
 
 #[test]
 fn a_running_programs_children_do_not_outlive_a_killed_agent() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let script = "sleep 1000 & echo $$ $! > new; mv new pids; wait";
     let agent = Agent::join(&cli, "lobby", &format!("collect.command = ['sh', '-c', '{script}']"));
     let mut running = agent.start();
@@ -28,9 +28,9 @@ fn a_running_programs_children_do_not_outlive_a_killed_agent() {
 
 #[test]
 fn what_a_finished_program_left_running_can_still_print_after_the_agent_has_gone() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let script =
         "(timeout 200 sh -c \"until [ -e go ]; do sleep 0.02; done\"; echo a; echo b >&2; echo >> alive) &";
     let config = format!(
@@ -38,7 +38,7 @@ fn what_a_finished_program_left_running_can_still_print_after_the_agent_has_gone
     );
     let agent = Agent::join(&cli, "lobby", &config);
     // Its own standard error must outlast it too.
-    let mut command = site.command("sh");
+    let mut command = sandbox.command("sh");
     command
         .current_dir(&agent.folder)
         .args(["-c", r#"exec "$0" run --state-dir state --config agent.toml 2> log"#]);
@@ -53,9 +53,9 @@ fn what_a_finished_program_left_running_can_still_print_after_the_agent_has_gone
 
 #[test]
 fn the_sender_gets_the_true_end_of_the_output_and_the_cause_of_a_failure() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let config = r#"[commands]
         binary = { run = ["sh", "-c", "head -c 3000 /dev/zero | tr '\\0' '\\377'; echo end"], output = true }
         fails = ["sh", "-c", "echo secret; echo no such device >&2; exit 2"]
@@ -88,9 +88,9 @@ fn the_sender_gets_the_true_end_of_the_output_and_the_cause_of_a_failure() {
 
 #[test]
 fn a_configuration_is_checked_and_reloaded_and_a_bad_one_changes_nothing() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", "commands.old = ['true']");
     let running = agent.start();
     let check = || run(&mut agent.command(&["check", "--config", "agent.toml"]));

@@ -7,7 +7,7 @@ use beckon_proto::keys::SigningKey;
 use beckon_proto::link::{Hello, Nonce};
 use beckon_proto::{Timestamp, to_json};
 use beckon_tests::{
-    Agent, Cli, NatsServer, Process, Program, Recorded, Relay, Site, Subscriber, WebPlayer, WebServer,
+    Agent, Cli, NatsServer, Process, Program, Recorded, Relay, Sandbox, Subscriber, WebPlayer, WebServer,
     copy_tree, repository, run, until,
 };
 use serde_json::{Value, json};
@@ -20,22 +20,22 @@ fn fixture(name: &str) -> PathBuf {
     repository().join("tests/released").join(RELEASE).join(name)
 }
 
-fn site_with(stores: &[&str]) -> Site {
-    let site = Site::default();
+fn sandbox_with(stores: &[&str]) -> Sandbox {
+    let sandbox = Sandbox::default();
     for name in stores.iter().chain(&["lobby", "site", "invite"]) {
-        copy_tree(&fixture(name), &site.path(name));
+        copy_tree(&fixture(name), &sandbox.path(name));
     }
-    site
+    sandbox
 }
 
 /// The released agent's state, with this checkout's agent to run it.
-fn lobby<'a>(site: &'a Site, relay: &Relay, web: &WebServer) -> Agent<'a> {
+fn lobby<'a>(sandbox: &'a Sandbox, relay: &Relay, web: &WebServer) -> Agent<'a> {
     let (relay, manifest) = (relay.url("display_zmq"), web.url("manifest.json"));
     let config = format!(
         "relay = '{relay}'\nserial_file = 'serial'\ncollect.manifest = '{manifest}'
          commands.note = ['sh', '-c', 'cat >> ran']\ncommands.hang = ['touch', 'ran-twice']"
     );
-    let agent = Agent::new(site, "lobby", &config);
+    let agent = Agent::new(sandbox, "lobby", &config);
     agent.write("serial", "0001");
     agent
 }
@@ -46,16 +46,16 @@ fn states(cli: &Cli<'_>, key: &str) -> Vec<String> {
 }
 
 /// Goes on from where the release stopped, and checks that nothing was lost and that nothing runs twice.
-fn assert_the_fleet_carries_on(site: &Site, relay: &Relay) {
-    let cli = Cli::init(site, relay);
+fn assert_the_fleet_carries_on(sandbox: &Sandbox, relay: &Relay) {
+    let cli = Cli::init(sandbox, relay);
     assert_eq!(column(&cli.json("group show shops", 0), "name"), ["lobby", "till"]);
     assert_eq!(cli.json("status done", 0)["displays"][0]["output"], "noted\n");
     assert_eq!(cli.json("status failed", 3)["displays"][0]["exit_status"], 7);
     assert_eq!(states(&cli, "cancelled"), ["cancelled"; 2]);
     assert_eq!(column(&cli.json("status waiting", 0)["displays"], "state"), ["queued"; 2]);
 
-    let web = WebServer::start(site, "site");
-    let agent = lobby(site, relay, &web);
+    let web = WebServer::start(sandbox, "site");
+    let agent = lobby(sandbox, relay, &web);
     let _running = agent.start();
     let mut till = WebPlayer::online(relay, "websocket-key", "till");
     assert!(till.next_message().unwrap().contains(r#""commandCode":"note""#));
@@ -68,52 +68,52 @@ fn assert_the_fleet_carries_on(site: &Site, relay: &Relay) {
     assert_eq!(agent.ran().len(), 3);
     assert!(!agent.folder.join("ran-twice").exists());
 
-    std::fs::remove_file(site.path("site/menu.txt")).unwrap();
+    std::fs::remove_file(sandbox.path("site/menu.txt")).unwrap();
     cli.run("publish site").ok();
     assert_outcome(&cli.outcome("collect-now --published site", "lobby"), "done", "");
     assert!(web.take_requests().iter().all(|asked| asked.path == "manifest.json"));
     assert_eq!(agent.lines("state/library/pictures/pie.txt"), ["A pie"]);
 
-    let (invite, relay) = (site.lines("invite").remove(0), relay.url("display_zmq"));
-    let newcomer = Agent::new(site, "newcomer", &format!("relay = '{relay}'"));
+    let (invite, relay) = (sandbox.lines("invite").remove(0), relay.url("display_zmq"));
+    let newcomer = Agent::new(sandbox, "newcomer", &format!("relay = '{relay}'"));
     run(&mut newcomer.command(&["join", &invite, "--name", "newcomer", "--config", "agent.toml"])).ok();
     assert_eq!(column(&cli.json("display list", 0), "name"), ["lobby", "newcomer", "till"]);
 }
 
 #[test]
 fn a_released_outbox_registry_agent_and_library_carry_on() {
-    let site = site_with(&["relay", "home"]);
-    assert_the_fleet_carries_on(&site, &Relay::alone(&site, &[]));
+    let sandbox = sandbox_with(&["relay", "home"]);
+    assert_the_fleet_carries_on(&sandbox, &Relay::alone(&sandbox, &[]));
 }
 
 #[test]
 #[ignore = "needs nats-server"]
 fn a_released_stream_carries_on() {
-    let site = site_with(&["nats", "home"]);
-    let server = NatsServer::alone(&site, "");
-    let relay = Relay::join(&site, "relay", &server.url(), &[]);
+    let sandbox = sandbox_with(&["nats", "home"]);
+    let server = NatsServer::alone(&sandbox, "");
+    let relay = Relay::join(&sandbox, "relay", &server.url(), &[]);
     until("it serves", || {
         (relay.get("/healthz").0 == 200 && relay.try_api("overview").is_some()).then_some(())
     });
     assert_eq!(relay.sender().status("aa".repeat(16).parse().unwrap())["state"], "sent");
     assert_eq!(Subscriber::online(&relay, "away").next_message(), "in the log");
-    assert_the_fleet_carries_on(&site, &relay);
+    assert_the_fleet_carries_on(&sandbox, &relay);
 }
 
 #[test]
 fn released_backups_are_restored() {
-    let site = site_with(&["relay.backup", "home.backup"]);
-    run(site.program(Program::Relay).args(["--data-dir", "relay", "restore", "relay.backup"])).ok();
-    let relay = Relay::alone(&site, &[]);
-    let cli = Cli { site: &site, home: site.path("home") };
+    let sandbox = sandbox_with(&["relay.backup", "home.backup"]);
+    run(sandbox.program(Program::Relay).args(["--data-dir", "relay", "restore", "relay.backup"])).ok();
+    let relay = Relay::alone(&sandbox, &[]);
+    let cli = Cli { sandbox: &sandbox, home: sandbox.path("home") };
     let restored = cli.json(&format!("restore home.backup --relay {}", relay.url("cms_zmq")), 0);
     assert_eq!((&restored["displays"], restored["withheld"].as_array().unwrap().len()), (&json!(2), 1));
 
-    let cli = Cli::init(&site, &relay);
+    let cli = Cli::init(&sandbox, &relay);
     assert_eq!(cli.json("status done", 0)["displays"][0]["output"], "noted\n");
     assert_eq!(states(&cli, "waiting"), ["unconfirmed"; 2]);
-    let web = WebServer::start(&site, "site");
-    let agent = lobby(&site, &relay, &web);
+    let web = WebServer::start(&sandbox, "site");
+    let agent = lobby(&sandbox, &relay, &web);
     let _running = agent.start();
     assert_eq!(states(&cli, "held"), ["done"]);
     assert_outcome(&cli.outcome("command note", "lobby"), "done", "");
@@ -185,11 +185,11 @@ fn is_within(recorded: &Value, now: &Value) -> bool {
 
 #[test]
 fn what_the_released_agent_and_command_said_gets_the_same_answers() {
-    let site = site_with(&[]);
-    let relay = Relay::alone(&site, &[]);
+    let sandbox = sandbox_with(&[]);
+    let relay = Relay::alone(&sandbox, &[]);
     let text = std::fs::read_to_string(fixture("wire.jsonl")).unwrap();
     let recording: Vec<Recorded> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let state = rusqlite::Connection::open(site.path("lobby/state/agent.db")).unwrap();
+    let state = rusqlite::Connection::open(sandbox.path("lobby/state/agent.db")).unwrap();
     let secret = state.query_row("SELECT signing_key FROM agent", [], |row| row.get(0)).unwrap();
     let recorded_frames = recording.iter().filter_map(|line| match line {
         Recorded::ToAgent(frame) => frame["type"].as_str(),
@@ -220,7 +220,7 @@ fn what_the_released_agent_and_command_said_gets_the_same_answers() {
                 if body["messages"].as_array().is_some_and(|messages| messages.len() == 2)
                     && agent.connection.take().is_some()
                 {
-                    relay.wait_until_offline(Agent::new(&site, "lobby", "").channel().as_str());
+                    relay.wait_until_offline(Agent::new(&sandbox, "lobby", "").channel().as_str());
                 }
                 let mut body = body;
                 for cursor in body["invites"].as_array_mut().into_iter().flatten() {
@@ -238,17 +238,17 @@ fn what_the_released_agent_and_command_said_gets_the_same_answers() {
 #[ignore = "builds the release"]
 fn the_released_agent_works_with_this_relay_and_command() {
     let programs = std::env::var("BECKON_TEST_RELEASE").expect("`.ci/build-release` prints the folder");
-    let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
-    let web = WebServer::start(&site, "site");
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
+    let web = WebServer::start(&sandbox, "site");
     let config = format!(
         "collect.manifest = '{}'\ncommands.note = ['sh', '-c', 'cat >> ran']",
         web.url("manifest.json")
     );
-    let agent = Agent::new(&site, "lobby", &config);
+    let agent = Agent::new(&sandbox, "lobby", &config);
     let released = |words: &[&str]| {
-        let mut command = site.command(PathBuf::from(&programs).join("beckon-agent"));
+        let mut command = sandbox.command(PathBuf::from(&programs).join("beckon-agent"));
         command
             .current_dir(&agent.folder)
             .args(["--state-dir", "state", "--config", "agent.toml"])
@@ -261,7 +261,7 @@ fn the_released_agent_works_with_this_relay_and_command() {
     cli.run("key rotate").ok();
     cli.run("key rotate-display --all").ok();
     running.wait_for("rekeyed");
-    site.write("site/menu.txt", "Soup");
+    sandbox.write("site/menu.txt", "Soup");
     cli.run("publish site").ok();
     assert_outcome(&cli.outcome("collect-now --published site", "lobby"), "done", "");
 

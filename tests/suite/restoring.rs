@@ -1,26 +1,26 @@
 //! After a restore of the relay, the home or both, no command runs a second time and no agent is left deaf.
 
-use beckon_tests::{Agent, Cli, Process, Program, Relay, Site, WebPlayer, run, until};
+use beckon_tests::{Agent, Cli, Process, Program, Relay, Sandbox, WebPlayer, run, until};
 
 use crate::failover::losing_replies;
 use crate::{assert_outcome, column};
 
 /// One agent, `lobby`, and one stock player, `till`.
 struct Fleet<'a> {
-    site: &'a Site,
+    sandbox: &'a Sandbox,
     relay: Relay,
     cli: Cli<'a>,
     lobby: Agent<'a>,
 }
 
 impl<'a> Fleet<'a> {
-    fn new(site: &'a Site, flags: &[&str]) -> Self {
-        let relay = Relay::alone(site, flags);
-        let cli = Cli::init(site, &relay);
+    fn new(sandbox: &'a Sandbox, flags: &[&str]) -> Self {
+        let relay = Relay::alone(sandbox, flags);
+        let cli = Cli::init(sandbox, &relay);
         let lobby = Agent::join(&cli, "lobby", &format!("{}commands.fail = ['false']", Agent::RECORDER));
         cli.run("display add till --channel till --websocket").ok();
         relay.announce_key("key");
-        Self { site, relay, cli, lobby }
+        Self { sandbox, relay, cli, lobby }
     }
 
     fn till(&self) -> WebPlayer {
@@ -28,7 +28,7 @@ impl<'a> Fleet<'a> {
     }
 
     fn on_relay(&self, command: &str) {
-        run(self.site.program(Program::Relay).args(["--data-dir", "relay", command, "relay.backup"])).ok();
+        run(self.sandbox.program(Program::Relay).args(["--data-dir", "relay", command, "relay.backup"])).ok();
     }
 
     fn back_up(&self) {
@@ -52,7 +52,7 @@ impl<'a> Fleet<'a> {
     }
 
     fn spool(&self, words: &str) {
-        self.cli.run(&format!("{words} --ttl 1h --relay tcp://{}", self.site.free_address())).exits(4);
+        self.cli.run(&format!("{words} --ttl 1h --relay tcp://{}", self.sandbox.free_address())).exits(4);
     }
 
     /// Order is kept, so a repeat would have come before this.
@@ -64,7 +64,7 @@ impl<'a> Fleet<'a> {
     }
 
     fn newcomer(&self, name: &str, token: &str) -> Process {
-        let agent = Agent::new(self.site, name, Agent::RECORDER);
+        let agent = Agent::new(self.sandbox, name, Agent::RECORDER);
         run(&mut agent.command(&["join", token, "--name", name])).ok();
         agent.start()
     }
@@ -83,14 +83,14 @@ impl<'a> Fleet<'a> {
 
 #[test]
 fn a_restored_relay_repeats_no_command() {
-    let site = Site::default();
-    let mut fleet = Fleet::new(&site, &[]);
+    let sandbox = Sandbox::default();
+    let mut fleet = Fleet::new(&sandbox, &[]);
     fleet.cli.run("send command note --all --ttl 1h --id waiting").ok();
     fleet.back_up();
     let (_running, till) = (fleet.lobby.start(), fleet.till());
     assert_eq!(fleet.states("status waiting --wait", 0), ["done", "sent"]);
     fleet.cli.run("send command note --all --ttl 1h --id unseen").ok();
-    let lossy = losing_replies(&site, &fleet.relay, "submit");
+    let lossy = losing_replies(&sandbox, &fleet.relay, "submit");
     fleet.cli.run(&format!("send command note --all --ttl 1h --id lost --relay {}", lossy.url(""))).exits(4);
     until("all three have run", || (fleet.lobby.ran().len() == 3).then_some(()));
     drop(till);
@@ -108,8 +108,8 @@ fn a_restored_relay_repeats_no_command() {
 
 #[test]
 fn a_restored_relay_is_told_again_of_keys_invites_names_and_orders() {
-    let site = Site::default();
-    let mut fleet = Fleet::new(&site, &[]);
+    let sandbox = Sandbox::default();
+    let mut fleet = Fleet::new(&sandbox, &[]);
     let [revoked, spent] = [(); 2].map(|()| fleet.cli.run("invite").ok());
     fleet.back_up();
     let open = fleet.cli.run("invite").ok();
@@ -125,7 +125,8 @@ fn a_restored_relay_is_told_again_of_keys_invites_names_and_orders() {
     let _till = fleet.till();
     assert_eq!(fleet.relay.presence("till")["name"], "counter");
     for token in [&revoked, &spent] {
-        run(&mut Agent::new(&site, "refused", "").command(&["join", token])).fails_with("used up or revoked");
+        run(&mut Agent::new(&sandbox, "refused", "").command(&["join", token]))
+            .fails_with("used up or revoked");
     }
     let _late = fleet.newcomer("late", &open);
     let running = fleet.lobby.start();
@@ -141,8 +142,8 @@ fn a_restored_relay_is_told_again_of_keys_invites_names_and_orders() {
 
 #[test]
 fn an_agent_whose_join_only_the_relay_knew_repeats_it() {
-    let site = Site::default();
-    let mut fleet = Fleet::new(&site, &["--heartbeat", "200ms"]);
+    let sandbox = Sandbox::default();
+    let mut fleet = Fleet::new(&sandbox, &["--heartbeat", "200ms"]);
     let earlier = fleet.cli.run("invite").ok();
     fleet.back_up();
     let later = fleet.cli.run("invite").ok();
@@ -155,8 +156,8 @@ fn an_agent_whose_join_only_the_relay_knew_repeats_it() {
 
 #[test]
 fn a_command_that_was_cancelled_and_retried_since_the_backup_runs_once() {
-    let site = Site::default();
-    let mut fleet = Fleet::new(&site, &[]);
+    let sandbox = Sandbox::default();
+    let mut fleet = Fleet::new(&sandbox, &[]);
     fleet.cli.run("send command note --all --ttl 1h --id twice").ok();
     fleet.back_up();
     fleet.cli.run("cancel twice");
@@ -169,8 +170,8 @@ fn a_command_that_was_cancelled_and_retried_since_the_backup_runs_once() {
 
 #[test]
 fn a_restored_home_repeats_no_command() {
-    let site = Site::default();
-    let fleet = Fleet::new(&site, &[]);
+    let sandbox = Sandbox::default();
+    let fleet = Fleet::new(&sandbox, &[]);
     let (cli, _running, mut till) = (&fleet.cli, fleet.lobby.start(), fleet.till());
     cli.run("send command fail --display lobby --id failed --wait").exits(3);
     fleet.spool("send command note --all --id flushed");
@@ -200,11 +201,11 @@ fn a_restored_home_repeats_no_command() {
 
 #[test]
 fn a_restored_home_learns_from_the_relay_who_joined_left_or_changed_keys() {
-    let site = Site::default();
-    let fleet = Fleet::new(&site, &[]);
+    let sandbox = Sandbox::default();
+    let fleet = Fleet::new(&sandbox, &[]);
     let (cli, _running) = (&fleet.cli, fleet.lobby.start());
     // The backup holds a change that the relay does not have yet, and that a later one undoes.
-    let cut_off = format!("--relay tcp://{}", site.free_address());
+    let cut_off = format!("--relay tcp://{}", sandbox.free_address());
     cli.run(&format!("display rename till counter {cut_off}")).ok();
     cli.run(&format!("backup home.backup {cut_off}")).ok();
     cli.run("display remove counter").ok();
@@ -219,8 +220,8 @@ fn a_restored_home_learns_from_the_relay_who_joined_left_or_changed_keys() {
 
 #[test]
 fn with_both_restored_no_command_is_repeated() {
-    let site = Site::default();
-    let mut fleet = Fleet::new(&site, &[]);
+    let sandbox = Sandbox::default();
+    let mut fleet = Fleet::new(&sandbox, &[]);
     fleet.cli.run("send command note --all --ttl 1h --id waiting").ok();
     fleet.spool("send command note --all --id spooled");
     fleet.back_up();
@@ -248,8 +249,8 @@ fn with_both_restored_no_command_is_repeated() {
 
 #[test]
 fn with_both_restored_the_home_that_is_replaced_passes_on_its_key_and_its_displays() {
-    let site = Site::default();
-    let mut fleet = Fleet::new(&site, &[]);
+    let sandbox = Sandbox::default();
+    let mut fleet = Fleet::new(&sandbox, &[]);
     fleet.back_up();
     let running = fleet.lobby.start();
     let _late = fleet.newcomer("late", &fleet.cli.run("invite").ok());
@@ -266,11 +267,11 @@ fn with_both_restored_the_home_that_is_replaced_passes_on_its_key_and_its_displa
 
 #[test]
 fn a_home_from_before_a_rotation_says_so_and_takes_the_newer_secret() {
-    let site = Site::default();
-    let mut fleet = Fleet::new(&site, &[]);
+    let sandbox = Sandbox::default();
+    let mut fleet = Fleet::new(&sandbox, &[]);
     fleet.back_up();
     fleet.cli.run("key rotate").ok();
-    site.write("secret", fleet.cli.run("key export").ok());
+    sandbox.write("secret", fleet.cli.run("key export").ok());
     let running = fleet.lobby.start();
     running.wait_for("cms_key_changed");
 

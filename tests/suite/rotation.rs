@@ -1,17 +1,17 @@
 //! Replacing keys, and removing displays.
 
-use beckon_tests::{Agent, Cli, Relay, Site, WebServer, run, until};
+use beckon_tests::{Agent, Cli, Relay, Sandbox, WebServer, run, until};
 
 use crate::{assert_outcome, column};
 
 #[test]
 fn an_agent_that_was_away_follows_the_chain_of_cms_keys() {
-    let site = Site::default();
-    let (mut relay, web) = (Relay::start(&site, &[]), WebServer::start(&site, "site"));
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let (mut relay, web) = (Relay::start(&sandbox, &[]), WebServer::start(&sandbox, "site"));
+    let cli = Cli::init(&sandbox, &relay);
     let config = format!("collect.manifest = '{}'\ncommands.note = ['sh', '-c', 'cat >> ran']", web.url(""));
     let [away, here] = ["away", "here"].map(|name| Agent::join(&cli, name, &config));
-    site.write("site/file", "content");
+    sandbox.write("site/file", "content");
     cli.run("publish site").ok();
     let (running, old_invite) = (here.start(), cli.run("invite").ok());
     cli.run("send command note --all --ttl 1h --id before").ok();
@@ -30,7 +30,7 @@ fn an_agent_that_was_away_follows_the_chain_of_cms_keys() {
 
     let _newcomer = Agent::join(&cli, "newcomer", &config).start();
     assert_outcome(&cli.outcome("collect-now --published site", "newcomer"), "done", "");
-    let late = Agent::new(&site, "late", Agent::RECORDER);
+    let late = Agent::new(&sandbox, "late", Agent::RECORDER);
     run(&mut late.command(&["join", &old_invite, "--name", "late"])).ok();
     let _late = late.start();
     assert_outcome(&cli.outcome("command note", "late"), "done", "");
@@ -39,15 +39,15 @@ fn an_agent_that_was_away_follows_the_chain_of_cms_keys() {
 
 #[test]
 fn a_revoked_key_commands_nothing_and_names_no_successor() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     cli.run("display list").ok();
-    run(site.command("cp").args(["-a", "home", "stolen"])).ok();
+    run(sandbox.command("cp").args(["-a", "home", "stolen"])).ok();
     cli.run("key rotate --revoke").ok();
     let _running = agent.start();
-    let thief = Cli { site: &site, home: site.path("stolen") };
+    let thief = Cli { sandbox: &sandbox, home: sandbox.path("stolen") };
     assert_outcome(&thief.outcome("command note", "lobby"), "rejected", "forged");
     thief.run("key rotate").fails_with("already has another successor");
     assert_outcome(&cli.outcome("command note", "lobby"), "done", "");
@@ -55,9 +55,9 @@ fn a_revoked_key_commands_nothing_and_names_no_successor() {
 
 #[test]
 fn an_agent_that_was_away_replaces_its_key_once_and_loses_no_message() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let old = agent.sealing_key();
     relay.wait_until_offline(&agent.channel());
@@ -85,9 +85,9 @@ fn an_agent_that_was_away_replaces_its_key_once_and_loses_no_message() {
 
 #[test]
 fn a_removed_display_gets_nothing_more_even_if_the_relay_was_down() {
-    let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agents = ["first", "second", "stays"].map(|name| Agent::join(&cli, name, Agent::RECORDER));
     agents.iter().for_each(|agent| drop(relay.wait_until_offline(&agent.channel())));
     cli.run("send command note --all --ttl 1h --id waiting").ok();
@@ -109,13 +109,13 @@ fn a_removed_display_gets_nothing_more_even_if_the_relay_was_down() {
 
 #[test]
 fn a_rotation_that_was_interrupted_is_finished_and_a_revocation_still_follows() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     cli.run("send command note --all --ttl 1h").ok();
-    let lossy = crate::failover::losing_replies(&site, &relay, "succeed");
-    for relay in [lossy.url(""), format!("tcp://{}", site.free_address())] {
+    let lossy = crate::failover::losing_replies(&sandbox, &relay, "succeed");
+    for relay in [lossy.url(""), format!("tcp://{}", sandbox.free_address())] {
         cli.run(&format!("key rotate --relay {relay}")).fails_with("not finished; run it again");
     }
     assert_eq!(cli.json("key rotate --revoke", 0)["revoked"], true);

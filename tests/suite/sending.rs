@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use beckon_tests::{Agent, Cli, Player, Relay, Site, WebPlayer, until};
+use beckon_tests::{Agent, Cli, Player, Relay, Sandbox, WebPlayer, until};
 use serde_json::json;
 
 use crate::{assert_outcome, column, new_key};
 
 #[test]
 fn one_bad_display_among_a_hundred_stops_no_other_and_is_named() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let key = new_key().sealing_key().to_base64();
     let names: Vec<_> = (0..100).map(|number| format!("sign{number:02}")).collect();
     let add = |name: &String| {
@@ -29,9 +29,9 @@ fn one_bad_display_among_a_hundred_stops_no_other_and_is_named() {
 
 #[test]
 fn parallel_sends_are_separate_unless_they_share_a_key() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let _running = agent.start();
     let eight_at_once = |words: &str| -> BTreeSet<String> {
@@ -51,13 +51,13 @@ fn parallel_sends_are_separate_unless_they_share_a_key() {
 
 #[test]
 fn a_resubmission_after_a_lost_reply_delivers_once() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     cli.run("display add web --channel web --websocket").ok();
     relay.announce_key("key");
     let mut player = WebPlayer::online(&relay, "key", "web");
-    let lossy = crate::failover::losing_replies(&site, &relay, "submit");
+    let lossy = crate::failover::losing_replies(&sandbox, &relay, "submit");
     cli.run(&format!("send command reboot --all --relay {}", lossy.url(""))).exits(4);
     assert!(player.next_message().unwrap().contains("reboot"));
 
@@ -68,9 +68,9 @@ fn a_resubmission_after_a_lost_reply_delivers_once() {
 
 #[test]
 fn sends_are_spooled_while_the_relay_is_down_and_go_in_order() {
-    let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     cli.run("display list").ok();
     relay.process.stop();
@@ -96,9 +96,9 @@ fn sends_are_spooled_while_the_relay_is_down_and_go_in_order() {
 
 #[test]
 fn waiting_has_its_own_limit_and_cancel_withdraws_what_has_not_gone() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let [away, here] = ["away", "here"].map(|name| Agent::join(&cli, name, Agent::RECORDER));
     let _here = here.start();
     relay.wait_until_offline(&away.channel());
@@ -114,9 +114,9 @@ fn waiting_has_its_own_limit_and_cancel_withdraws_what_has_not_gone() {
 
 #[test]
 fn retry_takes_only_certain_failures_unless_forced_and_each_only_once() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let program = |script: &str| format!("commands.note = ['sh', '-c', 'cat >> ran; {script}']");
     let first_time = |script: &str| program(&format!("[ $(wc -l < ran) -gt 1 ] || {script}"));
     let crashes = Agent::join(&cli, "crashes", &first_time("kill -9 $PPID"));
@@ -140,9 +140,9 @@ fn retry_takes_only_certain_failures_unless_forced_and_each_only_once() {
 
 #[test]
 fn history_is_paged_and_filtered_by_display_state_and_time() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     for name in ["a", "b"] {
         cli.run(&format!("display add {name} --channel channel-{name} --websocket")).ok();
     }
@@ -165,16 +165,16 @@ fn history_is_paged_and_filtered_by_display_state_and_time() {
 
 #[test]
 fn an_outcome_that_was_seen_outlasts_the_relays_history() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     cli.run("display add web --channel web --websocket").ok();
     relay.announce_key("key");
     let _player = WebPlayer::online(&relay, "key", "web");
     cli.run("send command seen --all --id seen --wait").ok();
     cli.run("send command unseen --all --id unseen").ok();
 
-    let forgetful = Relay::launch(&site, "forgetful", site.program(beckon_tests::Program::Relay));
+    let forgetful = Relay::launch(&sandbox, "forgetful", sandbox.program(beckon_tests::Program::Relay));
     let status = |key: &str, status| {
         cli.json(&format!("status {key} --relay {}", forgetful.url("cms_zmq")), status)["displays"][0].take()
     };

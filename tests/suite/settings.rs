@@ -1,10 +1,10 @@
 //! Where the relay's settings come from.
 
-use beckon_tests::{Finished, Program, Site, run};
+use beckon_tests::{Finished, Program, Sandbox, run};
 use serde_json::{Value, json};
 
-fn check(site: &Site, flags: &str, variables: &[(&str, &str)]) -> Finished {
-    run(site
+fn check(sandbox: &Sandbox, flags: &str, variables: &[(&str, &str)]) -> Finished {
+    run(sandbox
         .program(Program::Relay)
         .args(flags.split_whitespace())
         .args(["check", "--json"])
@@ -19,18 +19,18 @@ const PORTS: [&str; 4] = ["cms_zmq", "cms_http", "display_zmq", "display_ws"];
 
 #[test]
 fn both_generations_of_xmrs_file_are_read_as_they_are() {
-    let site = Site::default();
+    let sandbox = Sandbox::default();
     let old = json!({"listenOn": "tcp://*:50001", "pubOn": ["tcp://*:9505", "tcp://127.0.0.2:9506"], "debug": true,
         "queuePoll": 2, "queueSize": 50, "ipv6RespSupport": false, "ipv6PubSupport": true});
-    site.write("old.json", format!("\u{feff}{old:#}").replace('\n', "\r\n"));
-    let report = check(&site, "--config old.json", &[]).exits(0).json();
+    sandbox.write("old.json", format!("\u{feff}{old:#}").replace('\n', "\r\n"));
+    let report = check(&sandbox, "--config old.json", &[]).exits(0).json();
     assert_eq!(values(&report, PORTS), ["tcp://*:50001", "off", "tcp://*:9505,tcp://127.0.0.2:9506", "off"]);
     assert_eq!(values(&report, ["pace", "log_level"]), ["25", "debug"]);
 
     let new = json!({"sockets": {"ws": "0.0.0.0:8080", "api": "0.0.0.0:8081", "zmq": ["tcp://*:9505"]}, "queuePoll": "5",
         "queueSize": "10", "debug": "false", "relayMessages": "http://peer.example:8081", "relayOldMessages": "false"});
-    site.write("new.json", new.to_string());
-    let report = check(&site, "--config new.json", &[]).exits(0).json();
+    sandbox.write("new.json", new.to_string());
+    let report = check(&sandbox, "--config new.json", &[]).exits(0).json();
     assert_eq!(values(&report, PORTS), ["off", "0.0.0.0:8081", "tcp://*:9505", "0.0.0.0:8080"]);
     assert_eq!(
         values(&report, ["pace", "forward_http", "forward_zmq"]),
@@ -40,9 +40,9 @@ fn both_generations_of_xmrs_file_are_read_as_they_are() {
 
 #[test]
 fn a_later_source_wins_and_check_says_which_it_was() {
-    let site = Site::default();
-    site.write("config.json", r#"{"queueSize": 40, "debug": true, "relayMessages": false}"#);
-    site.write(
+    let sandbox = Sandbox::default();
+    sandbox.write("config.json", r#"{"queueSize": 40, "debug": true, "relayMessages": false}"#);
+    sandbox.write(
         "relay.toml",
         "log_level = 'warn'\nheartbeat = '9s'\npace_ceiling = 50\ncms_token = 'a-secret-of-some-length'",
     );
@@ -53,7 +53,7 @@ fn a_later_source_wins_and_check_says_which_it_was() {
         ("BECKON_PACE_CEILING", "60"),
     ];
     let finished =
-        check(&site, "--config relay.toml --config config.json --pace-ceiling 70", &variables).exits(0);
+        check(&sandbox, "--config relay.toml --config config.json --pace-ceiling 70", &variables).exits(0);
     for (name, value, from) in [
         ("cms_http", "localhost:8081", "default"),
         ("pace", "20", "queueSize in config.json, over XMR_QUEUE_POLL"),
@@ -69,7 +69,7 @@ fn a_later_source_wins_and_check_says_which_it_was() {
 
 #[test]
 fn a_bad_setting_is_named_with_its_source() {
-    let site = Site::default();
+    let sandbox = Sandbox::default();
     for (file, text, cause) in [
         ("a.toml", "cms_alow = 'x'", "the nearest is cms_allow"),
         ("a.toml", "\npace = ", "a.toml (read as TOML), line 2"),
@@ -80,21 +80,22 @@ fn a_bad_setting_is_named_with_its_source() {
         ("a.json", "{\"queueSize\": 0}", "queueSize in a.json"),
         ("a.json", "{\"listenOn\": ", "not valid JSON"),
     ] {
-        site.write(file, text);
-        check(&site, &format!("--config {file}"), &[]).fails_with(cause);
+        sandbox.write(file, text);
+        check(&sandbox, &format!("--config {file}"), &[]).fails_with(cause);
     }
-    check(&site, "", &[("XMR_SOCKETS_WS", "everywhere")]).fails_with("from XMR_SOCKETS_WS");
-    check(&site, "", &[("BECKON_CMS_HTPP", "*:8081")]).fails_with("did you mean BECKON_CMS_HTTP?");
+    check(&sandbox, "", &[("XMR_SOCKETS_WS", "everywhere")]).fails_with("from XMR_SOCKETS_WS");
+    check(&sandbox, "", &[("BECKON_CMS_HTPP", "*:8081")]).fails_with("did you mean BECKON_CMS_HTTP?");
 }
 
 #[test]
 fn addresses_that_libzmq_binds_are_taken_and_one_that_cannot_be_bound_fails_the_check() {
-    let site = Site::default();
-    let check = |address: &str| run(site.program(Program::Relay).args(["--display-zmq", address, "check"]));
+    let sandbox = Sandbox::default();
+    let check =
+        |address: &str| run(sandbox.program(Program::Relay).args(["--display-zmq", address, "check"]));
     for address in ["tcp://lo:9505", "tcp://127.0.0.1:9505/", "tcp://*:*"] {
         check(address).ok();
     }
-    run(site.program(Program::Relay).args(["--data-dir", "", "check"])).fails_with("expected a folder");
+    run(sandbox.program(Program::Relay).args(["--data-dir", "", "check"])).fails_with("expected a folder");
     check("ipc:///run/xmr").fails_with("only TCP");
     check("tcp://192.0.2.77:9505").fails_with("cannot listen on 192.0.2.77");
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use beckon_tests::{Agent, Answer, Cli, Process, Program, Relay, Site, WebServer, copy_tree};
+use beckon_tests::{Agent, Answer, Cli, Process, Program, Relay, Sandbox, WebServer, copy_tree};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
@@ -18,10 +18,10 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 #[test]
 fn only_the_folder_that_was_named_counts_as_done() {
-    let site = Site::default();
-    let scene = Scene::new(&site);
-    copy_tree(&site.path("site"), &site.path("copy"));
-    site.write("copy/first.txt", "another shop's");
+    let sandbox = Sandbox::default();
+    let scene = Scene::new(&sandbox);
+    copy_tree(&sandbox.path("site"), &sandbox.path("copy"));
+    sandbox.write("copy/first.txt", "another shop's");
     scene.cli.run("publish copy").ok();
     let [_, later] = [(); 2].map(|()| scene.publish(&[("first.txt", b"ours")]));
     let outcome = scene.collect("--published copy");
@@ -29,17 +29,17 @@ fn only_the_folder_that_was_named_counts_as_done() {
     assert_eq!(outcome["content_version"], later);
 
     // A later version of the same folder will do.
-    copy_tree(&site.path("site"), &site.path("earlier"));
+    copy_tree(&sandbox.path("site"), &sandbox.path("earlier"));
     scene.publish(&[("first.txt", b"newer")]);
     assert_outcome(&scene.collect("--published earlier"), "done", "");
 }
 
 #[test]
 fn what_a_server_calls_gzipped_is_unzipped_unless_it_is_itself_an_archive() {
-    let site = Site::default();
-    let scene = Scene::new(&site);
+    let sandbox = Sandbox::default();
+    let scene = Scene::new(&sandbox);
     scene.publish(&[("menu.html", "<p>soup</p>".repeat(500).as_bytes()), ("logs.gz", &gzip(b"archive"))]);
-    let folder = site.path("site");
+    let folder = sandbox.path("site");
     scene.web.answer(move |asked| {
         let bytes = std::fs::read(folder.join(&asked.path)).unwrap();
         Answer::Body("\r\ncontent-encoding: gzip", if asked.path == "logs.gz" { bytes } else { gzip(&bytes) })
@@ -49,8 +49,8 @@ fn what_a_server_calls_gzipped_is_unzipped_unless_it_is_itself_an_archive() {
 
 #[test]
 fn a_captive_portal_is_named() {
-    let site = Site::default();
-    let scene = Scene::new(&site);
+    let sandbox = Sandbox::default();
+    let scene = Scene::new(&sandbox);
     scene.web.answer(|_| Answer::Body("", b"<html><title>Guest WiFi</title></html>".into()));
     assert_outcome(
         &scene.collect("--ttl 4s"),
@@ -62,8 +62,8 @@ fn a_captive_portal_is_named() {
 #[test]
 #[ignore = "takes a minute"]
 fn a_server_that_drips_does_not_hold_the_collection() {
-    let site = Site::default();
-    let scene = Scene::new(&site);
+    let sandbox = Sandbox::default();
+    let scene = Scene::new(&sandbox);
     let has_dripped = AtomicBool::new(false);
     scene.web.answer(move |_| if has_dripped.swap(true, Relaxed) { Answer::Usual } else { Answer::Drip });
     assert_outcome(&scene.collect("--ttl 10m"), "done", "");
@@ -82,24 +82,24 @@ const ON_EXFAT: &str = r#"
 #[test]
 #[ignore = "needs root, exfat-fuse and exfatprogs"]
 fn on_exfat_an_update_is_whole_or_changes_nothing() {
-    let site = Site::default();
-    let (relay, web) = (Relay::start(&site, &["--pace", "1000"]), WebServer::start(&site, "site"));
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let (relay, web) = (Relay::start(&sandbox, &["--pace", "1000"]), WebServer::start(&sandbox, "site"));
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(
         &cli,
         "lobby",
         &format!("[collect]\nmanifest = '{}'\nlibrary = 'usb/library'", web.url("")),
     );
     let publish = |files: &[(&str, &str)]| {
-        for old in tree(&site.path("site")).into_keys().filter(|name| name != "manifest.json") {
-            std::fs::remove_file(site.path("site").join(old)).unwrap();
+        for old in tree(&sandbox.path("site")).into_keys().filter(|name| name != "manifest.json") {
+            std::fs::remove_file(sandbox.path("site").join(old)).unwrap();
         }
-        files.iter().for_each(|(name, content)| drop(site.write(&format!("site/{name}"), content)));
+        files.iter().for_each(|(name, content)| drop(sandbox.write(&format!("site/{name}"), content)));
         cli.run("publish site").ok();
         cli.outcome("collect-now --published site", "lobby")
     };
-    site.write("site/start", "");
-    let mut command = site.command("unshare");
+    sandbox.write("site/start", "");
+    let mut command = sandbox.command("unshare");
     command.current_dir(&agent.folder).args(["--mount", "sh", "-ec", ON_EXFAT]).arg(Program::Agent.path());
     let running = Process::start(&mut command);
     running.wait_for(r#""event":"online""#);

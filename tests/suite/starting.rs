@@ -2,7 +2,7 @@
 
 use std::net::{TcpListener, TcpStream};
 
-use beckon_tests::{Cable, Process, Program, Relay, Sender, Site, Subscriber, envelope, run};
+use beckon_tests::{Cable, Process, Program, Relay, Sandbox, Sender, Subscriber, envelope, run};
 
 const NO_PORTS: [&str; 8] =
     ["--cms-zmq", "off", "--cms-http", "off", "--display-zmq", "off", "--display-ws", "off"];
@@ -10,8 +10,8 @@ const NO_PORTS: [&str; 8] =
 #[test]
 #[ignore = "needs root, for a network namespace in which the default ports are free"]
 fn with_no_settings_displays_connect_from_anywhere_and_only_this_machine_sends() {
-    let (cable, site) = (Cable::default(), Site::default());
-    let relay = cable.near.enter(|| Process::start(&mut site.program(Program::Relay)));
+    let (cable, sandbox) = (Cable::default(), Sandbox::default());
+    let relay = cable.near.enter(|| Process::start(&mut sandbox.program(Program::Relay)));
     relay.wait_for("ready");
     cable.near.enter(|| {
         for host in ["127.0.0.1", "[::1]"] {
@@ -22,26 +22,26 @@ fn with_no_settings_displays_connect_from_anywhere_and_only_this_machine_sends()
     });
     let is_open = |port| cable.far.enter(|| TcpStream::connect((Cable::NEAR, port)).is_ok());
     assert_eq!([9505, 8080, 50001, 8081].map(is_open), [true, true, false, false]);
-    assert!(site.path(".local/share/beckon-relay/outbox.db").exists());
+    assert!(sandbox.path(".local/share/beckon-relay/outbox.db").exists());
 }
 
 #[test]
 fn a_folder_or_a_port_in_use_gives_one_clear_line() {
-    let site = Site::default();
-    let _relay = Relay::alone(&site, &[]);
-    run(site.program(Program::Relay).args(["--data-dir", "relay"]).args(NO_PORTS))
+    let sandbox = Sandbox::default();
+    let _relay = Relay::alone(&sandbox, &[]);
+    run(sandbox.program(Program::Relay).args(["--data-dir", "relay"]).args(NO_PORTS))
         .fails_with("another beckon-relay is using relay");
 
-    let taken = TcpListener::bind((site.ip, 0)).unwrap();
+    let taken = TcpListener::bind((sandbox.ip, 0)).unwrap();
     let address = taken.local_addr().unwrap().to_string();
-    run(site.program(Program::Relay).args(["--cms-zmq", &address]).args(&NO_PORTS[2..]))
+    run(sandbox.program(Program::Relay).args(["--cms-zmq", &address]).args(&NO_PORTS[2..]))
         .fails_with("the port is in use");
 }
 
 #[test]
 fn a_damaged_outbox_is_reported_and_left_untouched() {
-    let site = Site::default();
-    let mut relay = Relay::alone(&site, &[]);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::alone(&sandbox, &[]);
     let batch = vec![envelope("away", &"m".repeat(300), 10); 1000];
     assert_eq!(relay.post(&serde_json::json!({"type": "multi", "messages": batch})).0, 201);
     relay.process.stop();
@@ -51,7 +51,7 @@ fn a_damaged_outbox_is_reported_and_left_untouched() {
 
     for damaged in [overwritten(0), overwritten(whole.len() / 2), whole[..whole.len() / 2].to_vec()] {
         std::fs::write(&path, &damaged).unwrap();
-        run(site.program(Program::Relay).args(["--data-dir", "relay"]).args(NO_PORTS))
+        run(sandbox.program(Program::Relay).args(["--data-dir", "relay"]).args(NO_PORTS))
             .fails_with("is damaged");
         assert!(std::fs::read(&path).unwrap() == damaged);
     }

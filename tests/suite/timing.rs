@@ -1,6 +1,6 @@
 //! Acting at a set time.
 
-use beckon_tests::{Agent, Cli, Relay, Site, act_together};
+use beckon_tests::{Agent, Cli, Relay, Sandbox, act_together};
 
 use crate::{assert_outcome, column};
 
@@ -14,9 +14,9 @@ fn agents_whose_clocks_are_a_minute_apart_act_by_the_relays() {
 
 #[test]
 fn a_timed_instruction_waits_on_the_device_and_holds_up_no_other() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", Agent::RECORDER);
     let mut running = agent.start();
     cli.run("send trigger-webhook tomorrow --all --at +1d").ok();
@@ -25,7 +25,7 @@ fn a_timed_instruction_waits_on_the_device_and_holds_up_no_other() {
     running.kill();
     let _running = agent.start();
     cli.run("status soon --wait").ok();
-    assert!(beckon_host::wall_clock().0 + 1000 > agent.ran()[0]["actAt"].as_i64().unwrap());
+    assert!(beckon_sys::wall_clock().0 + 1000 > agent.ran()[0]["actAt"].as_i64().unwrap());
     assert_outcome(&cli.outcome("trigger-webhook now", "lobby"), "done", "");
     assert_eq!(column(&agent.ran().into(), "triggerCode"), ["soon", "now"]);
 

@@ -7,7 +7,7 @@ use beckon_proto::keys::{OpeningKey, SigningKey};
 use beckon_proto::link::{Hello, Nonce, Upstream};
 use beckon_proto::seal::{beckon, xibo};
 use beckon_proto::{Channel, Timestamp, to_json};
-use beckon_tests::{Site, repository, run};
+use beckon_tests::{Sandbox, repository, run};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -44,7 +44,7 @@ fn this_implementation_agrees_with_the_vectors() {
 #[test]
 #[ignore = "needs Python with the cryptography package"]
 fn a_second_implementation_agrees_with_the_vectors() {
-    let site = Site::default();
-    let mut python = crate::outside::python(&site, "vectors.py");
+    let sandbox = Sandbox::default();
+    let mut python = crate::outside::python(&sandbox, "vectors.py");
     assert_eq!(run(python.arg(repository().join("docs/vectors.json"))).ok(), "the vectors agree");
 }

@@ -2,31 +2,31 @@
 
 use std::net::{SocketAddr, TcpStream};
 
-use beckon_host::wall_clock;
 use beckon_proto::keys::SealingKey;
 use beckon_proto::seal::xibo;
 use beckon_proto::{Action, Body, Instruction, Ttl, to_json};
-use beckon_tests::{Agent, Process, Relay, Site, until};
+use beckon_sys::wall_clock;
+use beckon_tests::{Agent, Process, Relay, Sandbox, until};
 use serde_json::{Value, json};
 
 use crate::collecting::tree;
 use crate::outside::{php, script};
 
 struct Cms<'a> {
-    site: &'a Site,
+    sandbox: &'a Sandbox,
     address: SocketAddr,
     state: Value,
     _server: Process,
 }
 
 impl<'a> Cms<'a> {
-    fn start(site: &'a Site, xmds: u32, relay: &Relay) -> Self {
+    fn start(sandbox: &'a Sandbox, xmds: u32, relay: &Relay) -> Self {
         let film: Vec<u8> = (0..1_024_000).map(|_| rand::random()).collect();
-        site.write("media/31.mp4", film);
+        sandbox.write("media/31.mp4", film);
         for name in ["12.xlf", "32.png", "bundle.js", "fonts.css", "99.jpg"] {
-            site.write(&format!("media/{name}"), name);
+            sandbox.write(&format!("media/{name}"), name);
         }
-        site.write("media/33.txt", "");
+        sandbox.write("media/33.txt", "");
         let mut files = vec![
             json!({"type": "media", "id": 31, "name": "31.mp4"}),
             json!({"type": "media", "id": 32, "name": "32.png", "download": "http"}),
@@ -49,10 +49,10 @@ impl<'a> Cms<'a> {
             "schedule": r#"<schedule><layout file="12"/><default file="0"/><dependants><file>bundle.js</file></dependants></schedule>"#,
             "settings": {"collectInterval": 3600, "xmrNetworkAddress": relay.url("display_zmq")},
         });
-        let address = site.free_address();
+        let address = sandbox.free_address();
         let server =
-            Process::start(site.command("php").args(["-S", &address.to_string()]).arg(script("xmds.php")));
-        let mut cms = Self { site, address, state, _server: server };
+            Process::start(sandbox.command("php").args(["-S", &address.to_string()]).arg(script("xmds.php")));
+        let mut cms = Self { sandbox, address, state, _server: server };
         cms.change(|_| {});
         until("the CMS listens", || TcpStream::connect(address).ok());
         cms
@@ -60,7 +60,7 @@ impl<'a> Cms<'a> {
 
     fn change(&mut self, change: impl FnOnce(&mut Value)) {
         change(&mut self.state);
-        std::fs::rename(self.site.write("cms.new", self.state.to_string()), self.site.path("cms.json"))
+        std::fs::rename(self.sandbox.write("cms.new", self.state.to_string()), self.sandbox.path("cms.json"))
             .unwrap();
     }
 
@@ -70,7 +70,7 @@ impl<'a> Cms<'a> {
              screenshot.command = ['printf', 'picture']\nhook.command = ['sh', '-c', 'cat >> ran']\n\
              [commands]\ngood = ['sh', '-c', 'cat >> ran']\nbad = ['false']"
         );
-        Agent::new(self.site, "lobby", &config)
+        Agent::new(self.sandbox, "lobby", &config)
     }
 
     fn url(&self) -> String {
@@ -78,12 +78,12 @@ impl<'a> Cms<'a> {
     }
 
     fn display(&self, field: &str) -> String {
-        self.site.lines("display.json")[0].parse::<Value>().unwrap()[field].as_str().unwrap().into()
+        self.sandbox.lines("display.json")[0].parse::<Value>().unwrap()[field].as_str().unwrap().into()
     }
 
     /// One argument of each such call so far.
     fn calls(&self, call: &str, argument: &str) -> Vec<Value> {
-        let calls = self.site.lines("calls").into_iter().filter_map(|line| line.parse::<Value>().ok());
+        let calls = self.sandbox.lines("calls").into_iter().filter_map(|line| line.parse::<Value>().ok());
         calls.filter(|noted| noted["call"] == call).map(|noted| noted[argument].clone()).collect()
     }
 
@@ -94,9 +94,9 @@ impl<'a> Cms<'a> {
     /// Sends as the CMS would, and returns the agent's line for the end of it.
     fn push(&self, relay: &Relay, running: &Process, action: Action, is_sealed: bool) -> Value {
         let (received, url) = (running.lines_with(r#""event":"received""#).len(), relay.url("cms_http"));
-        self.site.write("public.pem", self.display("xmrPubKey"));
+        self.sandbox.write("public.pem", self.display("xmrPubKey"));
         let arguments = [&url, &self.display("xmrChannel"), &to_json(&instruction(action)), "public.pem"];
-        assert_eq!(php(self.site, "cms.php", &arguments[..3 + usize::from(is_sealed)]), "201");
+        assert_eq!(php(self.sandbox, "cms.php", &arguments[..3 + usize::from(is_sealed)]), "201");
         let id = running.wait_for_nth(received + 1, r#""event":"received""#).parse::<Value>().unwrap()["id"]
             .take();
         running.wait_for_nth(3, id.as_str().unwrap()).parse().unwrap()
@@ -123,14 +123,14 @@ fn assert_finished(running: &Process, count: usize, state: &str, reason: &str) {
 #[ignore = "needs php-soap and php-curl"]
 fn it_registers_collects_and_obeys_under_either_version() {
     for xmds in [6, 7] {
-        let site = Site::default();
-        let relay = Relay::start(&site, &["--pace", "1000"]);
-        let mut cms = Cms::start(&site, xmds, &relay);
+        let sandbox = Sandbox::default();
+        let relay = Relay::start(&sandbox, &["--pace", "1000"]);
+        let mut cms = Cms::start(&sandbox, xmds, &relay);
         let agent = cms.agent(&cms.url(), "");
         let running = Process::start(&mut agent.run_command());
         assert_finished(&running, 1, "done", "");
         let library = || tree(&agent.folder.join("library"));
-        let (mut expected, first) = (tree(&site.path("media")), library());
+        let (mut expected, first) = (tree(&sandbox.path("media")), library());
         expected.insert("88.htm".into(), b"<p>12 & 40 & 88</p>".into());
         expected.insert("schedule.xml".into(), cms.state["schedule"].as_str().unwrap().into());
         match xmds {
@@ -190,9 +190,9 @@ fn it_registers_collects_and_obeys_under_either_version() {
 #[test]
 #[ignore = "needs php-soap and php-curl"]
 fn the_last_good_content_stays_through_whatever_the_cms_does() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &["--pace", "1000"]);
-    let mut cms = Cms::start(&site, 7, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &["--pace", "1000"]);
+    let mut cms = Cms::start(&sandbox, 7, &relay);
     let agent = cms.agent(&cms.url(), "");
     cms.change(|state| state["authorised"] = false.into());
     assert_finished(
@@ -256,13 +256,13 @@ fn the_last_good_content_stays_through_whatever_the_cms_does() {
 #[test]
 #[ignore = "needs php-soap and php-curl"]
 fn one_bad_item_or_two_lists_that_disagree_hold_nothing_else_back() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &["--pace", "1000"]);
-    let mut cms = Cms::start(&site, 7, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &["--pace", "1000"]);
+    let mut cms = Cms::start(&sandbox, 7, &relay);
     let layout = |id: u32, file: &str| {
         format!(r#"<layout file="{id}"><dependents><file>{file}</file></dependents></layout>"#)
     };
-    site.write("media/14.xlf", "14");
+    sandbox.write("media/14.xlf", "14");
     let (whole, ended, lacking) = (layout(12, "32.png"), layout(13, "gone.png"), layout(14, "31.mp4"));
     cms.change(|state| {
         state["schedule"] =
@@ -317,10 +317,10 @@ fn send_sealed(cms: &Cms<'_>, relay: &Relay, body: &Body) {
 #[test]
 #[ignore = "needs php-soap"]
 fn replays_and_unsealed_messages_over_zeromq_are_rejected() {
-    let site = Site::default();
+    let sandbox = Sandbox::default();
     // So `online` cannot be waiting for a heartbeat.
-    let relay = Relay::start(&site, &["--heartbeat", "1h"]);
-    let mut cms = Cms::start(&site, 7, &relay);
+    let relay = Relay::start(&sandbox, &["--heartbeat", "1h"]);
+    let mut cms = Cms::start(&sandbox, 7, &relay);
     let agent = cms.agent(&cms.url(), "");
     let mut running = agent.start();
     assert_finished(&running, 1, "done", "");
@@ -362,17 +362,17 @@ fn unsealed_messages_are_asked_for_only_over_wss_or_with_the_owners_leave() {
     for (scheme, settings, is_unsealed) in
         [("ws", "", false), ("ws", ", allow_unsealed = true", true), ("wss", "", true)]
     {
-        let site = Site::default();
-        let mut relay = Relay::alone(&site, &["--pace", "1000"]);
-        let mut cms = Cms::start(&site, 7, &relay);
-        let (_nginx, front) = crate::proxies::nginx(&site, &relay, cms.address, scheme == "wss");
+        let sandbox = Sandbox::default();
+        let mut relay = Relay::alone(&sandbox, &["--pace", "1000"]);
+        let mut cms = Cms::start(&sandbox, 7, &relay);
+        let (_nginx, front) = crate::proxies::nginx(&sandbox, &relay, cms.address, scheme == "wss");
         relay.announce_key("xmr_monday");
         relay.process.wait_for("a CMS announced its key");
         assert_eq!(relay.metric("beckon_key_announcements_total"), 1.0);
         // With no address given, the WebSocket is at the CMS's own `/xmr`.
         cms.change(|state| state["settings"]["xmrCmsKey"] = "xmr_monday".into());
         let agent = cms.agent(&format!("{}://{front}/", scheme.replace("ws", "http")), settings);
-        let running = Process::start(agent.run_command().env("SSL_CERT_FILE", site.path("ca.pem")));
+        let running = Process::start(agent.run_command().env("SSL_CERT_FILE", sandbox.path("ca.pem")));
         assert_finished(&running, 1, "done", "");
         assert_eq!(
             cms.calls("RegisterDisplay", "clientCode").pop().unwrap(),

@@ -1,6 +1,6 @@
 //! What a Xibo CMS and its players expect of XMR, and the opposite of each of XMR's faults.
 
-use beckon_tests::{Player, Relay, Sender, Site, Subscriber, WebPlayer, envelope};
+use beckon_tests::{Player, Relay, Sandbox, Sender, Subscriber, WebPlayer, envelope};
 use serde_json::{Value, json};
 
 use crate::assert_outcome;
@@ -11,8 +11,8 @@ pub fn web_envelope(channel: &str, message: &str) -> Value {
 
 #[test]
 fn the_rep_socket_answers_as_xmr_does_and_outlives_bad_requests() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &["--heartbeat", "100ms"]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &["--heartbeat", "100ms"]);
     let player = Subscriber::online(&relay, "sign");
     assert_eq!(player.next_frames(), ["H", "", ""]);
 
@@ -42,8 +42,8 @@ fn the_rep_socket_answers_as_xmr_does_and_outlives_bad_requests() {
 
 #[test]
 fn statistics_have_xmrs_shape_and_reading_resets_them() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
     let (sender, player) = (relay.sender(), Subscriber::online(&relay, "here"));
     sender.send(envelope("away", "m", 5));
     sender.final_status(sender.send(envelope("here", "m", 10)));
@@ -60,8 +60,8 @@ fn statistics_have_xmrs_shape_and_reading_resets_them() {
 
 #[test]
 fn a_batch_is_accepted_whole_or_not_at_all() {
-    let site = Site::default();
-    let relay = Relay::alone(&site, &["--outbox-max-messages", "3"]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::alone(&sandbox, &["--outbox-max-messages", "3"]);
     let multi = |messages: &[Value]| relay.post(&json!({"type": "multi", "messages": messages}));
     let message = |text: &str| envelope("sign", text, 10);
 
@@ -78,8 +78,8 @@ fn a_batch_is_accepted_whole_or_not_at_all() {
 
 #[test]
 fn messages_and_keys_wait_for_absent_displays_through_a_crash() {
-    let site = Site::default();
-    let mut relay = Relay::alone(&site, &["--log-level", "debug"]);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::alone(&sandbox, &["--log-level", "debug"]);
     for (secret, key) in [
         ("cms-one-secret", "xmr_yesterday"),
         ("cms-one-secret", "xmr_today"),
@@ -108,8 +108,8 @@ fn messages_and_keys_wait_for_absent_displays_through_a_crash() {
 
 #[test]
 fn equal_priorities_keep_their_order_and_urgent_ones_pass_the_paced() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &["--pace", "0.001", "--pace-ceiling", "0.001"]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &["--pace", "0.001", "--pace-ceiling", "0.001"]);
     let (sender, player) = (relay.sender(), Subscriber::online(&relay, "sign"));
     sender.send(envelope("sign", "first collection", 5));
     assert_eq!(player.next_message(), "first collection");
@@ -123,8 +123,8 @@ fn equal_priorities_keep_their_order_and_urgent_ones_pass_the_paced() {
 
 #[test]
 fn an_empty_or_partial_subscription_hears_only_heartbeats() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &["--heartbeat", "100ms"]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &["--heartbeat", "100ms"]);
     let mut snoopers = ["", "sec"].map(|topic| Player::connect(relay.address("display_zmq"), topic));
     snoopers.iter_mut().for_each(|snooper| assert_eq!(snooper.next_frames().unwrap(), ["H", "", ""]));
     let player = Subscriber::online(&relay, "secret");
@@ -136,8 +136,8 @@ fn an_empty_or_partial_subscription_hears_only_heartbeats() {
 
 #[test]
 fn a_channel_shared_by_thousands_reaches_them_all() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &["--log-level", "debug"]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &["--log-level", "debug"]);
     let mut players: Vec<_> =
         (0..3000).map(|_| Player::connect(relay.address("display_zmq"), "playerLinux")).collect();
     relay.process.wait_for_nth(3000, r#""subscribed""#);
@@ -153,8 +153,8 @@ fn a_channel_shared_by_thousands_reaches_them_all() {
 
 #[test]
 fn a_websocket_gets_heartbeats_and_pings_and_a_reconnect_is_served_at_once() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
     relay.announce_key("key");
     let mut old = WebPlayer::online(&relay, "key", "sign");
     let mut new = WebPlayer::connect(relay.address("display_ws"), "key", "sign");
@@ -173,8 +173,8 @@ fn a_websocket_gets_heartbeats_and_pings_and_a_reconnect_is_served_at_once() {
 
 #[test]
 fn a_message_for_the_other_transport_is_reported_as_just_that() {
-    let site = Site::default();
-    let relay = Relay::alone(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::alone(&sandbox, &[]);
     relay.announce_key("key");
     let (_web, _zeromq) = (WebPlayer::online(&relay, "key", "web"), Subscriber::online(&relay, "zeromq"));
     let sender = relay.sender();

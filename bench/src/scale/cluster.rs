@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use beckon_tests::{Cluster, Process, Site, ordeal, wait_until_settled};
+use beckon_tests::{Cluster, Process, Sandbox, chaos, wait_until_settled};
 
 use super::time;
 use crate::crowd::POLITE;
@@ -35,8 +35,8 @@ fn cost<T>(server: &Server, what: &str, count: usize, work: impl FnOnce() -> T) 
 
 pub fn costs(displays: usize) {
     for (kind, name) in [(Kind::BeckonZeromq, "stock players"), (Kind::BeckonAgents, "agents")] {
-        let site = Site::default();
-        let server = Server::of_cluster(kind, Cluster::start(&site, &[]));
+        let sandbox = Sandbox::default();
+        let server = Server::of_cluster(kind, Cluster::start(&sandbox, &[]));
         let [relays, nats] =
             totals(&server, |process| process.status_figure("RssAnon")).map(|kilobytes| kilobytes / 1024.0);
         println!(
@@ -52,8 +52,8 @@ pub fn costs(displays: usize) {
 
 /// A shard's history is in its snapshot, which the relay that takes it over must fetch.
 pub fn takeover(history: u64) {
-    let site = Site::default();
-    let Cluster { relays: [one, two, mut three], servers: _servers } = Cluster::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let Cluster { relays: [one, two, mut three], servers: _servers } = Cluster::start(&sandbox, &[]);
     let (for_senders, for_displays) = (one.address("cms_zmq"), two.address("display_zmq"));
     let server = Server { kind: Kind::BeckonCluster, processes: Vec::new(), for_senders, for_displays };
     let (mut fleet, _) = Fleet::connect(&server, 10_000, POLITE);
@@ -67,7 +67,7 @@ pub fn takeover(history: u64) {
 }
 
 pub fn faults() {
-    let tolls = ordeal(3000, Duration::from_secs(30));
+    let tolls = chaos(3000, Duration::from_secs(30));
     tolls.iter().for_each(|toll| println!("{toll}"));
     assert!(
         tolls.iter().all(|toll| toll.longest_wait < Duration::from_secs(10)),

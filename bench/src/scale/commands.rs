@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use beckon_host::wall_clock;
 use beckon_proto::keys::{OpeningKey, VerifyingKey};
 use beckon_proto::{Body, Channel, MessageId, Qos, State, Transport};
 use beckon_relay::delivery::{Accepted, Detail, Progress, Records};
 use beckon_relay::journal::{self, FORMAT, Journal};
-use beckon_tests::{Cli, Relay, Site, repository, run};
+use beckon_sys::wall_clock;
+use beckon_tests::{Cli, Relay, Sandbox, repository, run};
 use rusqlite::params;
 
 use super::time;
@@ -45,9 +45,9 @@ fn median_time(cli: &Cli<'_>, words: &str) -> Duration {
 pub fn fleet(size: usize) {
     let agents: Vec<_> = (0..size).map(|_| Channel::of_agent(&VerifyingKey(rand::random()))).collect();
     for (kind, channels) in [("stock", stock_channels(size)), ("agent", agents)] {
-        let site = Site::default();
-        let relay = Relay::start(&site, &[]);
-        let cli = Cli::init(&site, &relay);
+        let sandbox = Sandbox::default();
+        let relay = Relay::start(&sandbox, &[]);
+        let cli = Cli::init(&sandbox, &relay);
         let key = enrol(&cli, kind, &channels);
         let [send, status, list] = ["send collect-now --all --ttl 1h", "status", "display list"]
             .map(|words| median_time(&cli, words));
@@ -69,8 +69,9 @@ pub fn fleet(size: usize) {
         );
         if kind == "stock" && size <= 10_000 {
             let outside = repository().join("tests/outside");
-            site.write("key.pem", format!("-----BEGIN PUBLIC KEY-----\n{key}\n-----END PUBLIC KEY-----\n"));
-            let mut php = site.command("php");
+            sandbox
+                .write("key.pem", format!("-----BEGIN PUBLIC KEY-----\n{key}\n-----END PUBLIC KEY-----\n"));
+            let mut php = sandbox.command("php");
             php.env("OPENSSL_CONF", outside.join("legacy.cnf"))
                 .arg(outside.join("seal.php"))
                 .args([&size.to_string(), "key.pem"]);
@@ -84,8 +85,8 @@ pub fn fleet(size: usize) {
 }
 
 /// Writes the records of `rows` messages that went round robin. One in ten thousand expired.
-fn write_history(site: &Site, channels: &[Channel], rows: i64) {
-    let mut journal = Journal::new(FORMAT.open(&journal::path_in(&site.path("relay"))).unwrap()).unwrap();
+fn write_history(sandbox: &Sandbox, channels: &[Channel], rows: i64) {
+    let mut journal = Journal::new(FORMAT.open(&journal::path_in(&sandbox.path("relay"))).unwrap()).unwrap();
     let body = std::sync::Arc::new(Body { key: String::new(), message: String::new() });
     let progress = |state, is_final| Progress { state, is_final, is_withdrawn: false, detail: Detail::None };
     for first in (1..rows).step_by(10_000) {
@@ -114,10 +115,10 @@ fn write_history(site: &Site, channels: &[Channel], rows: i64) {
 }
 
 pub fn history(rows: i64) {
-    let (site, channels) = (Site::default(), stock_channels(10_000));
-    write_history(&site, &channels, rows);
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let (sandbox, channels) = (Sandbox::default(), stock_channels(10_000));
+    write_history(&sandbox, &channels, rows);
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     enrol(&cli, "busy", &channels);
     enrol(&cli, "new", &stock_channels(1));
     cli.run("send collect-now --group busy --ttl 1h").ok();

@@ -1,16 +1,16 @@
 //! Publishing and collecting.
 
-use beckon_tests::{Agent, Cli, Relay, Site, WebServer};
+use beckon_tests::{Agent, Cli, Relay, Sandbox, WebServer};
 
 use super::time;
 
 pub fn measure() {
     for (files, size) in [(1000, 1000), (10_000, 1000), (1, 200_000_000), (1, 2_000_000_000)] {
-        let site = Site::default();
-        let (relay, web) = (Relay::start(&site, &[]), WebServer::start(&site, "site"));
-        let cli = Cli::init(&site, &relay);
+        let sandbox = Sandbox::default();
+        let (relay, web) = (Relay::start(&sandbox, &[]), WebServer::start(&sandbox, "site"));
+        let cli = Cli::init(&sandbox, &relay);
         for number in 0..files {
-            let path = site.write(&format!("site/{}/{number}", number % 100), number.to_string());
+            let path = sandbox.write(&format!("site/{}/{number}", number % 100), number.to_string());
             std::fs::File::options().append(true).open(path).unwrap().set_len(size).unwrap();
         }
         let publish = time(|| drop(cli.run("publish site").ok()));

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use beckon_proto::api::Request;
-use beckon_tests::{Agent, Cli, Process, Relay, Site};
+use beckon_tests::{Agent, Cli, Process, Relay, Sandbox};
 
 use super::core::envelope;
 use super::time;
@@ -17,8 +17,8 @@ fn megabytes(process: &Process, figure: &str) -> f64 {
 
 /// Ten messages wait for each display.
 pub fn restart(queued: usize) {
-    let site = Site::default();
-    let mut relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &[]);
     let messages: Vec<_> = (0..queued / 10).map(|_| envelope(random_channel().parse().unwrap())).collect();
     let sender = relay.sender();
     for batch in (0..10).flat_map(|_| messages.chunks(1000)) {
@@ -36,18 +36,18 @@ pub fn restart(queued: usize) {
 }
 
 pub fn reconnect(agents: usize) {
-    let site = Site::default();
-    let server = Server::start(Kind::BeckonAgents, &site);
+    let sandbox = Sandbox::default();
+    let server = Server::start(Kind::BeckonAgents, &sandbox);
     println!("{agents} agents connect at once: {:.2?}", Fleet::connect(&server, agents, agents).1);
 }
 
 pub fn slow_disk() {
-    let site = Site::default();
-    let mut command = site.command("strace");
+    let sandbox = Sandbox::default();
+    let mut command = sandbox.command("strace");
     command
         .args("-D -f --seccomp-bpf -o /dev/null -e trace=fsync -e inject=fsync:delay_exit=5000".split(' '));
     command.arg(beckon_tests::Program::Relay.path());
-    let server = Server::of_relay(Kind::BeckonZeromq, Relay::launch(&site, "relay", command));
+    let server = Server::of_relay(Kind::BeckonZeromq, Relay::launch(&sandbox, "relay", command));
     let (mut fleet, _) = Fleet::connect(&server, 1000, POLITE);
     let [single, batched, many] = [(1, 1, 500), (1, 500, 100_000), (64, 1, 10_000)]
         .map(|(senders, batch, total)| fleet.throughput(senders, batch, total));
@@ -66,9 +66,9 @@ fn wake_ups(process: &Process) -> u64 {
 }
 
 pub fn idle_agent() {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     let running = ["display_zmq", "display_ws"].map(|port| {
         let process =
             Agent::join(&cli, port, &format!("relay = '{}'{}", relay.url(port), Agent::RECORDER)).start();
@@ -90,8 +90,8 @@ pub fn idle_agent() {
 
 /// Each second, 500 displays that were never seen before connect, get ten messages each, and leave.
 pub fn churn(length: Duration) {
-    let site = Site::default();
-    let server = Server::start(Kind::BeckonZeromq, &site);
+    let sandbox = Sandbox::default();
+    let server = Server::start(Kind::BeckonZeromq, &sandbox);
     let started = Instant::now();
     for second in 1..=length.as_secs() {
         Fleet::connect(&server, 500, POLITE).0.throughput(4, 500, 5000);

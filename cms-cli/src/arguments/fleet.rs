@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use beckon_host::address::Addresses;
 use beckon_proto::text::parse_duration;
 use beckon_proto::{Channel, Name};
+use beckon_sys::address::Addresses;
 use clap::{Args, Subcommand, value_parser};
 
 use super::Targets;

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use beckon_host::address::Addresses;
-use beckon_host::{files, wall_clock};
 use beckon_proto::text::parse_duration;
 use beckon_proto::{Code, Name, Qos, State, Timestamp, Ttl};
+use beckon_sys::address::Addresses;
+use beckon_sys::{files, wall_clock};
 use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand, value_parser};
 

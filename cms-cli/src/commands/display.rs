@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use beckon_host::files;
 use beckon_proto::api::Presence;
 use beckon_proto::keys::SealingKey;
 use beckon_proto::{Channel, Code, Name, Transport};
+use beckon_sys::files;
 use serde::Serialize;
 use serde_json::json;
 

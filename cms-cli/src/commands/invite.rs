@@ -1,13 +1,13 @@
 //! `invite`.
 
 use anyhow::{Context, Result, bail, ensure};
-use beckon_host::address::{is_loopback, without_secrets};
-use beckon_host::wall_clock;
 use beckon_proto::Name;
 use beckon_proto::api::{FleetRequest, InviteTerms};
 use beckon_proto::invite::Invite as Token;
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::text::show_duration;
+use beckon_sys::address::{is_loopback, without_secrets};
+use beckon_sys::wall_clock;
 use serde_json::json;
 
 use crate::arguments::{Global, InviteArguments, InviteCommand};

@@ -1,10 +1,10 @@
 //! `key`.
 
 use anyhow::{Context, Result};
-use beckon_host::wall_clock;
 use beckon_proto::api::{FleetRequest, Refusal, RefusalKind};
 use beckon_proto::keys::SigningKey;
 use beckon_proto::rotation::Succession;
+use beckon_sys::wall_clock;
 use serde_json::json;
 
 use crate::arguments::{KeyCommand, Targets};

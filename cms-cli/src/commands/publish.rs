@@ -7,9 +7,9 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use beckon_host::{files, wall_clock};
 use beckon_proto::manifest::{self, FILE_NAME, File, Manifest, Series};
 use beckon_proto::rotation::Trust;
+use beckon_sys::{files, wall_clock};
 use rayon::prelude::*;
 use serde_json::json;
 use sha2::Sha256;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use beckon_host::wall_clock;
 use beckon_proto::{Qos, State, Ttl};
+use beckon_sys::wall_clock;
 use clap::error::ErrorKind;
 use serde_json::json;
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use beckon_host::address::Addresses;
-use beckon_host::files;
+use beckon_sys::address::Addresses;
+use beckon_sys::files;
 use serde_json::json;
 
 use crate::arguments::Global;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use beckon_host::address::admin_url;
 use beckon_proto::{Channel, Timestamp};
+use beckon_sys::address::admin_url;
 use serde::Deserialize;
 use serde_json::Value;
 use url::Url;

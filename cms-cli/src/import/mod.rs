@@ -8,8 +8,8 @@ mod xibo;
 use std::io::Read;
 
 use anyhow::{Context, Result};
-use beckon_host::files;
 use beckon_proto::keys::SealingKey;
+use beckon_sys::files;
 use serde_json::{Value, json};
 
 pub use row::check_key;

@@ -5,8 +5,8 @@ use std::io::{BufReader, Read};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use beckon_host::{files, tls};
 use beckon_proto::text::clip;
+use beckon_sys::{files, tls};
 use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 use reqwest::StatusCode;

@@ -4,9 +4,9 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use beckon_host::wall_clock;
 use beckon_proto::keys::SigningKey;
 use beckon_proto::rotation::Succession;
+use beckon_sys::wall_clock;
 use rusqlite::{Connection, params};
 
 use super::{Cms, FILE, FORMAT, Record, Registry, Send, Stage, home_lock, sends};

@@ -3,12 +3,12 @@
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use beckon_host::address::Addresses;
-use beckon_host::store::{Json, Parsed};
 use beckon_proto::api::Tag;
 use beckon_proto::keys::SigningKey;
 use beckon_proto::rotation::{Succession, Trust};
 use beckon_proto::to_json;
+use beckon_sys::address::Addresses;
+use beckon_sys::store::{Json, Parsed};
 use rusqlite::{OptionalExtension, params};
 use sha2::{Digest, Sha256};
 

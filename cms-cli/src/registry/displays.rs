@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use beckon_host::store::Parsed;
-use beckon_host::wall_clock;
 use beckon_proto::keys::SealingKey;
 use beckon_proto::rotation::Rekeyed;
 use beckon_proto::{Channel, Name, Timestamp};
+use beckon_sys::store::Parsed;
+use beckon_sys::wall_clock;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};

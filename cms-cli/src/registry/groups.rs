@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
-use beckon_host::store::Parsed;
 use beckon_proto::Name;
+use beckon_sys::store::Parsed;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Registry, displays, unknown};

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use beckon_host::store::Json;
-use beckon_host::wall_clock;
 use beckon_proto::api::{InviteTerms, JoinCursor, JoinRecord};
 use beckon_proto::invite::Join;
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::{Name, Timestamp};
+use beckon_sys::store::Json;
+use beckon_sys::wall_clock;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::{Deserialize, Serialize};
 

@@ -14,9 +14,9 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use beckon_host::files;
-use beckon_host::store::{self, Format};
 use beckon_proto::Name;
+use beckon_sys::files;
+use beckon_sys::store::{self, Format};
 use rusqlite::{Connection, TransactionBehavior};
 
 pub use backup::Restored;

@@ -1,9 +1,9 @@
 //! Adding a send, and forgetting old ones so that the registry stays within its bound.
 
 use anyhow::{Context, Result, ensure};
-use beckon_host::space;
-use beckon_host::store::Json;
 use beckon_proto::{Instruction, SendId, Timestamp};
+use beckon_sys::space;
+use beckon_sys::store::Json;
 use rusqlite::{Connection, params};
 
 use super::Registry;

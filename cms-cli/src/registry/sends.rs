@@ -1,8 +1,8 @@
 //! Sends and their messages: what was meant for whom, and how far each got towards the relay.
 
 use anyhow::Result;
-use beckon_host::store::{Json, Parsed};
 use beckon_proto::{Instruction, MessageId, Name, Qos, SendId, State, Timestamp};
+use beckon_sys::store::{Json, Parsed};
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use serde::{Deserialize, Serialize};
 

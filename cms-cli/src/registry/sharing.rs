@@ -1,9 +1,9 @@
 //! The registry's side of keeping several homes alike. The later change to a display wins.
 
 use anyhow::Result;
-use beckon_host::store::Parsed;
 use beckon_proto::Channel;
 use beckon_proto::text::{MAX_SHORT_CHARS, clip};
+use beckon_sys::store::Parsed;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use beckon_host::address::without_secrets;
+use beckon_sys::address::without_secrets;
 use reqwest::StatusCode;
 use reqwest::blocking::Client;
 use serde::Deserialize;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use beckon_host::address::without_secrets;
 use beckon_proto::api::{Refusal, RefusalKind, Reply, Request};
 use beckon_proto::{Envelope, to_json};
+use beckon_sys::address::without_secrets;
 use url::Url;
 
 use super::{Exchange, RelayError, Result, http, zeromq};

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use beckon_host::tls;
 use beckon_proto::api::{Refusal, RefusalKind};
+use beckon_sys::tls;
 use reqwest::StatusCode;
 use reqwest::blocking::{Client, Response};
 use reqwest::header::CONTENT_TYPE;

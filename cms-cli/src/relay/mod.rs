@@ -8,7 +8,6 @@ mod zeromq;
 
 use std::collections::VecDeque;
 
-use beckon_host::address::without_secrets;
 use beckon_proto::api::{
     FleetRequest, HistoryQuery, InviteTerms, JoinCursor, JoinRecord, MessageStatus, PaceReport, Presence,
     Refusal, RefusalKind, RefusedItem, Reply, Request, SharedPage, Tag,
@@ -16,6 +15,7 @@ use beckon_proto::api::{
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::rotation::{RekeyOrder, Rekeyed};
 use beckon_proto::{Channel, Envelope, MessageId};
+use beckon_sys::address::without_secrets;
 use url::Url;
 
 pub use endpoint::Endpoint;

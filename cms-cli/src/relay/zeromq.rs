@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use beckon_host::zeromq::Connection;
 use beckon_proto::text::show_duration;
+use beckon_sys::zeromq::Connection;
 use url::Url;
 
 use super::Exchange;

@@ -9,8 +9,8 @@ mod submit;
 mod timeout;
 
 use anyhow::{Context, Result, bail, ensure};
-use beckon_host::wall_clock;
 use beckon_proto::{Action, Code, Instruction, Qos, SendId, Timestamp, Ttl};
+use beckon_sys::wall_clock;
 
 pub use ids::fresh as fresh_send_id;
 pub use outcomes::Standing;

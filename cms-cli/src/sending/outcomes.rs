@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use beckon_host::wall_clock;
 use beckon_proto::State;
 use beckon_proto::api::MessageStatus;
+use beckon_sys::wall_clock;
 use serde::{Serialize, Serializer};
 
 use super::report::tally;

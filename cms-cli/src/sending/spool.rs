@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use beckon_host::wall_clock;
 use beckon_proto::State;
+use beckon_sys::wall_clock;
 
 use super::submit::KeyIsTaken;
 use super::{Order, seal};

@@ -3,9 +3,9 @@
 use std::sync::mpsc::sync_channel;
 
 use anyhow::Result;
-use beckon_host::wall_clock;
 use beckon_proto::api::{FleetRequest, KeyClaim, Refusal, Tag};
 use beckon_proto::{Envelope, State, to_json};
+use beckon_sys::wall_clock;
 use rayon::prelude::*;
 
 use super::seal;

@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use beckon_host::address::Addresses;
-use beckon_host::files;
 use beckon_proto::text::printable;
 use beckon_proto::{Action, Code};
+use beckon_sys::address::Addresses;
+use beckon_sys::files;
 use serde::Deserialize;
 use url::Url;
 
 pub use handler::{CommandLine, Handler, Returned, Target};
 
-use crate::trouble::{Kind, Trouble};
+use beckon_link::error::{Kind, LinkError};
 use handler::{Entry, Time, WebUrl};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
@@ -138,7 +138,7 @@ impl Config {
     }
 
     /// Nothing, if the owner has left it to the invite or the CMS.
-    pub fn relay(&self) -> Option<Result<Addresses, Trouble>> {
+    pub fn relay(&self) -> Option<Result<Addresses, LinkError>> {
         let text = match self.relay.as_ref()? {
             Relays::Text(text) => text.clone(),
             Relays::List(list) => list.join(","),
@@ -220,7 +220,7 @@ impl Config {
 }
 
 /// Reads a relay's addresses from the owner or from a Xibo CMS.
-pub fn relay_addresses(text: &str) -> Result<Addresses, Trouble> {
+pub fn relay_addresses(text: &str) -> Result<Addresses, LinkError> {
     match text.trim() {
         "" => Err(Kind::Address.because("there is no relay address")),
         word if word.eq_ignore_ascii_case("disabled") => {

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::Result;
-use beckon_host::files;
 use beckon_proto::manifest::FileName;
+use beckon_sys::files;
 
 use super::failure::{passing, retry_after};
 use super::progress::Progress;

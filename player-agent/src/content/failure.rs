@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use crate::trouble::{Kind, Trouble};
+use beckon_link::error::{Kind, LinkError};
 
 /// Marks an error that another try may get past.
 #[derive(Debug, thiserror::Error)]
 #[error("{trouble}")]
 pub struct Passing {
-    pub trouble: Trouble,
+    pub trouble: LinkError,
     pub retry_after: Option<Duration>,
 }
 
-pub fn may_pass(trouble: Trouble) -> anyhow::Error {
+pub fn may_pass(trouble: LinkError) -> anyhow::Error {
     Passing { trouble, retry_after: None }.into()
 }
 
@@ -36,6 +36,6 @@ pub fn is_of_one_item(error: &anyhow::Error) -> bool {
         Some(Passing { trouble, retry_after }) => {
             retry_after.is_none() && matches!(trouble.kind, Kind::Other | Kind::HttpStatus)
         }
-        None => !(error.is::<Trouble>() || error.is::<std::io::Error>() || error.is::<rusqlite::Error>()),
+        None => !(error.is::<LinkError>() || error.is::<std::io::Error>() || error.is::<rusqlite::Error>()),
     }
 }

@@ -4,8 +4,8 @@ use std::io::Read;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use beckon_host::{tls, wall_clock};
 use beckon_proto::Timestamp;
+use beckon_sys::{tls, wall_clock};
 use flate2::read::MultiGzDecoder;
 use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::StatusCode;
@@ -17,7 +17,7 @@ use url::Url;
 use super::download::{Stream, Wanted};
 use super::failure::{Passing, may_pass};
 use super::progress::Progress;
-use crate::trouble::{Kind, Trouble};
+use beckon_link::error::{Kind, LinkError};
 
 /// For the answer to begin, and then for each read.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
@@ -49,7 +49,7 @@ pub fn send(request: RequestBuilder) -> Result<Response> {
             Kind::Silence
         };
         let error = anyhow::Error::from(error.without_url());
-        let kind = Trouble::of(&error, otherwise).kind;
+        let kind = LinkError::of(&error, otherwise).kind;
         let kind = if is_proxied && kind != Kind::Tls { Kind::Proxy } else { kind };
         may_pass(kind.because(error.root_cause()))
     })

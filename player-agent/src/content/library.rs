@@ -7,9 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use beckon_host::files;
-use beckon_host::store::{Format, Json, Parsed};
 use beckon_proto::manifest::FileName;
+use beckon_sys::files;
+use beckon_sys::store::{Format, Json, Parsed};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use beckon_host::address::without_secrets;
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::manifest::{FILE_NAME, File, FileName, MAX_BYTES, Manifest};
 use beckon_proto::rotation::Trust;
+use beckon_sys::address::without_secrets;
 use reqwest::StatusCode;
 use reqwest::blocking::Client;
 use reqwest::header::{CACHE_CONTROL, ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
@@ -21,7 +21,7 @@ use super::library::Library;
 use super::update::Update;
 use super::{answer, http};
 use crate::device::Request;
-use crate::trouble::Kind;
+use beckon_link::error::Kind;
 
 pub struct Publisher {
     url: Url,

@@ -23,7 +23,7 @@ pub use manifest::Publisher;
 pub use xibo::{Directions, XiboCms};
 
 use crate::device::Request;
-use crate::trouble::Kind;
+use beckon_link::error::Kind;
 use failure::{Passing, given_up, retry_after};
 use library::Library;
 

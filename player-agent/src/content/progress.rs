@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::failure::may_pass;
-use crate::trouble::Kind;
+use beckon_link::error::Kind;
 
 const PERIOD: Duration = Duration::from_secs(60);
 /// A twentieth of what the slowest mobile link carries in a period.

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use beckon_host::wall_clock;
 use beckon_proto::manifest::{FileName, Manifest};
+use beckon_sys::wall_clock;
 use walkdir::WalkDir;
 
 use super::download::{Stream, Wanted, in_parallel};

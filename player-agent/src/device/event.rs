@@ -4,7 +4,7 @@ use beckon_proto::keys::VerifyingKey;
 use beckon_proto::{MessageId, Name, Outcome};
 use serde::Serialize;
 
-use crate::trouble::Trouble;
+use beckon_link::error::LinkError;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -15,7 +15,7 @@ pub enum Event {
     },
     Offline {
         #[serde(flatten)]
-        trouble: Trouble,
+        trouble: LinkError,
         advice: &'static str,
     },
     /// `name` is the one that the fleet will use.
@@ -68,7 +68,7 @@ pub enum Event {
 }
 
 impl Event {
-    pub fn offline(trouble: Trouble) -> Self {
+    pub fn offline(trouble: LinkError) -> Self {
         Self::Offline { advice: trouble.kind.advice(), trouble }
     }
 }

@@ -8,7 +8,7 @@ use beckon_proto::{Action, Instruction, MessageId, Outcome};
 
 use crate::config::{CommandLine, Config, Handler, Source};
 use crate::state::Lane;
-use crate::trouble::Trouble;
+use beckon_link::error::LinkError;
 
 #[derive(Debug)]
 pub struct Job {
@@ -94,7 +94,7 @@ pub struct Ending {
     /// When a collection's source would like the next one.
     pub collect_again_in: Option<Duration>,
     /// Why a collection failed.
-    pub trouble: Option<Trouble>,
+    pub trouble: Option<LinkError>,
 }
 
 impl From<Outcome> for Ending {

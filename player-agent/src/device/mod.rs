@@ -13,21 +13,21 @@ mod work;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use beckon_host::link::{Link, News};
+use beckon_link::{Link, LinkEvent};
 use beckon_proto::keys::SigningKey;
 use beckon_proto::link::Upstream;
 use beckon_proto::{Body, Instruction, MessageId, Now, Outcome, Timestamp, Verdict};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-pub use beckon_host::link::{Heard, Traffic};
+pub use beckon_link::{TransportCommand, TransportEvent};
 pub use event::Event;
 pub use guard::{Authority, IN_MEMORY};
 pub use job::{Ending, Job, Request, Task};
 
 use crate::config::Config;
 use crate::state::{Admission, Lane, Part, Report, Store};
-use crate::trouble::{Kind, Trouble};
+use beckon_link::error::{Kind, LinkError};
 use clocks::Clocks;
 use guard::Guard;
 use work::{Judgement, Work};
@@ -47,7 +47,7 @@ const WORRYING_SKEW: Duration = Duration::from_secs(60);
 const DISK_RETRY: Duration = Duration::from_secs(2);
 
 pub enum Input {
-    Heard(Heard),
+    Transport(TransportEvent),
     Ended(Lane, Ending),
     Registered(Registered),
 }
@@ -62,7 +62,7 @@ pub struct Registered {
 
 #[derive(Debug)]
 pub enum Output {
-    Traffic(Traffic),
+    Transport(TransportCommand),
     /// Run this, then report [`Input::Ended`].
     Start(Box<Job>),
     Event(Event),
@@ -172,7 +172,7 @@ impl Device {
 
     pub fn handle(&mut self, input: Input, now: Now) {
         let result = match input {
-            Input::Heard(heard) => self.link.hear(heard, now).map_or(Ok(()), |news| self.take(news, now)),
+            Input::Transport(heard) => self.link.hear(heard, now).map_or(Ok(()), |news| self.take(news, now)),
             Input::Registered(registered) => return self.note_registration(registered, now),
             Input::Ended(lane, ending) => {
                 self.work.note_ending(lane, ending, now);
@@ -213,7 +213,7 @@ impl Device {
                 self.survive(result, now);
             }
         }
-        self.link.next_traffic().map(Output::Traffic).or_else(|| self.outputs.pop_front())
+        self.link.next_traffic().map(Output::Transport).or_else(|| self.outputs.pop_front())
     }
 
     /// The uptime at which to poll again, if nothing happens sooner.
@@ -278,27 +278,27 @@ impl Device {
         Ok(self.store.unfinished_in(lane)? >= MAX_IN_LANE)
     }
 
-    fn take(&mut self, news: News, now: Now) -> rusqlite::Result<()> {
+    fn take(&mut self, news: LinkEvent, now: Now) -> rusqlite::Result<()> {
         self.stirred = true;
         self.has_caught_up |= match news {
-            News::Online { receipts } => !receipts,
-            News::Offline(_) => self.link.has_been_online(),
-            News::Withdraw(_) | News::Delivery { .. } | News::Heartbeat => true,
+            LinkEvent::Online { receipts } => !receipts,
+            LinkEvent::Offline(_) => self.link.has_been_online(),
+            LinkEvent::Withdraw(_) | LinkEvent::Delivery { .. } | LinkEvent::Heartbeat => true,
             _ => false,
         };
         match news {
-            News::Online { receipts } => {
+            LinkEvent::Online { receipts } => {
                 self.reported.clear();
                 self.told_version = None;
                 self.emit(Event::Online { receipts });
                 self.repeat_join()?;
                 self.keep_time(now)?;
             }
-            News::Offline(trouble) => {
+            LinkEvent::Offline(trouble) => {
                 self.emit(Event::offline(trouble.clone()));
                 self.store.set_trouble(Part::Link, Some(&trouble))?;
             }
-            News::Heartbeat => {
+            LinkEvent::Heartbeat => {
                 // A relay that could not store a result has not said so.
                 self.reported.clear();
                 if self.link.has_fault() {
@@ -310,34 +310,34 @@ impl Device {
                 }
                 self.keep_time(now)?;
             }
-            News::Succession(link) => self.follow(link)?,
-            News::Rekey(order) => self.rekey(&order)?,
-            News::Twin => self.outputs.push_back(Output::Twin),
-            News::Delivery { id, body } => {
+            LinkEvent::Succession(link) => self.follow(link)?,
+            LinkEvent::Rekey(order) => self.rekey(&order)?,
+            LinkEvent::Twin => self.outputs.push_back(Output::Twin),
+            LinkEvent::Delivery { id, body } => {
                 if id.is_none() || self.has_room(now)? {
                     self.receive(id, &body, now)?;
                     self.link.acknowledge();
                 }
             }
-            News::Stored(id) => {
+            LinkEvent::Stored(id) => {
                 self.store.forget_report(id)?;
                 self.reported.remove(&id);
             }
-            News::Withdraw(ids) => {
+            LinkEvent::Withdraw(ids) => {
                 if self.store.unreported()? < 2 * MAX_UNREPORTED {
                     self.withdrawn = ids;
                     self.withdraw()?;
                 }
             }
-            News::Missed(at) => {
+            LinkEvent::Missed(at) => {
                 if self.store.note_missed(at)? {
                     self.work.collect_soon(now);
                     self.emit(Event::Missed);
                 }
             }
-            News::Refused { .. } => self.join_was_refused = true,
-            News::Timed => self.keep_offset(now)?,
-            News::Joined { .. } => {}
+            LinkEvent::Refused { .. } => self.join_was_refused = true,
+            LinkEvent::Timed => self.keep_offset(now)?,
+            LinkEvent::Joined { .. } => {}
         }
         Ok(())
     }
@@ -428,7 +428,7 @@ impl Device {
     }
 }
 
-pub fn skew_trouble(own: Timestamp, relay: Timestamp) -> Option<Trouble> {
+pub fn skew_trouble(own: Timestamp, relay: Timestamp) -> Option<LinkError> {
     let (skew, way) = if own > relay { (own.since(relay), "ahead of") } else { (relay.since(own), "behind") };
     // In whole minutes, so that a steady skew is a steady text.
     let minutes = (skew + Duration::from_secs(30)).as_secs() / 60;

@@ -13,7 +13,7 @@ use super::schedule::Schedule;
 use super::{Ending, Event, Job, Output, Request, Task};
 use crate::config::Config;
 use crate::state::{Entry, Lane, Part, Store};
-use crate::trouble::Trouble;
+use beckon_link::error::LinkError;
 
 /// A timed instruction is marked as started this early, so that a slow memory card does not delay it.
 const LEAD: Duration = Duration::from_millis(250);
@@ -105,7 +105,7 @@ pub struct Work {
     schedule: Schedule,
     /// The uptime at which the next timed instruction is due.
     next_act: Option<Duration>,
-    collection_trouble: Option<Trouble>,
+    collection_trouble: Option<LinkError>,
     /// Why the last collection failed, if it did. Unasked ones that fail likewise are not printed.
     known_failure: Option<String>,
     winding_down: bool,

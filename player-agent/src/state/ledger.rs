@@ -3,8 +3,8 @@
 //! The ledger does not trust the clock. It forgets only when full, earliest expiry first, and then
 //! refuses anything that expires no later than what it forgot.
 
-use beckon_host::store::Json;
 use beckon_proto::{Action, Instruction, MessageId, Outcome, SendId, Timestamp, Verdict};
+use beckon_sys::store::Json;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use super::Store;

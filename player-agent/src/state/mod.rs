@@ -6,18 +6,18 @@ mod reserve;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use beckon_host::address::Addresses;
-use beckon_host::store::{Format, Json, Parsed};
 use beckon_proto::invite::Join;
 use beckon_proto::keys::{OpeningKey, SigningKey};
 use beckon_proto::rotation::Trust;
 use beckon_proto::{Channel, Name};
+use beckon_sys::address::Addresses;
+use beckon_sys::store::{Format, Json, Parsed};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::hardware::Hardware;
-use crate::trouble::Trouble;
+use beckon_link::error::LinkError;
 
 pub use ledger::{Admission, Entry, Lane, Report};
 pub use reserve::keep_room;
@@ -227,11 +227,11 @@ impl Store {
             .map(drop)
     }
 
-    pub fn trouble(&self, of: Part) -> rusqlite::Result<Option<Trouble>> {
+    pub fn trouble(&self, of: Part) -> rusqlite::Result<Option<LinkError>> {
         self.json(of.column())
     }
 
-    pub fn set_trouble(&self, of: Part, trouble: Option<&Trouble>) -> rusqlite::Result<()> {
+    pub fn set_trouble(&self, of: Part, trouble: Option<&LinkError>) -> rusqlite::Result<()> {
         self.set_json(of.column(), trouble)
     }
 

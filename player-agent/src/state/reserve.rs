@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use beckon_host::files;
+use beckon_sys::files;
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
 const FILE: &str = "reserve";

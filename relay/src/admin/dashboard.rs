@@ -6,7 +6,7 @@ use hyper::header::CONTENT_TYPE;
 
 macro_rules! files {
     ($($media_type:literal: $($name:literal),+;)+) => {
-        [$($((concat!("/", $name), $media_type, include_str!(concat!("../../dashboard/", $name)))),+),+]
+        [$($((concat!("/", $name), $media_type, include_str!(concat!("../../../dashboard/", $name)))),+),+]
     };
 }
 

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use beckon_host::files;
+use beckon_sys::files;
 
 use crate::config::Settings;
 

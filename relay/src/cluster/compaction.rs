@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use beckon_host::space::Space;
+use beckon_sys::space::Space;
 use bytes::Bytes;
 use tempfile::NamedTempFile;
 use tokio::sync::OwnedSemaphorePermit;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use async_nats::Client;
-use beckon_host::tls;
+use beckon_sys::tls;
 use futures_util::future::join_all;
 use serde::Deserialize;
 use url::Url;

@@ -12,7 +12,7 @@ use async_nats::jetstream::consumer::push::OrderedConfig;
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::LastRawMessageErrorKind;
-use beckon_host::store::Unreadable;
+use beckon_sys::store::Unreadable;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use beckon_host::files;
+use beckon_sys::files;
 use bytes::Bytes;
 use tempfile::TempDir;
 

@@ -11,7 +11,7 @@ use async_nats::jetstream::context::PublishError;
 use async_nats::jetstream::stream::Stream;
 use async_nats::jetstream::{self, ErrorCode};
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
-use beckon_host::files;
+use beckon_sys::files;
 use percent_encoding::percent_decode_str;
 use url::Url;
 

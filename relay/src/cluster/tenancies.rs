@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use beckon_host::files;
-use beckon_host::store::Unreadable;
+use beckon_sys::files;
+use beckon_sys::store::Unreadable;
 use foldhash::HashMap;
 use tempfile::TempDir;
 use tokio::runtime;

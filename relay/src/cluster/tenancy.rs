@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use beckon_host::store::Unreadable;
-use beckon_host::{Clock, files};
 use beckon_proto::Envelope;
 use beckon_proto::api::{FleetRequest, Refusal};
+use beckon_sys::store::Unreadable;
+use beckon_sys::{Clock, files};
 use bytes::Bytes;
 use rusqlite::ErrorCode;
 use tokio::sync::mpsc;

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use beckon_host::{files, installed};
 use beckon_proto::text::printable;
+use beckon_sys::{files, installed};
 use clap::ArgMatches;
 use serde_json::{Map, Value, json};
 

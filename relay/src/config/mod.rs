@@ -10,9 +10,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use beckon_host::logging::{Format, Level};
-use beckon_host::{address, files, tls};
 use beckon_proto::text::{parse_with_unit, show_duration};
+use beckon_sys::logging::{Format, Level};
+use beckon_sys::{address, files, tls};
 use clap::ValueEnum;
 use ipnet::IpNet;
 use rustls::ServerConfig;

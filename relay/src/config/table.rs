@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use beckon_host::installed;
+use beckon_sys::installed;
 use clap::{Arg, ArgAction, Command, value_parser};
 
 use super::OFF;

@@ -1,7 +1,7 @@
 //! A peer's HTTP port.
 
 use anyhow::Result;
-use beckon_host::tls;
+use beckon_sys::tls;
 use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
 use url::Url;

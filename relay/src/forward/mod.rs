@@ -6,9 +6,9 @@ mod zeromq;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use beckon_host::address::without_secrets;
 use beckon_proto::api::Request;
 use beckon_proto::{Envelope, Transport, to_json};
+use beckon_sys::address::without_secrets;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use url::Url;

@@ -1,8 +1,8 @@
 //! A peer's REP port. Each message gets a fresh connection, so a dead peer is found before it is sent.
 
 use anyhow::{Result, ensure};
-use beckon_host::address::host_and_port;
 use beckon_proto::zmtp::{self, Event, SocketType};
+use beckon_sys::address::host_and_port;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;

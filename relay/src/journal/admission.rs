@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use beckon_host::store::Json;
 use beckon_proto::Timestamp;
 use beckon_proto::api::{InviteTerms, Refusal};
 use beckon_proto::invite::Join;
+use beckon_sys::store::Json;
 use rusqlite::{OptionalExtension, Result, params};
 use sha2::{Digest, Sha256};
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use beckon_host::store::{Json, Parsed};
 use beckon_proto::api::{MessageStatus, Presence, Tag};
 use beckon_proto::{Channel, Name, Timestamp};
+use beckon_sys::store::{Json, Parsed};
 use foldhash::{HashMap, HashSet};
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use beckon_host::store::Json;
 use beckon_proto::api::{FleetRequest, Label, MAX_PAGE, Refusal, Reply, SharedPage, SharedRecord, Tag};
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::link::Downstream;
 use beckon_proto::rotation::{RekeyOrder, Rekeyed, Succession};
 use beckon_proto::{Channel, Timestamp};
+use beckon_sys::store::Json;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::totals::{MAX_ROWS, Totals};

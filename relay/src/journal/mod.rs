@@ -19,8 +19,8 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use beckon_host::store::{self, Format};
 use beckon_proto::Body;
+use beckon_sys::store::{self, Format};
 use foldhash::HashSet;
 use rusqlite::{Connection, Result};
 

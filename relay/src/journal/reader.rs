@@ -1,8 +1,8 @@
 //! Answering questions from the records.
 
-use beckon_host::store::Json;
 use beckon_proto::api::{JoinCursor, JoinRecord, MAX_PAGE, MessageStatus, Presence, Reply};
 use beckon_proto::{Channel, MessageId, Timestamp};
+use beckon_sys::store::Json;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use super::runs::Run;

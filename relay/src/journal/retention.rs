@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use beckon_host::space;
 use beckon_proto::{Now, Timestamp};
+use beckon_sys::space;
 use rusqlite::{OptionalExtension, Result, params};
 
 use super::Journal;

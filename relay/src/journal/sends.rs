@@ -1,7 +1,7 @@
 //! Sends: which messages belong together, and how many of them are in each state.
 
-use beckon_host::store::Json;
 use beckon_proto::{Qos, SendId, Timestamp};
+use beckon_sys::store::Json;
 use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 

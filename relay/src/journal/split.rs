@@ -48,7 +48,7 @@ impl Journal {
             }
         }
         for (shard, tallies) in shards.iter().zip(tallies) {
-            tallies.store(&shard.connection, beckon_host::wall_clock())?;
+            tallies.store(&shard.connection, beckon_sys::wall_clock())?;
             shard.connection.execute_batch("COMMIT")?;
         }
         Ok(waiting)

@@ -7,12 +7,12 @@ use std::borrow::Cow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use beckon_host::store::is_damage;
 use beckon_proto::api::Reply;
 use beckon_proto::invite::Join;
 use beckon_proto::link::Downstream;
 use beckon_proto::rotation::Rekeyed;
 use beckon_proto::{Body, Envelope, MessageId, Now, Transport};
+use beckon_sys::store::is_damage;
 use rusqlite::Result;
 use serde::{Deserialize, Serialize};
 

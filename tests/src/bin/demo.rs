@@ -2,24 +2,24 @@
 
 use std::io::{IsTerminal, stdin};
 
-use beckon_host::wall_clock;
 use beckon_proto::seal::beckon::{self, Recipient};
 use beckon_proto::{Action, Instruction, MessageId, Ttl};
-use beckon_tests::{Agent, Cli, Process, Relay, Site, WebServer, until};
+use beckon_sys::wall_clock;
+use beckon_tests::{Agent, Cli, Process, Relay, Sandbox, WebServer, until};
 use serde_json::json;
 
 fn main() {
     println!("Building the programs…");
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
     heading("A relay is running, and three agents join it.");
-    let cli = Cli::init(&site, &relay);
-    let web = WebServer::start(&site, "site");
+    let cli = Cli::init(&sandbox, &relay);
+    let web = WebServer::start(&sandbox, "site");
     let config = format!(
         "collect.manifest = '{}'\ncommands.note = ['sh', '-c', 'cat >> ran']",
         web.url("manifest.json")
     );
-    site.write("site/menu.txt", "Soup");
+    sandbox.write("site/menu.txt", "Soup");
     cli.run("publish site").ok();
     let agents = ["lobby", "canteen", "window"].map(|name| Agent::join(&cli, name, &config));
     let [lobby, canteen, window] = &agents;
@@ -27,8 +27,8 @@ fn main() {
     show(&cli, "display list", 0);
 
     heading("New content is published, and all three are told to collect it, though window is switched off.");
-    site.write("site/menu.txt", "Soup, and pie");
-    site.write("site/pictures/pie & peas.txt", "A picture");
+    sandbox.write("site/menu.txt", "Soup, and pie");
+    sandbox.write("site/pictures/pie & peas.txt", "A picture");
     show(&cli, "publish site", 0);
     show(&cli, "send collect-now --published site --all", 0);
     until("two have it", || cli.run("status").stdout.contains("2 done").then_some(()));

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use beckon_tests::{
-    Agent, Cli, NatsServer, Program, Recorder, Relay, Site, Subscriber, WebServer, copy_tree, run, until,
+    Agent, Cli, NatsServer, Program, Recorder, Relay, Sandbox, Subscriber, WebServer, copy_tree, run, until,
 };
 use serde_json::json;
 
@@ -19,36 +19,36 @@ const COMMANDS: &str = r#"
 fn main() {
     let folder = PathBuf::from(std::env::args().nth(1).expect("give the folder for the fixtures"));
     assert!(!folder.exists(), "a release's fixtures are never made again");
-    let site = Site::default();
-    let mut relay = Relay::alone(&site, &[]);
-    let recorder = Recorder::start(&site, &relay);
-    let cli = Cli::init_at(&site, &recorder.cms.url(""), &format!("ws://{}", recorder.displays));
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::alone(&sandbox, &[]);
+    let recorder = Recorder::start(&sandbox, &relay);
+    let cli = Cli::init_at(&sandbox, &recorder.cms.url(""), &format!("ws://{}", recorder.displays));
     run_a_fleet(&cli, &relay);
-    site.write("wire.jsonl", recorder.recording());
+    sandbox.write("wire.jsonl", recorder.recording());
 
     cli.run(&format!("init --relay {}", relay.url("cms_http"))).ok();
-    run(site.program(Program::Relay).args(["--data-dir", "relay", "backup", "relay.backup"])).ok();
+    run(sandbox.program(Program::Relay).args(["--data-dir", "relay", "backup", "relay.backup"])).ok();
     relay.process.stop();
     cli.run("send command note --display lobby --ttl 30d --id spooled").exits(4);
     cli.run("backup home.backup").ok();
     let stores = ["relay/outbox.db", "home/registry.db", "lobby/state", "relay.backup", "home.backup"];
     for name in stores.into_iter().chain(["site", "invite", "wire.jsonl"]) {
-        copy_tree(&site.path(name), &folder.join(name));
+        copy_tree(&sandbox.path(name), &folder.join(name));
     }
     for needless in ["lobby/state/lock", "lobby/state/library/.beckon/lock"] {
         std::fs::remove_file(folder.join(needless)).unwrap();
     }
-    run_a_cluster(&site, &mut relay, &folder);
+    run_a_cluster(&sandbox, &mut relay, &folder);
 }
 
 fn run_a_fleet(cli: &Cli<'_>, relay: &Relay) {
-    let site = cli.site;
-    let web = WebServer::start(site, "site");
-    site.write("site/menu.txt", "Soup");
-    site.write("site/pictures/pie.txt", "A pie");
+    let sandbox = cli.sandbox;
+    let web = WebServer::start(sandbox, "site");
+    sandbox.write("site/menu.txt", "Soup");
+    sandbox.write("site/pictures/pie.txt", "A pie");
     cli.run("publish site").ok();
     let agent =
-        Agent::new(site, "lobby", &format!("{COMMANDS}collect.manifest = '{}'", web.url("manifest.json")));
+        Agent::new(sandbox, "lobby", &format!("{COMMANDS}collect.manifest = '{}'", web.url("manifest.json")));
     agent.write("serial", "0001");
     let invite = cli.run("invite --group shops").ok();
     run(&mut agent.command(&["join", &invite, "--name", "lobby", "--config", "agent.toml"])).ok();
@@ -72,14 +72,14 @@ fn run_a_fleet(cli: &Cli<'_>, relay: &Relay) {
     cli.run("send command note --group shops --ttl 30d --id waiting").ok();
     cli.run("send command note --group shops --ttl 30d --id cancelled").ok();
     cli.run("cancel cancelled").ok();
-    site.write("invite", cli.run("invite --expires 365d").ok());
+    sandbox.write("invite", cli.run("invite --expires 365d").ok());
     cli.run("history").ok();
     cli.run("display show lobby").ok();
 }
 
 /// The outbox moves in as snapshots, and two more messages stay in the logs.
-fn run_a_cluster(site: &Site, relay: &mut Relay, folder: &Path) {
-    let mut server = NatsServer::alone(site, "");
+fn run_a_cluster(sandbox: &Sandbox, relay: &mut Relay, folder: &Path) {
+    let mut server = NatsServer::alone(sandbox, "");
     relay.command.env("BECKON_CLUSTER", server.url()).env("BECKON_CLUSTER_SHARDS", "2");
     relay.revive();
     until("it serves", || (relay.get("/healthz").0 == 200).then_some(()));

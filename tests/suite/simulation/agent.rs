@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use beckon_agent::config::Config;
-use beckon_agent::device::{Authority, Boot, Device, Event, Input, Output, Traffic};
+use beckon_agent::device::{Authority, Boot, Device, Event, Input, Output, TransportCommand};
 use beckon_agent::state::{FORMAT, Identity, Lane, Store};
 use beckon_proto::keys::SealingKey;
 use beckon_proto::rotation::Trust;
@@ -143,9 +143,9 @@ impl World {
                     }
                     self.end_job_later(display, job.lane);
                 }
-                Output::Traffic(Traffic::Connect) => self.dial(display),
-                Output::Traffic(Traffic::Disconnect) => self.hang_up(display),
-                Output::Traffic(Traffic::Send(frame)) => {
+                Output::Transport(TransportCommand::Connect) => self.dial(display),
+                Output::Transport(TransportCommand::Disconnect) => self.hang_up(display),
+                Output::Transport(TransportCommand::Send(frame)) => {
                     self.displays[display]
                         .connection
                         .into_iter()

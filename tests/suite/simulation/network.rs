@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use beckon_agent::device::{Heard, Input};
-use beckon_agent::trouble::Kind;
+use beckon_agent::device::{Input, TransportEvent};
+use beckon_link::error::Kind;
 use beckon_proto::link::{Downstream, Upstream};
 use beckon_relay::AgentLink;
 
@@ -118,7 +118,7 @@ impl World {
                 {
                     self.lose_frame(connection);
                 }
-                self.tell_agent(display, Input::Heard(Heard::Frame(frame)));
+                self.tell_agent(display, Input::Transport(TransportEvent::Frame(frame)));
             }
             Down::Message { seq, index } => {
                 if self.sabotage != Some(Sabotage::AcknowledgeFalsely) || index % 9 > 0 {
@@ -130,9 +130,10 @@ impl World {
             Down::Closed => {
                 self.displays[display].connection = None;
                 match self.displays[display].agent {
-                    Some(_) => {
-                        self.tell_agent(display, Input::Heard(Heard::Closed(Kind::Closed.because(""))))
-                    }
+                    Some(_) => self.tell_agent(
+                        display,
+                        Input::Transport(TransportEvent::Closed(Kind::Closed.because(""))),
+                    ),
                     None => self.after(100..5000, move |world| world.dial(display)),
                 }
             }

@@ -5,9 +5,9 @@ mod probe;
 mod report;
 
 use anyhow::Result;
-use beckon_host::address::{Addresses, is_loopback, without_secrets};
 use beckon_proto::Channel;
 use beckon_proto::api::{Presence, RefusalKind};
+use beckon_sys::address::{Addresses, is_loopback, without_secrets};
 
 use crate::Exit;
 use crate::arguments::Global;

@@ -3,15 +3,15 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use beckon_host::address::without_secrets;
-use beckon_host::link::trouble::Trouble;
-use beckon_host::link::{self, Link, News, Transport, next_news};
-use beckon_host::{Clock, wall_clock};
+use beckon_link::error::LinkError;
+use beckon_link::{self, Link, LinkEvent, Transport, next_news};
 use beckon_proto::api::{FleetRequest, Label};
 use beckon_proto::keys::SigningKey;
 use beckon_proto::link::Upstream;
 use beckon_proto::text::show_duration;
 use beckon_proto::{Body, Channel, Envelope, MessageId, Outcome, Qos, State, Ttl};
+use beckon_sys::address::without_secrets;
+use beckon_sys::{Clock, wall_clock};
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
@@ -39,8 +39,8 @@ impl From<RelayError> for Finding {
     }
 }
 
-impl From<Trouble> for Finding {
-    fn from(trouble: Trouble) -> Self {
+impl From<LinkError> for Finding {
+    fn from(trouble: LinkError) -> Self {
         Self::trouble(&trouble, trouble.kind.advice())
     }
 }
@@ -72,7 +72,7 @@ impl Probe {
     }
 
     pub fn connect(&mut self) -> Result<(), Finding> {
-        self.runtime.block_on(link::probe(&mut self.link, &mut self.transport, self.clock))?;
+        self.runtime.block_on(beckon_link::probe(&mut self.link, &mut self.transport, self.clock))?;
         if self.link.takes_results() {
             return Ok(());
         }
@@ -100,7 +100,7 @@ impl Probe {
             return Err(Finding::trouble(detail, "see the relay's log, and its outbox's limits"));
         }
         self.wait_for("the relay took the message, and it did not come out here", |link, news| {
-            let News::Delivery { id: Some(arrived), body } = news else { return false };
+            let LinkEvent::Delivery { id: Some(arrived), body } = news else { return false };
             // One that an interrupted run left behind is answered too.
             link.acknowledge();
             link.send(Upstream::Result { id: arrived, outcome: Outcome::DONE });
@@ -108,7 +108,7 @@ impl Probe {
         })?;
         self.wait_for(
             "the message arrived, and the relay did not confirm its result",
-            |_, news| matches!(news, News::Stored(stored) if stored == id),
+            |_, news| matches!(news, LinkEvent::Stored(stored) if stored == id),
         )?;
         self.read_back(relay, id)?;
         let ms = (started.elapsed().as_secs_f64() * 1e4).round() / 10.0;
@@ -118,12 +118,16 @@ impl Probe {
         Ok(finding)
     }
 
-    fn wait_for(&mut self, otherwise: &str, is_it: impl Fn(&mut Link, News) -> bool) -> Result<(), Finding> {
+    fn wait_for(
+        &mut self,
+        otherwise: &str,
+        is_it: impl Fn(&mut Link, LinkEvent) -> bool,
+    ) -> Result<(), Finding> {
         let Self { link, transport, clock, deadline, runtime } = self;
         let waiting = async {
             loop {
                 let news = next_news(link, transport, *clock).await;
-                if let News::Offline(trouble) = news {
+                if let LinkEvent::Offline(trouble) = news {
                     return Err(trouble.into());
                 } else if is_it(link, news) {
                     return Ok(());

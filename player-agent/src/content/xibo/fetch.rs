@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use beckon_host::wall_clock;
 use beckon_proto::Timestamp;
+use beckon_sys::wall_clock;
 use reqwest::blocking::Client;
 use serde::de::IgnoredAny;
 

@@ -12,10 +12,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use beckon_host::address::{Addresses, without_secrets};
-use beckon_host::wall_clock;
 use beckon_proto::manifest::FileName;
 use beckon_proto::{Channel, Name};
+use beckon_sys::address::{Addresses, without_secrets};
+use beckon_sys::wall_clock;
 use reqwest::redirect::Policy;
 use serde_json::json;
 use tokio::sync::mpsc::UnboundedSender;
@@ -30,7 +30,7 @@ use super::{Findings, http};
 use crate::config::Xibo;
 use crate::device::Request;
 use crate::state::XiboIdentity;
-use crate::trouble::Trouble;
+use beckon_link::error::LinkError;
 use required::Required;
 use soap::{Value, Xmds, escape};
 
@@ -50,7 +50,7 @@ pub struct XiboCms {
     name: Name,
     allow_unsealed: bool,
     /// The owner's choice, in place of the CMS's.
-    relay: Option<Result<Addresses, Trouble>>,
+    relay: Option<Result<Addresses, LinkError>>,
     hardware_key: String,
     channel: Channel,
     public_key: String,
@@ -61,7 +61,7 @@ impl XiboCms {
     pub fn new(
         config: &Xibo,
         name: Name,
-        relay: Option<Result<Addresses, Trouble>>,
+        relay: Option<Result<Addresses, LinkError>>,
         identity: &XiboIdentity,
         directions: UnboundedSender<Directions>,
     ) -> Result<Self> {

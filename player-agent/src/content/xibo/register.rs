@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use beckon_host::address::Addresses;
 use beckon_proto::{Name, Timestamp};
+use beckon_sys::address::Addresses;
 
 use super::XiboCms;
 use super::soap::{self, Value, Xmds};
 use crate::config::relay_addresses;
 use crate::content::library::Library;
-use crate::trouble::{Kind, Trouble};
+use beckon_link::error::{Kind, LinkError};
 
 /// Any other type has no profile, and so gets no settings.
 const CLIENT_TYPE: &str = "linux";
@@ -26,7 +26,7 @@ const SHORTEST_INTERVAL: Duration = Duration::from_secs(10);
 /// What the link needs to know.
 pub struct Directions {
     pub name: Name,
-    pub relay: Result<Addresses, Trouble>,
+    pub relay: Result<Addresses, LinkError>,
     pub key: String,
     pub takes_unsealed: bool,
     pub cms_time: Option<Timestamp>,
@@ -109,14 +109,14 @@ impl XiboCms {
     }
 
     /// With no address of its own, the WebSocket is behind the CMS's web server.
-    fn socket_url(&self, setting: &str) -> Result<Addresses, Trouble> {
+    fn socket_url(&self, setting: &str) -> Result<Addresses, LinkError> {
         let beside_cms = format!("ws{}xmr", self.url.as_str().trim_start_matches("http"));
         self.relay
             .clone()
             .unwrap_or_else(|| relay_addresses(if setting.is_empty() { &beside_cms } else { setting }))
     }
 
-    fn sealed_url(&self, setting: &str) -> Result<Addresses, Trouble> {
+    fn sealed_url(&self, setting: &str) -> Result<Addresses, LinkError> {
         let urls = self.relay.clone().unwrap_or_else(|| relay_addresses(setting))?;
         if urls.iter().all(|url| url.scheme() == "tcp") {
             Ok(urls)

@@ -14,7 +14,7 @@ use url::Url;
 
 use crate::content::failure::{may_pass, passing};
 use crate::content::{answer, http};
-use crate::trouble::Kind;
+use beckon_link::error::Kind;
 
 /// The first that has XMR, and the last that we know.
 const VERSIONS: std::ops::RangeInclusive<u32> = 5..=7;

@@ -1,9 +1,9 @@
 //! What a display says: subscriptions, and an agent's frames.
 
-use beckon_host::wall_clock;
 use beckon_proto::Channel;
 use beckon_proto::api::AgentFacts;
 use beckon_proto::link::{Downstream, Nonce};
+use beckon_sys::wall_clock;
 
 use super::{AGENT_ALLOWANCE, Connection, describe};
 use crate::delivery::{Connected, Heard, SessionId};

@@ -7,9 +7,9 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 
-use beckon_host::wall_clock;
 use beckon_proto::link::{Downstream, MAX_UPSTREAM_BYTES};
 use beckon_proto::{Channel, Transport, to_json};
+use beckon_sys::wall_clock;
 use mio::net::TcpStream;
 use rustls::ServerConnection;
 

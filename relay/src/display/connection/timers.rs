@@ -1,8 +1,8 @@
 //! What a connection does by the clock: the handshake's limit, heartbeats, and asking what has arrived.
 
-use beckon_host::wall_clock;
 use beckon_proto::Transport;
 use beckon_proto::link::Downstream;
+use beckon_sys::wall_clock;
 
 use super::{AGENT_ALLOWANCE, Connection, STOCK_ALLOWANCE, TOO_LATE};
 use crate::display::End;

@@ -10,13 +10,13 @@ use tempfile::TempDir;
 
 use crate::Program;
 
-pub struct Site {
+pub struct Sandbox {
     folder: TempDir,
     /// Having its own address lets a test restart a server on the same port, with no race.
     pub ip: Ipv4Addr,
 }
 
-impl Default for Site {
+impl Default for Sandbox {
     fn default() -> Self {
         Self::at(loopback_address())
     }
@@ -26,7 +26,7 @@ pub(crate) fn loopback_address() -> Ipv4Addr {
     Ipv4Addr::new(127, rand::random_range(1..255), rand::random(), rand::random_range(1..255))
 }
 
-impl Site {
+impl Sandbox {
     pub fn at(ip: Ipv4Addr) -> Self {
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();

@@ -14,7 +14,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::relay_clock::RelayClock;
-use crate::link::trouble::{Kind, Trouble};
+use crate::error::{Kind, LinkError};
 
 const PINGS: u8 = 8;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -24,29 +24,29 @@ const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(30);
 
 /// From the transport.
 #[derive(Clone, Debug)]
-pub enum Heard {
+pub enum TransportEvent {
     Frame(Downstream),
     /// What a stock XMR sends.
     Heartbeat,
     Bare(Body),
-    Closed(Trouble),
+    Closed(LinkError),
 }
 
 /// For the transport.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Traffic {
+pub enum TransportCommand {
     Connect,
     Send(Upstream),
     Disconnect,
 }
 
 /// For whoever uses the link.
-pub enum News {
+pub enum LinkEvent {
     Online {
         receipts: bool,
     },
     /// Given once for each kind of trouble, however many attempts fail.
-    Offline(Trouble),
+    Offline(LinkError),
     Heartbeat,
     /// Call [`Link::acknowledge`] once it is on disk. `id` is absent behind a stock XMR.
     Delivery {
@@ -103,7 +103,7 @@ pub struct Link {
     has_been_online: bool,
     /// In this outage.
     troubles_told: Vec<Kind>,
-    traffic: VecDeque<Traffic>,
+    traffic: VecDeque<TransportCommand>,
 }
 
 impl Link {
@@ -132,7 +132,7 @@ impl Link {
         self.deadline
     }
 
-    pub fn next_traffic(&mut self) -> Option<Traffic> {
+    pub fn next_traffic(&mut self) -> Option<TransportCommand> {
         self.traffic.pop_front()
     }
 
@@ -149,7 +149,7 @@ impl Link {
     }
 
     pub fn send(&mut self, frame: Upstream) {
-        self.traffic.push_back(Traffic::Send(frame));
+        self.traffic.push_back(TransportCommand::Send(frame));
     }
 
     fn say_alive(&mut self, now: Now) {
@@ -180,7 +180,7 @@ impl Link {
     pub fn start_again(&mut self, now: Now) {
         (self.phase, self.backoff, self.deadline) = (Phase::Resting, FIRST_BACKOFF, now.uptime);
         self.failures = 0;
-        self.traffic = [Traffic::Disconnect].into();
+        self.traffic = [TransportCommand::Disconnect].into();
     }
 
     /// Makes no attempt until told to start again.
@@ -189,7 +189,7 @@ impl Link {
     }
 
     /// Acts on the time.
-    pub fn advance(&mut self, now: Now) -> Option<News> {
+    pub fn advance(&mut self, now: Now) -> Option<LinkEvent> {
         if now.uptime < self.deadline {
             return None;
         }
@@ -204,7 +204,7 @@ impl Link {
         }
         (self.phase, self.heartbeat) = (Phase::Connecting, DEFAULT_HEARTBEAT);
         self.deadline = now.uptime + self.silence_limit();
-        self.traffic.push_back(Traffic::Connect);
+        self.traffic.push_back(TransportCommand::Connect);
         None
     }
 
@@ -212,14 +212,14 @@ impl Link {
         self.heartbeat * 5 / 2
     }
 
-    fn hang_up(&mut self, trouble: Trouble, now: Now) -> Option<News> {
+    fn hang_up(&mut self, trouble: LinkError, now: Now) -> Option<LinkEvent> {
         self.phase = Phase::Resting;
-        self.traffic = [Traffic::Disconnect].into();
+        self.traffic = [TransportCommand::Disconnect].into();
         // Jitter keeps a fleet that lost its relay at once from returning at once.
         self.deadline = now.uptime + self.next_pause().mul_f64(self.rng.random_range(0.25..1.0));
         let is_new = !self.troubles_told.contains(&trouble.kind);
         self.troubles_told.extend(is_new.then_some(trouble.kind));
-        is_new.then_some(News::Offline(trouble))
+        is_new.then_some(LinkEvent::Offline(trouble))
     }
 
     /// Every address gets its turn before the back-off grows.
@@ -233,24 +233,24 @@ impl Link {
         pause
     }
 
-    fn come_online(&mut self, phase: Phase) -> Option<News> {
+    fn come_online(&mut self, phase: Phase) -> Option<LinkEvent> {
         (self.phase, self.backoff, self.failures) = (phase, FIRST_BACKOFF, 0);
         (self.has_been_online, self.was_displaced) = (true, false);
         self.troubles_told.clear();
-        Some(News::Online { receipts: self.takes_results() })
+        Some(LinkEvent::Online { receipts: self.takes_results() })
     }
 
-    pub fn hear(&mut self, heard: Heard, now: Now) -> Option<News> {
+    pub fn hear(&mut self, heard: TransportEvent, now: Now) -> Option<LinkEvent> {
         let news = match (heard, self.phase) {
             (_, Phase::Resting) => None,
-            (Heard::Closed(trouble), _) => self.hang_up(trouble, now),
-            (Heard::Frame(frame), _) => self.hear_frame(frame, now),
-            (Heard::Heartbeat, Phase::Connecting) => self.come_online(Phase::Stock),
-            (Heard::Bare(body), Phase::Connecting | Phase::Stock) => {
+            (TransportEvent::Closed(trouble), _) => self.hang_up(trouble, now),
+            (TransportEvent::Frame(frame), _) => self.hear_frame(frame, now),
+            (TransportEvent::Heartbeat, Phase::Connecting) => self.come_online(Phase::Stock),
+            (TransportEvent::Bare(body), Phase::Connecting | Phase::Stock) => {
                 self.has_been_online = true;
-                Some(News::Delivery { id: None, body: body.into() })
+                Some(LinkEvent::Delivery { id: None, body: body.into() })
             }
-            (Heard::Heartbeat | Heard::Bare(_), _) => None,
+            (TransportEvent::Heartbeat | TransportEvent::Bare(_), _) => None,
         };
         if self.phase != Phase::Resting {
             self.deadline = now.uptime + self.silence_limit();
@@ -258,7 +258,7 @@ impl Link {
         news
     }
 
-    fn hear_frame(&mut self, frame: Downstream, now: Now) -> Option<News> {
+    fn hear_frame(&mut self, frame: Downstream, now: Now) -> Option<LinkEvent> {
         match (frame, self.phase) {
             (Downstream::Challenge { versions, nonce }, Phase::Connecting | Phase::Stock) => {
                 self.answer(&versions, &nonce, now)
@@ -272,14 +272,14 @@ impl Link {
                 }
                 self.come_online(Phase::Linked { receipted: 0 })
             }
-            (Downstream::Refused { reason }, Phase::Linked { .. }) => Some(News::Refused { reason }),
+            (Downstream::Refused { reason }, Phase::Linked { .. }) => Some(LinkEvent::Refused { reason }),
             (Downstream::Refused { reason }, _) => {
                 self.hang_up(Kind::BadKey.because(format_args!("the relay refused the link: {reason}")), now)
             }
             (Downstream::Deliver { seq, id, time, body }, Phase::Linked { receipted }) => {
                 self.note_relay_time(time, now);
                 match seq.cmp(&(receipted + 1)) {
-                    Ordering::Equal => return Some(News::Delivery { id: Some(id), body }),
+                    Ordering::Equal => return Some(LinkEvent::Delivery { id: Some(id), body }),
                     Ordering::Less => self.send(Upstream::Receipt { seq: receipted }),
                     // An earlier one could not be stored. The relay will send both again, in order.
                     Ordering::Greater => {}
@@ -289,18 +289,18 @@ impl Link {
             (Downstream::Heartbeat { time }, Phase::Linked { .. }) => {
                 self.note_relay_time(time, now);
                 self.say_alive(now);
-                Some(News::Heartbeat)
+                Some(LinkEvent::Heartbeat)
             }
-            (Downstream::Stored { id }, Phase::Linked { .. }) => Some(News::Stored(id)),
-            (Downstream::Withdraw { ids }, Phase::Linked { .. }) => Some(News::Withdraw(ids)),
-            (Downstream::Missed { at }, Phase::Linked { .. }) => Some(News::Missed(at)),
+            (Downstream::Stored { id }, Phase::Linked { .. }) => Some(LinkEvent::Stored(id)),
+            (Downstream::Withdraw { ids }, Phase::Linked { .. }) => Some(LinkEvent::Withdraw(ids)),
+            (Downstream::Missed { at }, Phase::Linked { .. }) => Some(LinkEvent::Missed(at)),
             (Downstream::Joined { name_is_taken }, Phase::Linked { .. }) => {
-                Some(News::Joined { name_is_taken })
+                Some(LinkEvent::Joined { name_is_taken })
             }
-            (Downstream::Succession(link), Phase::Linked { .. }) => Some(News::Succession(link)),
-            (Downstream::Rekey(order), Phase::Linked { .. }) => Some(News::Rekey(order)),
+            (Downstream::Succession(link), Phase::Linked { .. }) => Some(LinkEvent::Succession(link)),
+            (Downstream::Rekey(order), Phase::Linked { .. }) => Some(LinkEvent::Rekey(order)),
             // We close each connection before we open the next, so the newcomer is not us.
-            (Downstream::Displaced { by_incumbent: true }, Phase::Linked { .. }) => Some(News::Twin),
+            (Downstream::Displaced { by_incumbent: true }, Phase::Linked { .. }) => Some(LinkEvent::Twin),
             (Downstream::Displaced { by_incumbent: false }, Phase::Linked { .. }) => {
                 self.was_displaced = true;
                 self.hang_up(
@@ -311,13 +311,13 @@ impl Link {
             (Downstream::Pong { sent, time }, Phase::Linked { .. }) => {
                 self.relay_clock.note_round_trip(Duration::from_micros(sent), time, now);
                 self.ping(now);
-                Some(News::Timed)
+                Some(LinkEvent::Timed)
             }
             _ => self.hang_up(Kind::Other.because("the relay sent a frame out of turn"), now),
         }
     }
 
-    fn answer(&mut self, versions: &[u16], nonce: &Nonce, now: Now) -> Option<News> {
+    fn answer(&mut self, versions: &[u16], nonce: &Nonce, now: Now) -> Option<LinkEvent> {
         if !versions.contains(&VERSION) {
             return self.hang_up(
                 Kind::Other.because(format_args!(

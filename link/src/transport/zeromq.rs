@@ -3,17 +3,17 @@
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
-use crate::zeromq::Connection;
 use anyhow::{Context, Result, ensure};
 use beckon_proto::link::{MAX_DOWNSTREAM_BYTES, ZMTP_MARKER};
 use beckon_proto::{Body, Channel};
+use beckon_sys::zeromq::Connection;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use url::Url;
 
 use super::{CLOSED, Ends, Never, connect_directly};
-use crate::link::Heard;
-use crate::link::trouble::Kind;
+use crate::TransportEvent;
+use crate::error::Kind;
 
 pub async fn talk(url: Url, channel: Channel, limit: Duration, mut ends: Ends) -> Result<Never> {
     let address = url.clone();
@@ -34,7 +34,7 @@ pub async fn talk(url: Url, channel: Channel, limit: Duration, mut ends: Ends) -
     }
     // A stock channel gets no challenge, and its first heartbeat may be half a minute off.
     if !channel.is_agent() {
-        ends.heard.send(Heard::Heartbeat).await?;
+        ends.heard.send(TransportEvent::Heartbeat).await?;
     }
     let (socket_stirs, monitor_stirs) = (watch(socket)?, watch(&connection.monitor)?);
     // libzmq's descriptors only say that something may have changed, so look before each wait.
@@ -79,15 +79,15 @@ fn watch(socket: &zmq::Socket) -> std::io::Result<AsyncFd<Descriptor<'_>>> {
 }
 
 /// A stock XMR matches by prefix, so messages for other channels may come too.
-fn interpret(frames: &[Vec<u8>], channel: &Channel) -> Result<Option<Heard>> {
+fn interpret(frames: &[Vec<u8>], channel: &Channel) -> Result<Option<TransportEvent>> {
     let text = |frame| String::from_utf8_lossy(frame).into_owned();
     Ok(match frames {
-        [topic, ..] if topic == Channel::HEARTBEAT.as_bytes() => Some(Heard::Heartbeat),
+        [topic, ..] if topic == Channel::HEARTBEAT.as_bytes() => Some(TransportEvent::Heartbeat),
         [topic, ..] if topic != channel.as_str().as_bytes() => None,
-        [_, key, json] if key == ZMTP_MARKER.as_bytes() && channel.is_agent() => {
-            Some(Heard::Frame(serde_json::from_slice(json).context("the relay sent a malformed link frame")?))
-        }
-        [_, key, message] => Some(Heard::Bare(Body { key: text(key), message: text(message) })),
+        [_, key, json] if key == ZMTP_MARKER.as_bytes() && channel.is_agent() => Some(TransportEvent::Frame(
+            serde_json::from_slice(json).context("the relay sent a malformed link frame")?,
+        )),
+        [_, key, message] => Some(TransportEvent::Bare(Body { key: text(key), message: text(message) })),
         _ => None,
     })
 }

@@ -1,4 +1,4 @@
-//! The one place where the machine's clocks are read.
+//! Reads the machine's clocks for logic that is given the time, and never reads it itself.
 
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 

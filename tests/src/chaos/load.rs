@@ -21,14 +21,14 @@ pub struct Record {
     pub arrived: Vec<(usize, Duration)>,
 }
 
-pub struct Crowd {
+pub struct Load {
     pub records: Vec<Mutex<Record>>,
     pub accepted: AtomicUsize,
     pub is_sending: AtomicBool,
     pub is_listening: AtomicBool,
 }
 
-impl Crowd {
+impl Load {
     pub fn new(size: usize) -> Self {
         let records = (0..size).map(|_| Mutex::default()).collect();
         Self { records, accepted: 0.into(), is_sending: true.into(), is_listening: true.into() }

@@ -3,8 +3,6 @@
 pub mod address;
 pub mod files;
 pub mod installed;
-#[cfg(feature = "link")]
-pub mod link;
 pub mod logging;
 pub mod proxy;
 pub mod service;
@@ -14,9 +12,11 @@ pub mod tls;
 #[cfg(feature = "zeromq")]
 pub mod zeromq;
 
+mod backoff;
 mod backup;
 mod clock;
 mod process;
 
+pub use backoff::Backoff;
 pub use clock::{Clock, is_clock_synchronised, wall_clock};
 pub use process::{exit_status, stop_signal};

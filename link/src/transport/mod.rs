@@ -6,16 +6,16 @@ mod zeromq;
 use std::pin::Pin;
 use std::time::Duration;
 
-use crate::address::{Addresses, host_and_port, without_secrets};
 use anyhow::{Context, Result};
 use beckon_proto::{Channel, to_json};
+use beckon_sys::address::{Addresses, host_and_port, without_secrets};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use url::Url;
 
-use crate::link::trouble::{Kind, Trouble};
-use crate::link::{Heard, Traffic};
+use crate::error::{Kind, LinkError};
+use crate::{TransportCommand, TransportEvent};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// While another address has yet to be tried. A slow link gets the full limit on the second round.
@@ -23,7 +23,7 @@ const HASTY_LIMIT: Duration = Duration::from_millis(1500);
 const CLOSED: &str = "the relay closed the connection";
 
 pub struct Transport {
-    urls: Result<Addresses, Trouble>,
+    urls: Result<Addresses, LinkError>,
     /// Picks the address. It starts at random, to spread a fleet over its relays.
     turn: usize,
     /// Attempts since a relay was last heard.
@@ -38,22 +38,22 @@ pub struct Transport {
 struct Attempt {
     /// Ends only with the reason that the connection did.
     talking: Pin<Box<dyn Future<Output = Result<Never>>>>,
-    incoming: mpsc::Receiver<Heard>,
+    incoming: mpsc::Receiver<TransportEvent>,
     /// The link's windows bound it.
     outgoing: mpsc::UnboundedSender<String>,
-    failure: Option<Trouble>,
+    failure: Option<LinkError>,
 }
 
 type Never = std::convert::Infallible;
 
 /// A connection's ends of the channels.
 struct Ends {
-    heard: mpsc::Sender<Heard>,
+    heard: mpsc::Sender<TransportEvent>,
     to_say: mpsc::UnboundedReceiver<String>,
 }
 
 impl Transport {
-    pub fn new(urls: Result<Addresses, Trouble>, channel: Channel) -> Self {
+    pub fn new(urls: Result<Addresses, LinkError>, channel: Channel) -> Self {
         let turn = rand::random::<u16>().into();
         Self { urls, turn, unanswered: 0, key: String::new(), channel, attempt: None }
     }
@@ -62,21 +62,21 @@ impl Transport {
         self.urls.as_ref().map_or(1, |urls| urls.len())
     }
 
-    fn url(&self) -> Result<Url, Trouble> {
+    fn url(&self) -> Result<Url, LinkError> {
         self.urls.clone().map(|urls| urls[self.turn % urls.len()].clone())
     }
 
     /// Takes effect at the next attempt, and returns whether that should be now.
-    pub fn relocate(&mut self, urls: Result<Addresses, Trouble>, key: String) -> bool {
+    pub fn relocate(&mut self, urls: Result<Addresses, LinkError>, key: String) -> bool {
         // A connection outlives the key that opened it.
         let has_moved = urls != self.urls || (key != self.key && self.attempt.is_none());
         (self.urls, self.key) = (urls, key);
         has_moved
     }
 
-    pub fn carry(&mut self, traffic: Traffic) {
+    pub fn carry(&mut self, traffic: TransportCommand) {
         match traffic {
-            Traffic::Connect => {
+            TransportCommand::Connect => {
                 let ((heard, incoming), (outgoing, to_say)) = (mpsc::channel(1), mpsc::unbounded_channel());
                 let (channel, ends) = (self.channel.clone(), Ends { heard, to_say });
                 let is_hasty = self.addresses() > 1 && self.unanswered < self.addresses();
@@ -90,20 +90,20 @@ impl Transport {
                 self.attempt = Some(Attempt { talking, incoming, outgoing, failure: None });
             }
             // If the connection has ended, `hear` is about to say so.
-            Traffic::Send(frame) => {
+            TransportCommand::Send(frame) => {
                 drop(self.attempt.as_ref().map(|attempt| attempt.outgoing.send(to_json(&frame))))
             }
-            Traffic::Disconnect => self.attempt = None,
+            TransportCommand::Disconnect => self.attempt = None,
         }
     }
 
     /// Drives the connection until there is something to hear. It is safe to cancel.
-    pub async fn hear(&mut self) -> Heard {
+    pub async fn hear(&mut self) -> TransportEvent {
         match (self.next_heard().await, self.url()) {
-            (Heard::Closed(trouble), Ok(url)) if self.addresses() > 1 => {
-                Heard::Closed(trouble.kind.because(format_args!("{}: {trouble}", without_secrets(&url))))
-            }
-            (closed @ Heard::Closed(_), _) => closed,
+            (TransportEvent::Closed(trouble), Ok(url)) if self.addresses() > 1 => TransportEvent::Closed(
+                trouble.kind.because(format_args!("{}: {trouble}", without_secrets(&url))),
+            ),
+            (closed @ TransportEvent::Closed(_), _) => closed,
             (heard, _) => {
                 self.unanswered = 0;
                 heard
@@ -111,17 +111,18 @@ impl Transport {
         }
     }
 
-    async fn next_heard(&mut self) -> Heard {
+    async fn next_heard(&mut self) -> TransportEvent {
         let Some(attempt) = &mut self.attempt else { return std::future::pending().await };
         if attempt.failure.is_none() {
             tokio::select! {
                 biased;
-                Err(error) = &mut attempt.talking => attempt.failure = Some(Trouble::of(&error, Kind::Closed)),
+                Err(error) = &mut attempt.talking => attempt.failure = Some(LinkError::of(&error, Kind::Closed)),
                 Some(heard) = attempt.incoming.recv() => return heard,
             }
         }
-        let closed =
-            |_| Heard::Closed(attempt.failure.clone().unwrap_or_else(|| Kind::Closed.because(CLOSED)));
+        let closed = |_| {
+            TransportEvent::Closed(attempt.failure.clone().unwrap_or_else(|| Kind::Closed.because(CLOSED)))
+        };
         attempt.incoming.try_recv().unwrap_or_else(closed)
     }
 }

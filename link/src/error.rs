@@ -60,8 +60,8 @@ impl Kind {
         }
     }
 
-    pub fn because(self, reason: impl fmt::Display) -> Trouble {
-        Trouble { kind: self, reason: reason.to_string() }
+    pub fn because(self, reason: impl fmt::Display) -> LinkError {
+        LinkError { kind: self, reason: reason.to_string() }
     }
 
     fn of(cause: &(dyn Error + 'static)) -> Option<Self> {
@@ -77,28 +77,28 @@ impl Kind {
             };
         }
         cause
-            .downcast_ref::<Trouble>()
+            .downcast_ref::<LinkError>()
             .map(|trouble| trouble.kind)
             .or(cause.is::<rustls::Error>().then_some(Self::Tls))
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Trouble {
+pub struct LinkError {
     pub kind: Kind,
     pub reason: String,
 }
 
-impl Trouble {
+impl LinkError {
     /// The outermost cause that has a kind decides.
     pub fn of(error: &anyhow::Error, otherwise: Kind) -> Self {
         error.chain().find_map(Kind::of).unwrap_or(otherwise).because(format_args!("{error:#}"))
     }
 }
 
-impl Error for Trouble {}
+impl Error for LinkError {}
 
-impl fmt::Display for Trouble {
+impl fmt::Display for LinkError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.reason)
     }

@@ -1,6 +1,6 @@
 //! A cluster under steady load, put through one fault after another. It panics if a promise is broken.
 
-mod crowd;
+mod load;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::{Agent, Cli, Cluster, NatsServer, Relay, Rota, Site, until, wait_until_settled};
-use crowd::Crowd;
+use crate::{Agent, Cli, Cluster, NatsServer, Relay, Rota, Sandbox, until, wait_until_settled};
+use load::Load;
 
 const AGENTS: usize = 6;
 const PORTS: [&str; 3] = ["display_zmq", "display_ws", "cms_http"];
@@ -31,7 +31,7 @@ struct Ordeal<'a> {
     cluster: Cluster,
     /// One for each of [`PORTS`].
     rotas: &'a [Rota; 3],
-    crowd: &'a Crowd,
+    load: &'a Load,
     cli: Cli<'a>,
     /// How many commands the agents have been sent.
     commands: usize,
@@ -41,37 +41,37 @@ struct Ordeal<'a> {
 /// Lets the crowd's threads end, even if a check has failed.
 impl Drop for Ordeal<'_> {
     fn drop(&mut self) {
-        self.crowd.is_sending.store(false, Relaxed);
-        self.crowd.is_listening.store(false, Relaxed);
+        self.load.is_sending.store(false, Relaxed);
+        self.load.is_listening.store(false, Relaxed);
     }
 }
 
-pub fn ordeal(displays: usize, pause: Duration) -> Vec<Toll> {
-    let (site, crowd) = (&Site::default(), &Crowd::new(displays));
-    let cluster = Cluster::start(site, &["--drain-time", "2s"]);
+pub fn chaos(displays: usize, pause: Duration) -> Vec<Toll> {
+    let (sandbox, load) = (&Sandbox::default(), &Load::new(displays));
+    let cluster = Cluster::start(sandbox, &["--drain-time", "2s"]);
     let rotas = &PORTS.map(|port| Rota::of(cluster.relays.iter().map(|relay| relay.address(port))));
-    let [_, display_door, cms_door] = rotas.each_ref().map(|rota| rota.listen(site));
-    let cli = Cli::init_at(site, &format!("http://{cms_door}"), &format!("ws://{display_door}"));
+    let [_, display_door, cms_door] = rotas.each_ref().map(|rota| rota.listen(sandbox));
+    let cli = Cli::init_at(sandbox, &format!("http://{cms_door}"), &format!("ws://{display_door}"));
     let agents: Vec<_> =
         (0..AGENTS).map(|index| Agent::join(&cli, &format!("agent-{index}"), Agent::RECORDER)).collect();
     let _running: Vec<_> = agents.iter().map(Agent::start).collect();
     std::thread::scope(|scope| {
-        let mut ordeal = Ordeal { cluster, rotas, crowd, cli, commands: 0, began: Vec::new() };
+        let mut chaos = Ordeal { cluster, rotas, load, cli, commands: 0, began: Vec::new() };
         for display in 0..displays {
             let thread = std::thread::Builder::new().stack_size(128 << 10);
-            thread.spawn_scoped(scope, move || crowd.listen(display, &rotas[0])).unwrap();
+            thread.spawn_scoped(scope, move || load.listen(display, &rotas[0])).unwrap();
         }
-        ordeal.wait_until_all_are_online();
-        let sending = scope.spawn(|| crowd.send(&rotas[2]));
-        ordeal.suffer("no fault", |_| {});
-        ordeal.suffer("kill -9 of a relay", Ordeal::kill_a_relay);
-        ordeal.suffer("kill -9 of the stream's leader", Ordeal::kill_the_leader);
-        ordeal.suffer("a relay paused and resumed", |ordeal| ordeal.pause_a_relay(pause));
-        ordeal.suffer("a rolling restart", Ordeal::restart_everything);
-        crowd.is_sending.store(false, Relaxed);
+        chaos.wait_until_all_are_online();
+        let sending = scope.spawn(|| load.send(&rotas[2]));
+        chaos.suffer("no fault", |_| {});
+        chaos.suffer("kill -9 of a relay", Ordeal::kill_a_relay);
+        chaos.suffer("kill -9 of the stream's leader", Ordeal::kill_the_leader);
+        chaos.suffer("a relay paused and resumed", |chaos| chaos.pause_a_relay(pause));
+        chaos.suffer("a rolling restart", Ordeal::restart_everything);
+        load.is_sending.store(false, Relaxed);
         sending.join().unwrap();
 
-        let relay = &ordeal.cluster.relays[0];
+        let relay = &chaos.cluster.relays[0];
         until("the outbox is empty", || {
             (relay.try_api("overview")?["outbox"]["messages"] == 0).then_some(())
         });
@@ -81,9 +81,9 @@ pub fn ordeal(displays: usize, pause: Duration) -> Vec<Toll> {
                 .iter()
                 .map(|ran| ran["triggerCode"].as_str().unwrap().parse::<usize>().unwrap())
                 .collect();
-            assert_eq!(ran, Vec::from_iter(0..ordeal.commands), "{} ran the wrong commands", agent.name);
+            assert_eq!(ran, Vec::from_iter(0..chaos.commands), "{} ran the wrong commands", agent.name);
         }
-        ordeal.audit()
+        chaos.audit()
     })
 }
 
@@ -105,12 +105,12 @@ impl Ordeal<'_> {
             until("the spool is flushed", || (self.cli.run("flush").status == Some(0)).then_some(()));
         }
         self.commands += 1;
-        let goal = self.crowd.accepted.load(Relaxed) + 400;
-        until("messages are accepted", || (self.crowd.accepted.load(Relaxed) >= goal).then_some(()));
+        let goal = self.load.accepted.load(Relaxed) + 400;
+        until("messages are accepted", || (self.load.accepted.load(Relaxed) >= goal).then_some(()));
     }
 
     fn wait_until_all_are_online(&self) {
-        let (relay, all) = (&self.cluster.relays[2], self.crowd.records.len() + AGENTS);
+        let (relay, all) = (&self.cluster.relays[2], self.load.records.len() + AGENTS);
         until("all are online", || (relay.try_api("overview")?["online"] == all).then_some(()));
     }
 
@@ -175,7 +175,7 @@ impl Ordeal<'_> {
         };
         let mut tolls: Vec<_> = self.began.iter().map(toll).collect();
         let ids: Vec<_> = self
-            .crowd
+            .load
             .records
             .iter()
             .flat_map(|record| record.lock().unwrap().sent.clone())
@@ -189,11 +189,11 @@ impl Ordeal<'_> {
         );
         let mut statuses = reply["messages"].as_array().unwrap().iter();
 
-        for (display, record) in self.crowd.records.iter().enumerate() {
+        for (display, record) in self.load.records.iter().enumerate() {
             let (record, mut seen) = (record.lock().unwrap(), BTreeSet::new());
             let firsts: Vec<_> = record.arrived.iter().filter(|(index, _)| seen.insert(*index)).collect();
             assert!(firsts.is_sorted(), "display {display} got {:?}", record.arrived);
-            let may_repeat = Crowd::is_harmless(display);
+            let may_repeat = Load::is_harmless(display);
             assert!(
                 may_repeat || firsts.len() == record.arrived.len(),
                 "display {display} got {:?}",

@@ -1,12 +1,12 @@
 //! A video wall: agents whose clocks disagree, told to act at one instant.
 
-use crate::{Agent, Cli, Process, Relay, Site};
+use crate::{Agent, Cli, Process, Relay, Sandbox};
 
 /// Returns, for each round, how many milliseconds after the set time each agent's program ran. Earliest first.
 pub fn act_together(agents: usize, rounds: usize) -> Vec<Vec<f64>> {
-    let site = Site::default();
-    let relay = Relay::start(&site, &[]);
-    let cli = Cli::init(&site, &relay);
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
     // The time of a file comes from the kernel, whatever clock its writer has.
     let config = "commands.flip = ['tee', 'flipped']";
     let agents: Vec<_> =

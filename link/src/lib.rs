@@ -2,7 +2,7 @@
 //!
 //! [`Link`] holds the rules and does no I/O. [`Transport`] carries out what it decides.
 
-pub mod trouble;
+pub mod error;
 
 mod relay_clock;
 mod rules;
@@ -12,17 +12,17 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-pub use rules::{Heard, Link, News, Traffic};
+pub use rules::{Link, LinkEvent, TransportCommand, TransportEvent};
 pub use transport::Transport;
 
-use crate::Clock;
-use trouble::{Kind, Trouble};
+use beckon_sys::Clock;
+use error::{Kind, LinkError};
 
 /// Longer than a stock XMR's heartbeat, which is all that it ever says.
 const PROBE_LIMIT: Duration = Duration::from_secs(40);
 
 /// Drives a link until it has news.
-pub async fn next_news(link: &mut Link, transport: &mut Transport, clock: Clock) -> News {
+pub async fn next_news(link: &mut Link, transport: &mut Transport, clock: Clock) -> LinkEvent {
     loop {
         let mut news = link.advance(clock.now());
         while let Some(traffic) = link.next_traffic() {
@@ -39,9 +39,9 @@ pub async fn next_news(link: &mut Link, transport: &mut Transport, clock: Clock)
 }
 
 /// Makes one attempt to bring a new link online.
-pub async fn probe(link: &mut Link, transport: &mut Transport, clock: Clock) -> Result<(), Trouble> {
+pub async fn probe(link: &mut Link, transport: &mut Transport, clock: Clock) -> Result<(), LinkError> {
     match timeout(PROBE_LIMIT, next_news(link, transport, clock)).await {
-        Ok(News::Offline(trouble)) => Err(trouble),
+        Ok(LinkEvent::Offline(trouble)) => Err(trouble),
         Ok(_) => Ok(()),
         Err(_) => Err(Kind::Silence.because("the relay sent neither a challenge nor a heartbeat")),
     }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::address::host_and_port;
-use crate::tls;
 use anyhow::{Context, Result};
 use beckon_proto::link::{MAX_DOWNSTREAM_BYTES, Opening};
 use beckon_proto::seal::xibo::UNSEALED;
 use beckon_proto::{Body, Channel, to_json};
+use beckon_sys::address::host_and_port;
+use beckon_sys::tls;
 use futures_util::{SinkExt, StreamExt};
 use hyper::Uri;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -25,8 +25,8 @@ use tower_service::Service;
 use url::Url;
 
 use super::{CLOSED, Ends, Never, connect_directly};
-use crate::link::Heard;
-use crate::link::trouble::Kind;
+use crate::TransportEvent;
+use crate::error::Kind;
 
 trait Stream: AsyncRead + AsyncWrite + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
@@ -51,13 +51,13 @@ pub async fn talk(url: Url, key: String, channel: Channel, limit: Duration, mut 
             biased;
             Some(frame) = ends.to_say.recv() => socket.send(Message::text(frame)).await?,
             message = socket.next() => match message.and_then(Result::ok).inspect(|message| has_heard |= !message.is_close()).ok_or(closed.clone())? {
-                Message::Text(text) if text == Channel::HEARTBEAT => ends.heard.send(Heard::Heartbeat).await?,
+                Message::Text(text) if text == Channel::HEARTBEAT => ends.heard.send(TransportEvent::Heartbeat).await?,
                 Message::Text(text) if is_stock => {
-                    ends.heard.send(Heard::Bare(Body { key: UNSEALED.into(), message: text.to_string() })).await?;
+                    ends.heard.send(TransportEvent::Bare(Body { key: UNSEALED.into(), message: text.to_string() })).await?;
                 }
                 Message::Text(text) => {
                     let frame = serde_json::from_str(&text).context("the relay sent a malformed link frame")?;
-                    ends.heard.send(Heard::Frame(frame)).await?;
+                    ends.heard.send(TransportEvent::Frame(frame)).await?;
                 }
                 Message::Close(_) => return Err(closed.into()),
                 _ => {}
