@@ -65,7 +65,7 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 /// What SQLite takes to commit one small row on this disk.
 fn durable_commit() -> f64 {
     let sandbox = Sandbox::default();
-    let store = beckon_relay::journal::FORMAT.open(&sandbox.path("probe.db")).unwrap();
+    let store = beckon_relay::store::FORMAT.open(&sandbox.path("probe.db")).unwrap();
     store.execute("CREATE TABLE timed (row)", []).unwrap();
     let commit = |_| {
         let started = Instant::now();

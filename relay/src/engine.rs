@@ -12,11 +12,11 @@ use slab::Slab;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use crate::delivery::{Event, Handover, Pace, SessionId, Ticket};
-use crate::display::Report;
+use crate::delivery::{Event, ForwardResult, Pace, SessionId, Ticket};
+use crate::display::ConnectionEvent;
 use crate::inquiry::{Finding, Question};
-use crate::journal::Reader;
-use crate::shard::{Committed, Lookup, Order, Outputs, Response, Shard, Task, lock};
+use crate::shard::{Committed, ConnectionCommand, Lookup, Outputs, Response, Shard, Task, lock};
+use crate::store::Reader;
 
 /// When this many inputs wait, those who bring more wait too.
 const INBOX_SIZE: usize = 1024;
@@ -29,8 +29,8 @@ const DRAIN_LIMIT: Duration = Duration::from_secs(3);
 pub enum Input {
     /// If the sender is dropped unused, the task may not have been done.
     Task(Task, oneshot::Sender<Response>),
-    Reports(Vec<Report>),
-    HandedOver(Transport, Handover),
+    Reports(Vec<ConnectionEvent>),
+    Forwarded(Transport, ForwardResult),
     Pace(Pace),
     /// Dropped as soon as it is read.
     Ping(#[expect(dead_code, reason = "dropping it is the answer")] oneshot::Sender<()>),
@@ -93,7 +93,7 @@ pub trait Surroundings: Send {
     /// Returns once all that the journal holds is durable. Nothing leaves the shard before then.
     fn secure(&mut self, shard: &mut Shard) -> impl Future<Output = Result<()>> + Send;
 
-    fn order(&mut self, orders: Vec<(SessionId, Order)>);
+    fn order(&mut self, orders: Vec<(SessionId, ConnectionCommand)>);
 
     fn hand_over(&mut self, envelope: Envelope);
 
@@ -131,7 +131,7 @@ impl<S: Surroundings> Engine<S> {
             let now = self.clock.now();
             let wake_at = self.shard.wake_at().map(|at| at.min(self.stop_by.unwrap_or(Duration::MAX)));
             if wake_at.is_some() && self.may_stop(now) {
-                return Ok(self.shard.journal().close()?);
+                return Ok(self.shard.store().close()?);
             }
             tokio::select! {
                 biased;
@@ -161,7 +161,7 @@ impl<S: Surroundings> Engine<S> {
             Input::Reports(reports) => {
                 reports.into_iter().try_for_each(|report| self.take_report(report, now))?
             }
-            Input::HandedOver(transport, handover) => self.shard.handed_over(transport, handover, now),
+            Input::Forwarded(transport, handover) => self.shard.handed_over(transport, handover, now),
             Input::Pace(pace) => self.shard.core().handle(Event::Paced(pace), now),
             Input::Ping(_) | Input::Leave => {}
             Input::Stop => {
@@ -172,12 +172,16 @@ impl<S: Surroundings> Engine<S> {
         Ok(())
     }
 
-    fn take_report(&mut self, report: Report, now: Now) -> rusqlite::Result<()> {
+    fn take_report(&mut self, report: ConnectionEvent, now: Now) -> rusqlite::Result<()> {
         match report {
-            Report::Connect { connected, key } => return self.shard.connect(connected, key.as_deref(), now),
-            Report::Join(session, join) => return self.shard.join(session, &join, now),
-            Report::Rekeyed(answer) => return self.shard.answer_rekey(&answer),
-            Report::Heard(session, heard) => self.shard.core().handle(Event::Heard(session, heard), now),
+            ConnectionEvent::Connect { connected, key } => {
+                return self.shard.connect(connected, key.as_deref(), now);
+            }
+            ConnectionEvent::Join(session, join) => return self.shard.join(session, &join, now),
+            ConnectionEvent::Rekeyed(answer) => return self.shard.answer_rekey(&answer),
+            ConnectionEvent::Session(session, heard) => {
+                self.shard.core().handle(Event::Session(session, heard), now)
+            }
         }
         Ok(())
     }

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use beckon_relay::config::{self, Choices, Settings};
+use beckon_relay::config::{self, RawConfig, Settings};
 use beckon_relay::{Listeners, Reloader, backup};
 use beckon_sys::files;
 use beckon_sys::logging::Logging;
@@ -20,13 +20,13 @@ fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     let arguments = config::command().get_matches();
-    let choices = Choices::gather(&arguments)?;
-    choices.become_service_user()?;
-    let settings = Settings::read(&choices)?;
+    let raw = RawConfig::gather(&arguments)?;
+    raw.become_service_user()?;
+    let settings = Settings::read(&raw)?;
     let file = |arguments: &ArgMatches| arguments.get_one::<PathBuf>("file").cloned().unwrap_or_default();
     match arguments.subcommand() {
         Some(("check", check)) => {
-            choices.print(check.get_flag("json")).and_then(|()| Listeners::check(&settings))
+            raw.print(check.get_flag("json")).and_then(|()| Listeners::check(&settings))
         }
         Some(("token", _)) => Ok(writeln!(stdout(), "{}", beckon_relay::admin_token(&settings)?)?),
         Some(("backup", arguments)) => {
@@ -34,7 +34,7 @@ fn run() -> Result<()> {
             Ok(writeln!(stdout(), "Backed up the outbox to {}.", file(arguments).display())?)
         }
         Some(("restore", arguments)) => restore(&settings, &file(arguments)),
-        _ => serve(settings, choices, arguments),
+        _ => serve(settings, raw, arguments),
     }
 }
 
@@ -44,13 +44,13 @@ fn restore(settings: &Settings, file: &Path) -> Result<()> {
     Ok(writeln!(stdout(), "Restored the outbox.{}", kept.unwrap_or_default())?)
 }
 
-fn serve(settings: Settings, choices: Choices, arguments: ArgMatches) -> Result<()> {
+fn serve(settings: Settings, raw: RawConfig, arguments: ArgMatches) -> Result<()> {
     let logging = Logging::start(settings.log_level, settings.log_format);
     let _claim = files::claim_folder(&settings.data_dir, "beckon-relay")?;
     let listeners = Listeners::bind(&settings)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let ended =
-        runtime.block_on(beckon_relay::run(settings, listeners, Reloader { arguments, choices, logging }));
+        runtime.block_on(beckon_relay::run(settings, listeners, Reloader { arguments, raw, logging }));
     // After a fault, the thread that serves displays is still running.
     runtime.shutdown_background();
     ended

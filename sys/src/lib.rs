@@ -15,8 +15,10 @@ pub mod zeromq;
 mod backoff;
 mod backup;
 mod clock;
+mod lock;
 mod process;
 
 pub use backoff::Backoff;
 pub use clock::{Clock, is_clock_synchronised, wall_clock};
+pub use lock::lock;
 pub use process::{exit_status, stop_signal};

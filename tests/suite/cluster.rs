@@ -254,7 +254,7 @@ fn a_lone_relays_outbox_moves_into_a_new_cluster_whole_and_only_once() {
     let server = NatsServer::alone(&sandbox, "");
     lone.command.env("BECKON_CLUSTER", server.url());
     // A lock on the outbox holds the first try up, so that it can be cut short.
-    let lock = beckon_relay::journal::FORMAT.open(&lone.data_dir.join("outbox.db")).unwrap();
+    let lock = beckon_relay::store::FORMAT.open(&lone.data_dir.join("outbox.db")).unwrap();
     lock.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE").unwrap();
     lone.revive();
     until("it has founded the cluster", || (server.stream()["state"]["messages"] == 1).then_some(()));

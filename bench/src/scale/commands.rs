@@ -5,7 +5,7 @@ use std::time::Duration;
 use beckon_proto::keys::{OpeningKey, VerifyingKey};
 use beckon_proto::{Body, Channel, MessageId, Qos, State, Transport};
 use beckon_relay::delivery::{Accepted, Detail, Progress, Records};
-use beckon_relay::journal::{self, FORMAT, Journal};
+use beckon_relay::store::{self, FORMAT, Store};
 use beckon_sys::wall_clock;
 use beckon_tests::{Cli, Relay, Sandbox, repository, run};
 use rusqlite::params;
@@ -86,7 +86,7 @@ pub fn fleet(size: usize) {
 
 /// Writes the records of `rows` messages that went round robin. One in ten thousand expired.
 fn write_history(sandbox: &Sandbox, channels: &[Channel], rows: i64) {
-    let mut journal = Journal::new(FORMAT.open(&journal::path_in(&sandbox.path("relay"))).unwrap()).unwrap();
+    let mut store = Store::new(FORMAT.open(&store::path_in(&sandbox.path("relay"))).unwrap()).unwrap();
     let body = std::sync::Arc::new(Body { key: String::new(), message: String::new() });
     let progress = |state, is_final| Progress { state, is_final, is_withdrawn: false, detail: Detail::None };
     for first in (1..rows).step_by(10_000) {
@@ -109,9 +109,9 @@ fn write_history(sandbox: &Sandbox, channels: &[Channel], rows: i64) {
             (position, progress(if position == first { State::Expired } else { State::Sent }, true))
         };
         let (accepted, progress) = (positions.clone().map(message).collect(), positions.map(end).collect());
-        journal.commit(&mut Records { at, accepted, progress, ..Records::default() }).unwrap();
+        store.commit(&mut Records { at, accepted, progress, ..Records::default() }).unwrap();
     }
-    journal.close().unwrap();
+    store.close().unwrap();
 }
 
 pub fn history(rows: i64) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use beckon_proto::{Body, Channel, Envelope, Now, Qos, Timestamp, Transport, Ttl};
 use beckon_relay::delivery::{
-    Action, Arrival, Connected, Core, Event, Heard, IdStatus, Rules, SessionId, Submission,
+    Action, Arrival, Connected, Core, Event, IdStatus, Limits, SessionEvent, SessionId, Submission,
 };
 
 use super::time;
@@ -37,7 +37,7 @@ fn settle(core: &mut Core) -> usize {
                 Action::Commit(records) => core.handle(Event::Committed { records, result: Ok(()) }, NOW),
                 Action::Deliver { to, .. } => {
                     written += 1;
-                    core.handle(Event::Heard(to[0].0, Heard::Acknowledged { count: to[0].1 }), NOW);
+                    core.handle(Event::Session(to[0].0, SessionEvent::Acknowledged { count: to[0].1 }), NOW);
                 }
                 _ => {}
             }
@@ -48,7 +48,7 @@ fn settle(core: &mut Core) -> usize {
 
 pub fn alone(displays: usize) {
     let channels: Vec<Channel> = (0..displays).map(|_| random_channel().parse().unwrap()).collect();
-    let mut core = Core::new(Rules::default(), 1);
+    let mut core = Core::new(Limits::default(), 1);
     let connect = time(|| {
         for (session, channel) in (0..).map(SessionId).zip(channels.clone()) {
             let (transport, address) = (Transport::ZeroMq, ([127, 0, 0, 1], 1).into());
@@ -84,7 +84,7 @@ pub fn alone(displays: usize) {
     let disconnect = time(|| {
         for session in (0..displays as u64).map(SessionId) {
             core.handle(
-                Event::Heard(session, Heard::Disconnected { written: 1, reason: String::new() }),
+                Event::Session(session, SessionEvent::Disconnected { written: 1, reason: String::new() }),
                 NOW,
             );
             settle(&mut core);

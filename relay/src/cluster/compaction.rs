@@ -12,8 +12,8 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 use super::log::{Log, Snapshot};
 use super::{ShardId, snapshot};
-use crate::journal::{self, FORMAT};
 use crate::shard::Shard;
+use crate::store::{self, FORMAT};
 
 /// A log is replaced by a snapshot once it has this many bytes, and an eighth as many as the last snapshot.
 /// Replaying is slow and a snapshot is large, so this trades the time of a takeover against traffic.
@@ -64,11 +64,11 @@ impl Compaction {
     }
 
     pub fn measure(&mut self, shard: &mut Shard, short_since: Option<Instant>) -> Result<()> {
-        self.live_bytes = Space::of(shard.journal().reader().0)?.used;
+        self.live_bytes = Space::of(shard.store().reader().0)?.used;
         if short_since.is_none_or(|since| since.max(self.halved_at).elapsed() < HALVE_EVERY) {
             return Ok(());
         }
-        let history_bytes = shard.journal().history_bytes()?;
+        let history_bytes = shard.store().history_bytes()?;
         if history_bytes > self.live_bytes / 4 {
             tracing::warn!(
                 shard = self.shard,
@@ -105,7 +105,7 @@ impl Compaction {
 
     fn begin(&mut self, log: &Log) -> Result<()> {
         let (nats, shard, through) = (log.nats.clone(), self.shard, log.end);
-        let reader = FORMAT.open_reader(&journal::path_in(&self.folder))?;
+        let reader = FORMAT.open_reader(&store::path_in(&self.folder))?;
         let draft = NamedTempFile::new_in(&self.folder)?;
         snapshot::freeze(&reader)?;
         self.compacting = log.bytes;

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use url::Url;
 
-use super::nats::Access;
+use crate::config::ClusterSettings;
 
 /// The first that can sync each write.
 const LEAST_VERSION: [u32; 2] = [2, 10];
@@ -36,7 +36,7 @@ struct JetStreamConfig {
     sync_always: bool,
 }
 
-pub async fn check(client: &Client, access: &Access) -> Result<()> {
+pub async fn check(client: &Client, access: &ClusterSettings) -> Result<()> {
     let Some(fault) = find_fault(client, access).await else { return Ok(()) };
     if !access.allows_unsynced {
         bail!(
@@ -48,7 +48,7 @@ pub async fn check(client: &Client, access: &Access) -> Result<()> {
     Ok(())
 }
 
-async fn find_fault(client: &Client, access: &Access) -> Option<String> {
+async fn find_fault(client: &Client, access: &ClusterSettings) -> Option<String> {
     let connected = client.server_info();
     if is_too_old(&connected.version) {
         return Some(format!("NATS is version {}, which cannot sync each write", connected.version));

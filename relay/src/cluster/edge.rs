@@ -11,9 +11,9 @@ use foldhash::HashMap;
 
 use super::post::{Packet, Post};
 use super::{Layout, RelayId, ShardId};
-use crate::delivery::{Connected, Heard, SessionId, WINDOW};
-use crate::display::Report;
-use crate::shard::Order;
+use crate::delivery::{Connected, SessionEvent, SessionId, WINDOW};
+use crate::display::ConnectionEvent;
+use crate::shard::ConnectionCommand;
 
 /// A relay, and the epoch of its claim.
 pub type Tenure = (RelayId, u64);
@@ -40,8 +40,8 @@ pub struct Edge {
     links: HashMap<SessionId, Link>,
     by_remote: HashMap<SessionId, SessionId>,
     attached: BTreeMap<ShardId, Tenure>,
-    reports: BTreeMap<ShardId, Vec<Report>>,
-    closings: Vec<(SessionId, Order)>,
+    reports: BTreeMap<ShardId, Vec<ConnectionEvent>>,
+    closings: Vec<(SessionId, ConnectionCommand)>,
 }
 
 impl Edge {
@@ -72,7 +72,9 @@ impl Edge {
         let Some(link) = self.links.get_mut(&session) else { return };
         // An agent takes deliveries only in order, and no new owner can fill a gap in the numbers.
         if link.connected.agent.is_some() && link.acknowledged < link.forwarded {
-            return self.closings.push((session, Order::Close("its shard moved during a delivery".into())));
+            return self
+                .closings
+                .push((session, ConnectionCommand::Close("its shard moved during a delivery".into())));
         }
         let remote = SessionId(rand::random());
         (link.remote, link.earlier) = (Some(remote), link.forwarded);
@@ -80,68 +82,72 @@ impl Edge {
         let connected = Connected { session: remote, ..link.connected.clone() };
         link.connected.is_resumed = true;
         let reports = self.reports.entry(link.shard).or_default();
-        reports.push(Report::Connect { connected, key: link.key.clone() });
+        reports.push(ConnectionEvent::Connect { connected, key: link.key.clone() });
         reports.extend(
             link.results
                 .iter()
                 .cloned()
-                .map(|(id, outcome)| Report::Heard(remote, Heard::Result { id, outcome })),
+                .map(|(id, outcome)| ConnectionEvent::Session(remote, SessionEvent::Result { id, outcome })),
         );
     }
 
-    pub fn hear(&mut self, session: SessionId, mut heard: Heard) {
+    pub fn hear(&mut self, session: SessionId, mut heard: SessionEvent) {
         let Some(link) = self.links.get_mut(&session) else { return };
         match &mut heard {
-            Heard::Acknowledged { count } => {
+            SessionEvent::Acknowledged { count } => {
                 link.acknowledged = *count;
                 *count = count.saturating_sub(link.earlier);
             }
-            Heard::Disconnected { written, .. } => *written = written.saturating_sub(link.earlier),
-            Heard::Content { version } => {
+            SessionEvent::Disconnected { written, .. } => *written = written.saturating_sub(link.earlier),
+            SessionEvent::Content { version } => {
                 link.connected.agent.iter_mut().for_each(|agent| agent.content_version = Some(*version))
             }
-            Heard::Result { id, outcome } if link.results.len() < WINDOW as usize => {
+            SessionEvent::Result { id, outcome } if link.results.len() < WINDOW as usize => {
                 link.results.retain(|(other, _)| other != id);
                 link.results.push((*id, outcome.clone()));
             }
-            Heard::Result { .. } | Heard::Alive { .. } => {}
+            SessionEvent::Result { .. } | SessionEvent::Alive { .. } => {}
         }
         let (shard, remote) = (link.shard, link.remote);
-        if let Heard::Disconnected { .. } = heard {
+        if let SessionEvent::Disconnected { .. } = heard {
             self.links.remove(&session);
             remote.and_then(|remote| self.by_remote.remove(&remote));
         }
         if let Some(remote) = remote {
-            self.tell_shard(shard, Report::Heard(remote, heard));
+            self.tell_shard(shard, ConnectionEvent::Session(remote, heard));
         }
     }
 
     /// The connections that must start afresh.
-    pub fn take_closings(&mut self) -> Vec<(SessionId, Order)> {
+    pub fn take_closings(&mut self) -> Vec<(SessionId, ConnectionCommand)> {
         std::mem::take(&mut self.closings)
     }
 
-    pub fn tell_shard(&mut self, shard: ShardId, report: Report) {
+    pub fn tell_shard(&mut self, shard: ShardId, report: ConnectionEvent) {
         self.reports.entry(shard).or_default().push(report);
     }
 
     /// A shard's order, in the connection's terms.
-    pub fn translate(&mut self, remote: SessionId, mut order: Order) -> Option<(SessionId, Order)> {
+    pub fn translate(
+        &mut self,
+        remote: SessionId,
+        mut order: ConnectionCommand,
+    ) -> Option<(SessionId, ConnectionCommand)> {
         let session = *self.by_remote.get(&remote)?;
         let link = self.links.get_mut(&session)?;
         match &mut order {
-            Order::Deliver { seq, .. } => {
+            ConnectionCommand::Deliver { seq, .. } => {
                 *seq += link.earlier;
                 link.forwarded = link.forwarded.max(*seq);
             }
-            Order::Admitted => link.key = None,
-            Order::Tell(frame) => {
+            ConnectionCommand::Admitted => link.key = None,
+            ConnectionCommand::Tell(frame) => {
                 if let Downstream::Stored { id } = **frame {
                     link.results.retain(|(other, _)| *other != id);
                     link.results.shrink_to_fit();
                 }
             }
-            Order::Close(_) => {}
+            ConnectionCommand::Close(_) => {}
         }
         Some((session, order))
     }
@@ -175,7 +181,7 @@ impl Edge {
                 self.by_remote.remove(&remote);
                 let (written, reason) =
                     (link.forwarded - link.earlier, "its relay lost touch with the others".into());
-                Some(Report::Heard(remote, Heard::Disconnected { written, reason }))
+                Some(ConnectionEvent::Session(remote, SessionEvent::Disconnected { written, reason }))
             };
             let reports =
                 self.links.values_mut().filter(|link| link.shard == shard).filter_map(end).collect();

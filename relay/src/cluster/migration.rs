@@ -14,7 +14,7 @@ use super::log::{Log, Migration};
 use super::nats::{Nats, wait_out};
 use super::tenancy::working_copy;
 use super::{Layout, snapshot};
-use crate::journal::{self, FORMAT, Journal};
+use crate::store::{self, FORMAT, Store};
 
 pub const MOVING: &str = "outbox.moving.db";
 /// Lets a relay that was cut short know its own migration.
@@ -22,7 +22,7 @@ const ID: &str = "migration-id";
 
 /// Returns once shards may be run. If it is cut short, the next start goes on with it.
 pub async fn found_or_enter(nats: &Nats, data_dir: &Path) -> Result<()> {
-    let (outbox, moving) = (journal::path_in(data_dir), data_dir.join(MOVING));
+    let (outbox, moving) = (store::path_in(data_dir), data_dir.join(MOVING));
     let own = (outbox.exists() || moving.exists()).then(|| migration_id(data_dir)).transpose()?;
     let mut last_cause = String::new();
     loop {
@@ -70,16 +70,16 @@ async fn home_log(nats: &Nats, migration: Option<u64>) -> Result<Log> {
 }
 
 async fn move_in(mut home: Log, id: u64, data_dir: &Path) -> Result<()> {
-    let (nats, outbox, moving) = (home.nats.clone(), journal::path_in(data_dir), data_dir.join(MOVING));
+    let (nats, outbox, moving) = (home.nats.clone(), store::path_in(data_dir), data_dir.join(MOVING));
     // From here on a lone relay must not find it, or both would deliver what it holds.
     if !moving.exists() {
-        Journal::new(FORMAT.open(&outbox)?)?.close()?;
+        Store::new(FORMAT.open(&outbox)?)?.close()?;
         files::move_store(&outbox, &moving)?;
     }
     let (layout, parent) = (nats.layout, data_dir.to_owned());
     let (folders, waiting) = tokio::task::spawn_blocking(move || split(&moving, &parent, layout)).await??;
     let begin = async |log: &mut Log, shard| {
-        let path = journal::path_in(folders[usize::from(shard)].path());
+        let path = store::path_in(folders[usize::from(shard)].path());
         log.base.snapshot = Some(snapshot::upload(&nats, shard, &path, log.end).await?);
         log.append_if_room(Bytes::new()).await
     };
@@ -101,8 +101,8 @@ fn split(outbox: &Path, data_dir: &Path, layout: Layout) -> Result<(Vec<TempDir>
     let folders = layout.all().map(|_| TempDir::new_in(data_dir)).collect::<Result<Vec<_>, _>>()?;
     let copies = layout.all().zip(&folders).map(|(shard, folder)| working_copy(folder.path(), shard));
     let mut shards = copies.collect::<Result<Vec<_>>>()?;
-    let source = Journal::new(FORMAT.open(outbox)?)?;
+    let source = Store::new(FORMAT.open(outbox)?)?;
     let waiting = source.split(&mut shards, |channel| layout.shard_of(channel).into())?;
-    shards.iter().chain([&source]).try_for_each(Journal::close)?;
+    shards.iter().chain([&source]).try_for_each(Store::close)?;
     Ok((folders, waiting))
 }

@@ -34,14 +34,12 @@ use beckon_proto::api::Refusal;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-pub use nats::Access;
-
-use crate::config::Settings;
+use crate::config::{ClusterSettings, Settings};
 use crate::delivery::{Position, SessionId};
-use crate::display::{Orders, Report};
+use crate::display::{ConnectionEvent, ReactorHandle};
 use crate::engine::Input;
-use crate::journal;
-use crate::shard::Order;
+use crate::shard::ConnectionCommand;
+use crate::store;
 
 /// The folder of working copies, within the data folder.
 const SHARDS: &str = "shards";
@@ -85,17 +83,18 @@ impl Layout {
 /// Whether a data folder's messages are in a cluster.
 pub fn has_used(data_dir: &Path) -> bool {
     let marks = [SHARDS, migration::MOVING].map(|name| data_dir.join(name));
-    !journal::path_in(data_dir).exists() && marks.iter().any(|mark| mark.exists())
+    !store::path_in(data_dir).exists() && marks.iter().any(|mark| mark.exists())
 }
 
 /// Serves as one of a cluster's relays until [`Input::Stop`].
 pub async fn run(
     settings: Settings,
-    access: Access,
+    access: ClusterSettings,
     mut inbox: mpsc::Receiver<Input>,
-    displays: Orders,
+    displays: ReactorHandle,
 ) -> Result<()> {
-    let (data_dir, mut pace) = (settings.data_dir.clone(), settings.rules.pace);
+    let (data_dir, mut pace) =
+        (settings.data_dir.clone(), crate::shard::ShardConfig::new(&settings).limits.pace);
     let mut joining = pin!(async {
         let client = nats::connect(&access).await?;
         durability::check(&client, &access).await?;
@@ -122,7 +121,7 @@ pub async fn run(
     node::Node::start(nats, settings, pace, displays).await?.run(inbox).await
 }
 
-fn turn_away(report: Report) -> Option<(SessionId, Order)> {
-    let Report::Connect { connected, .. } = report else { return None };
-    Some((connected.session, Order::Close(OUT_OF_REACH.into())))
+fn turn_away(report: ConnectionEvent) -> Option<(SessionId, ConnectionCommand)> {
+    let ConnectionEvent::Connect { connected, .. } = report else { return None };
+    Some((connected.session, ConnectionCommand::Close(OUT_OF_REACH.into())))
 }

@@ -1,7 +1,6 @@
 //! The connection to NATS.
 
 use std::error::Error;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,28 +12,16 @@ use async_nats::jetstream::{self, ErrorCode};
 use async_nats::{Client, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
 use beckon_sys::files;
 use percent_encoding::percent_decode_str;
-use url::Url;
 
 use super::Layout;
 use super::room::Room;
+use crate::config::ClusterSettings;
 
 /// The last of the reserve, for the one write that stands between a full stream and a purge.
 pub const SPARE: &str = "beckon.reserve.spare";
 const RETRY: Duration = Duration::from_millis(250);
 const MAX_PART_BYTES: usize = 512 * 1024;
 const HEADER_ROOM: usize = 1024;
-
-/// How to reach NATS, and what to make there if this is the first relay.
-#[derive(Clone)]
-pub struct Access {
-    pub servers: Vec<Url>,
-    pub credentials_file: Option<PathBuf>,
-    pub authority: Option<PathBuf>,
-    pub certificate_and_key: Option<(PathBuf, PathBuf)>,
-    pub shards: u8,
-    pub monitor_port: u16,
-    pub allows_unsynced: bool,
-}
 
 #[derive(Clone)]
 pub(super) struct Nats {
@@ -73,7 +60,7 @@ pub fn is_full(error: &PublishError) -> bool {
 }
 
 /// Waits for as long as NATS is away. Fails only for what waiting will not mend.
-pub async fn connect(access: &Access) -> Result<Client> {
+pub async fn connect(access: &ClusterSettings) -> Result<Client> {
     let servers = access.servers.iter().cloned().map(ServerAddr::from_url).collect::<Result<Vec<_>, _>>()?;
     let mut last_cause = String::new();
     loop {
@@ -99,7 +86,7 @@ pub async fn connect(access: &Access) -> Result<Client> {
     }
 }
 
-fn options(access: &Access) -> Result<ConnectOptions> {
+fn options(access: &ClusterSettings) -> Result<ConnectOptions> {
     let mut options = ConnectOptions::new()
         .name("beckon-relay")
         .ping_interval(Duration::from_secs(2))

@@ -21,10 +21,10 @@ use super::tenancies::{News, Tenancies};
 use super::{OUT_OF_REACH, RelayId, reserve};
 use crate::config::Settings;
 use crate::delivery::{Pace, SessionId};
-use crate::display::{Orders, Report};
+use crate::display::{ConnectionEvent, ReactorHandle};
 use crate::engine::Input;
 use crate::metrics::METRICS;
-use crate::shard::{Order, Response, Task};
+use crate::shard::{ConnectionCommand, Response, Task};
 
 const BEAT: Duration = Duration::from_millis(250);
 /// Time for the client to move to another server, before senders are refused.
@@ -41,9 +41,9 @@ pub struct Node {
     mail: Subscriber,
     beats: Subscriber,
     edge: Edge,
-    displays: Orders,
+    displays: ReactorHandle,
     /// In the shards' terms until they go, so that those of an ended attachment use up none of a connection's numbers.
-    orders: Vec<(SessionId, Order)>,
+    orders: Vec<(SessionId, ConnectionCommand)>,
     tenancies: Tenancies,
     pace: Pace,
     /// The size of the reserve, while this relay is its keeper.
@@ -60,7 +60,7 @@ pub struct Node {
 }
 
 impl Node {
-    pub async fn start(nats: Nats, settings: Settings, pace: Pace, displays: Orders) -> Result<Self> {
+    pub async fn start(nats: Nats, settings: Settings, pace: Pace, displays: ReactorHandle) -> Result<Self> {
         let (id, (outgoing, to_carry)) = (RelayId(rand::random()), mpsc::unbounded_channel());
         let (router, errands) = Router::new(nats.layout);
         let (reserve_duty, duty) = watch::channel(None);
@@ -209,9 +209,9 @@ impl Node {
 
     fn take_news(&mut self, news: News) {
         match news {
-            News::Orders(orders) => orders
-                .into_iter()
-                .for_each(|(edge, session, order)| self.post.send(edge, Packet::Order(session, order))),
+            News::ReactorHandle(orders) => orders.into_iter().for_each(|(edge, session, order)| {
+                self.post.send(edge, Packet::ConnectionCommand(session, order))
+            }),
             News::Ended => self.members.own.claims = self.tenancies.claims(),
         }
     }
@@ -232,7 +232,7 @@ impl Node {
                     self.post.send(from, Packet::Detached(vec![shard]));
                 }
             }
-            Packet::Order(session, order) => self.orders.push((session, order)),
+            Packet::ConnectionCommand(session, order) => self.orders.push((session, order)),
             Packet::Detached(shards) => {
                 self.edge.detach(|shard, owner| owner == from && shards.contains(&shard), &mut self.post)
             }
@@ -300,18 +300,18 @@ impl Node {
             Input::Pace(pace) => self.pace = pace,
             Input::Leave => self.is_draining = true,
             Input::Stop => (self.is_draining, self.is_stopping) = (true, true),
-            Input::Ping(_) | Input::HandedOver(..) => {}
+            Input::Ping(_) | Input::Forwarded(..) => {}
         }
     }
 
-    fn take_report(&mut self, report: Report) {
+    fn take_report(&mut self, report: ConnectionEvent) {
         match report {
-            Report::Connect { connected, key } => self.edge.connect(connected, key),
-            Report::Heard(session, heard) => self.edge.hear(session, heard),
-            Report::Rekeyed(ref answer) => {
+            ConnectionEvent::Connect { connected, key } => self.edge.connect(connected, key),
+            ConnectionEvent::Session(session, heard) => self.edge.hear(session, heard),
+            ConnectionEvent::Rekeyed(ref answer) => {
                 self.edge.tell_shard(self.nats.layout.shard_of(answer.channel().as_str()), report)
             }
-            Report::Join(session, join) => {
+            ConnectionEvent::Join(session, join) => {
                 let (router, displays) = (self.router.clone(), self.displays.clone());
                 tokio::spawn(async move { displays.send(vec![(session, router.join(join).await)]) });
             }

@@ -11,8 +11,8 @@ use tokio::sync::mpsc;
 use super::nats::Nats;
 use super::{RelayId, ShardId};
 use crate::delivery::SessionId;
-use crate::display::Report;
-use crate::shard::{Order, Response, Task};
+use crate::display::ConnectionEvent;
+use crate::shard::{ConnectionCommand, Response, Task};
 
 pub const BEATS: &str = "beckon.beats";
 /// The sender, the number, and these two flags.
@@ -22,8 +22,8 @@ const LAST_PART: u8 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub enum Packet {
-    Reports(ShardId, Vec<Report>),
-    Order(SessionId, Order),
+    Reports(ShardId, Vec<ConnectionEvent>),
+    ConnectionCommand(SessionId, ConnectionCommand),
     /// The sender does not have the receiver's displays on these shards.
     Detached(Vec<ShardId>),
     Task {

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::post::Attempt;
 use super::{Layout, OUT_OF_REACH, ShardId};
-use crate::shard::{Order, Response, Task, misunderstood};
+use crate::shard::{ConnectionCommand, Response, Task, misunderstood};
 
 /// Long enough for a shard to move, and shorter than `beckon` waits.
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -233,7 +233,7 @@ impl Router {
     }
 
     /// What to tell the agent. If its connection is closed, it tries again.
-    pub async fn join(&self, join: Box<Join>) -> Order {
+    pub async fn join(&self, join: Box<Join>) -> ConnectionCommand {
         let channel = join.channel();
         let joining = async {
             let Response::Joined { answer, name } = self.ask(self.layout.home(), Task::Join(join)).await?
@@ -243,9 +243,9 @@ impl Router {
             if let Some((fleet, name)) = name {
                 self.share_labels(fleet, vec![Label { channel, name: Some(name) }]).await?;
             }
-            Ok(Order::Tell(answer))
+            Ok(ConnectionCommand::Tell(answer))
         };
-        joining.await.unwrap_or_else(|refusal| Order::Close(refusal.reason.into()))
+        joining.await.unwrap_or_else(|refusal| ConnectionCommand::Close(refusal.reason.into()))
     }
 }
 

@@ -19,11 +19,11 @@ use super::nats::Nats;
 use super::tenancy::{self, Status, Terms};
 use super::{RelayId, SHARDS, ShardId};
 use crate::config::Settings;
-use crate::delivery::{Heard, Pace, Rules, SessionId};
-use crate::display::Report;
+use crate::delivery::{Limits, Pace, SessionEvent, SessionId};
+use crate::display::ConnectionEvent;
 use crate::engine::Input;
-use crate::journal::Retention;
-use crate::shard::{Order, Response, Task, lock};
+use crate::shard::{ConnectionCommand, Response, Task, lock};
+use crate::store::Retention;
 
 /// A shard whose write has taken this long takes no more tasks, so that their refusal can be certain.
 const STALLED: Duration = Duration::from_secs(1);
@@ -34,12 +34,8 @@ const REST: Duration = Duration::from_secs(30);
 const MAX_GAPS: u32 = 3;
 /// Of the results that wait for a stalled shard. An agent repeats, at its next heartbeat, any that is left out.
 const MAX_UNREAD_BYTES: usize = 2 << 20;
-/// What a running shard takes in memory beside its messages.
-const SHARD_BYTES: usize = 4 << 20;
-const LEAST_SHARD_MEMORY: usize = 1 << 20;
-const LEAST_BYTES_IN_FLIGHT: u32 = 256 * 1024;
 
-type Orders = (ShardId, Vec<(SessionId, Order)>);
+type Orders = (ShardId, Vec<(SessionId, ConnectionCommand)>);
 
 struct Held {
     inbox: mpsc::UnboundedSender<Input>,
@@ -60,7 +56,7 @@ impl Held {
 }
 
 pub enum News {
-    Orders(Vec<(RelayId, SessionId, Order)>),
+    ReactorHandle(Vec<(RelayId, SessionId, ConnectionCommand)>),
     Ended,
 }
 
@@ -133,27 +129,6 @@ impl Tenancies {
         }
     }
 
-    /// A shard's part of the relay's limits. Any relay may come to run them all.
-    fn limits(&self, pace: Pace) -> (Rules, Retention) {
-        let (Settings { rules, retention, .. }, shards) = (&self.settings, self.nats.layout.0);
-        let memory = (rules.max_memory / usize::from(shards)).saturating_sub(SHARD_BYTES);
-        let rules = Rules {
-            pace,
-            max_messages: rules.max_messages.div_ceil(shards.into()),
-            max_bytes: rules.max_bytes / u64::from(shards),
-            max_memory: memory.max(LEAST_SHARD_MEMORY),
-            max_bytes_in_flight: (rules.max_bytes_in_flight / u32::from(shards)).max(LEAST_BYTES_IN_FLIGHT),
-            ..rules.clone()
-        };
-        let retention = Retention {
-            bytes: retention.bytes / u64::from(shards),
-            ids: (retention.ids / i64::from(shards)).max(1),
-            events: retention.events / usize::from(shards),
-            ..*retention
-        };
-        (rules, retention)
-    }
-
     pub fn claims(&self) -> Vec<Claim> {
         let claim = |(&shard, held): (&ShardId, &Held)| {
             let Status { epoch, paced, bytes, .. } = *lock(&held.status);
@@ -172,13 +147,13 @@ impl Tenancies {
             Err(error) => return self.note_disk_failure(&error),
         };
         let ((sender, inbox), (lease, lease_ended)) = (mpsc::unbounded_channel(), oneshot::channel());
-        let (rules, retention) = self.limits(pace);
+        let mut config = crate::shard::ShardConfig::new(&self.settings).divided_by(self.nats.layout.0);
+        config.limits.pace = pace;
         let terms = Terms {
             nats: self.nats.clone(),
             shard,
             folder: folder.path().into(),
-            rules,
-            retention,
+            config,
             status: Arc::default(),
             inbox,
             orders: self.order_sender.clone(),
@@ -254,18 +229,22 @@ impl Tenancies {
     }
 
     /// Returns whether this relay has the shard.
-    pub fn report(&mut self, shard: ShardId, edge: RelayId, mut reports: Vec<Report>) -> bool {
+    pub fn report(&mut self, shard: ShardId, edge: RelayId, mut reports: Vec<ConnectionEvent>) -> bool {
         let Some(held) = self.serving(shard) else { return false };
         let mut status = lock(&held.status);
         if status.unread_bytes > MAX_UNREAD_BYTES {
             reports.retain(|report| report.result_bytes() == 0);
         }
-        status.unread_bytes += reports.iter().map(Report::result_bytes).sum::<usize>();
+        status.unread_bytes += reports.iter().map(ConnectionEvent::result_bytes).sum::<usize>();
         drop(status);
         for report in &reports {
             match report {
-                Report::Connect { connected, .. } => drop(held.edges.insert(connected.session, edge)),
-                Report::Heard(session, Heard::Disconnected { .. }) => drop(held.edges.remove(session)),
+                ConnectionEvent::Connect { connected, .. } => {
+                    drop(held.edges.insert(connected.session, edge))
+                }
+                ConnectionEvent::Session(session, SessionEvent::Disconnected { .. }) => {
+                    drop(held.edges.remove(session))
+                }
                 _ => {}
             }
         }
@@ -276,10 +255,12 @@ impl Tenancies {
     /// Ends the sessions of the displays on a relay that has not been heard properly. Returns the shards that are held.
     pub fn cut_off(&mut self, edge: RelayId) -> Vec<ShardId> {
         for held in self.held.values_mut() {
-            let end =
-                || Heard::Disconnected { written: u64::MAX, reason: "its relay stopped answering".into() };
+            let end = || SessionEvent::Disconnected {
+                written: u64::MAX,
+                reason: "its relay stopped answering".into(),
+            };
             let lost = held.edges.extract_if(|_, relay| *relay == edge);
-            let reports = lost.map(|(session, _)| Report::Heard(session, end())).collect();
+            let reports = lost.map(|(session, _)| ConnectionEvent::Session(session, end())).collect();
             held.send(Input::Reports(reports));
         }
         self.held.keys().copied().collect()
@@ -292,7 +273,7 @@ impl Tenancies {
             Some((shard, orders)) = self.orders.recv() => {
                 let edge_of = |session| self.held.get(&shard)?.edges.get(&session).copied();
                 let routed = orders.into_iter().filter_map(|(session, order)| Some((edge_of(session)?, session, order)));
-                Ok(News::Orders(routed.collect()))
+                Ok(News::ReactorHandle(routed.collect()))
             }
             Some(ended) = self.running.join_next() => {
                 let (shard, result) = ended?;

@@ -20,10 +20,10 @@ use super::log::Log;
 use super::nats::Nats;
 use super::room::FULL;
 use super::{Layout, ShardId, snapshot};
-use crate::delivery::{Position, Rules, SessionId};
+use crate::delivery::{Limits, Position, SessionId};
 use crate::engine::{Engine, Input, Surroundings};
-use crate::journal::{self, FORMAT, Journal, Retention};
-use crate::shard::{Order, Shard, Task, lock};
+use crate::shard::{ConnectionCommand, Shard, Task, lock};
+use crate::store::{self, FORMAT, Retention, Store};
 
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
 
@@ -43,11 +43,10 @@ pub struct Terms {
     pub nats: Nats,
     pub shard: ShardId,
     pub folder: PathBuf,
-    pub rules: Rules,
-    pub retention: Retention,
+    pub config: crate::shard::ShardConfig,
     pub status: Arc<Mutex<Status>>,
     pub inbox: mpsc::UnboundedReceiver<Input>,
-    pub orders: mpsc::UnboundedSender<(ShardId, Vec<(SessionId, Order)>)>,
+    pub orders: mpsc::UnboundedSender<(ShardId, Vec<(SessionId, ConnectionCommand)>)>,
 }
 
 struct Tenancy {
@@ -59,14 +58,14 @@ struct Tenancy {
 }
 
 /// Opens a journal whose loss costs nothing.
-pub fn working_copy(folder: &Path, shard: ShardId) -> Result<Journal> {
-    let connection = FORMAT.open(&journal::path_in(folder))?;
+pub fn working_copy(folder: &Path, shard: ShardId) -> Result<Store> {
+    let connection = FORMAT.open(&store::path_in(folder))?;
     connection.execute_batch("PRAGMA synchronous = OFF")?;
-    let mut journal = Journal::new(connection)?;
-    journal.begin_at(Position::from(shard) * Layout::POSITIONS)?;
+    let mut store = Store::new(connection)?;
+    store.begin_at(Position::from(shard) * Layout::POSITIONS)?;
     // A relay may have many.
-    journal.reader().0.execute_batch("PRAGMA cache_size = -2000; PRAGMA wal_autocheckpoint = 1000")?;
-    Ok(journal)
+    store.reader().0.execute_batch("PRAGMA cache_size = -2000; PRAGMA wal_autocheckpoint = 1000")?;
+    Ok(store)
 }
 
 /// Marks a fault as this machine's, which another relay would not have.
@@ -83,7 +82,7 @@ pub fn is_of_machine(error: &rusqlite::Error) -> bool {
 
 /// Blocks on SQLite, so it needs a thread of its own.
 pub async fn serve(terms: Terms) -> Result<()> {
-    let (shard, path) = (terms.shard, journal::path_in(&terms.folder));
+    let (shard, path) = (terms.shard, store::path_in(&terms.folder));
     let mut log = Log::of_shard(&terms.nats, shard).await?;
     let is_new = log.end == 0;
     log.append(Bytes::new()).await?;
@@ -91,17 +90,17 @@ pub async fn serve(terms: Terms) -> Result<()> {
         let file = files::open_private(&path).map_err(of_disk)?;
         snapshot::download(&terms.nats, shard, snapshot, file).await?;
     }
-    let mut journal = working_copy(&terms.folder, shard)
+    let mut store = working_copy(&terms.folder, shard)
         .map_err(|error| if error.is::<Unreadable>() { error } else { of_disk(error).into() })?;
     if !is_new {
         let after = log.base.snapshot.map_or(0, |snapshot| snapshot.through);
-        log.read(after, |changes| Ok(journal.replay(changes)?)).await?;
+        log.read(after, |changes| Ok(store.replay(changes)?)).await?;
         tokio::spawn(snapshot::purge_needless(&log, shard));
     }
-    journal.keep_changes();
+    store.keep_changes();
 
     let clock = Clock::start();
-    let mut restored = Shard::restore(journal, terms.rules.clone(), terms.retention, clock.now())?;
+    let mut restored = Shard::restore(store, terms.config.clone(), clock.now())?;
     restored.leave_announcing_to_the_router();
     tracing::debug!(shard, epoch = log.end, log_bytes = log.bytes, "took a shard over");
     lock(&terms.status).epoch = Some(log.end);
@@ -130,7 +129,7 @@ impl Surroundings for Tenancy {
         if let Some(cause) = shard.failure() {
             return Err(of_disk(cause).into());
         }
-        let changes = shard.journal().take_changes();
+        let changes = shard.store().take_changes();
         if std::mem::take(&mut self.is_measure_due) {
             self.compaction.measure(shard, self.log.nats.room.short_since())?;
         }
@@ -148,7 +147,7 @@ impl Surroundings for Tenancy {
         Ok(())
     }
 
-    fn order(&mut self, orders: Vec<(SessionId, Order)>) {
+    fn order(&mut self, orders: Vec<(SessionId, ConnectionCommand)>) {
         if !orders.is_empty() {
             drop(self.terms.orders.send((self.terms.shard, orders)));
         }

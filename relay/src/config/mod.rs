@@ -1,6 +1,7 @@
 //! The relay's settings, read from text that may come from flags, variables or files.
 
-mod choices;
+mod addresses;
+mod raw;
 mod table;
 mod xmr;
 
@@ -18,15 +19,9 @@ use ipnet::IpNet;
 use rustls::ServerConfig;
 use url::Url;
 
-pub use choices::Choices;
+pub use addresses::{Allowed, ListenAddress, Port};
+pub use raw::RawConfig;
 pub use table::command;
-
-use crate::cluster;
-use crate::cms::Allowed;
-use crate::delivery::{Pace, Rules};
-use crate::journal::Retention;
-use crate::listen::{ListenAddress, Port};
-use crate::memory;
 
 const OFF: &str = "off";
 const MIN_TOKEN_CHARS: usize = 16;
@@ -46,18 +41,34 @@ pub struct Settings {
     pub(crate) proxy_protocol: Vec<Port>,
     pub(crate) drain_time: Duration,
     pub(crate) heartbeat: Duration,
-    pub(crate) rules: Rules,
-    pub(crate) retention: Retention,
+    pub(crate) pace: f64,
+    pub(crate) pace_ceiling: f64,
+    pub(crate) outbox_max_messages: u32,
+    pub(crate) history_age: Duration,
+    pub(crate) history_megabytes: u32,
+    pub(crate) max_remembered_ids: u32,
     pub(crate) forward_zmq: Option<Url>,
     pub(crate) forward_http: Option<Url>,
-    pub(crate) cluster: Option<cluster::Access>,
+    pub(crate) cluster: Option<ClusterSettings>,
+}
+
+/// How to reach NATS, and what to make there if this is the first relay.
+#[derive(Clone)]
+pub struct ClusterSettings {
+    pub servers: Vec<Url>,
+    pub credentials_file: Option<PathBuf>,
+    pub authority: Option<PathBuf>,
+    pub certificate_and_key: Option<(PathBuf, PathBuf)>,
+    pub shards: u8,
+    pub monitor_port: u16,
+    pub allows_unsynced: bool,
 }
 
 impl Settings {
-    pub fn read(choices: &Choices) -> Result<Self> {
+    pub fn read(raw: &RawConfig) -> Result<Self> {
         let mut listen = Vec::new();
         for port in Port::ALL {
-            let addresses = choices.read(port.setting(), |text| list(text, ListenAddress::parse))?;
+            let addresses = raw.read(port.setting(), |text| list(text, ListenAddress::parse))?;
             for address in addresses {
                 if let Some((other, _)) =
                     listen.iter().find(|(_, taken): &&(Port, _)| address.clashes_with(taken))
@@ -67,56 +78,44 @@ impl Settings {
                 listen.push((port, address));
             }
         }
-        let forward_zmq = choices.read("forward_zmq", |text| peer(text, true))?;
-        let forward_http = choices.read("forward_http", |text| peer(text, false))?;
-        let token_in_file = choices.read("cms_token_file", token_from_file)?;
-        let token_as_text =
-            choices.read("cms_token", |text| (!is_off(text)).then(|| token(text)).transpose())?;
+        let forward_zmq = raw.read("forward_zmq", |text| peer(text, true))?;
+        let forward_http = raw.read("forward_http", |text| peer(text, false))?;
+        let token_in_file = raw.read("cms_token_file", token_from_file)?;
+        let token_as_text = raw.read("cms_token", |text| (!is_off(text)).then(|| token(text)).transpose())?;
         ensure!(
             token_in_file.is_none() || token_as_text.is_none(),
             "set cms_token or cms_token_file, not both"
         );
-        let cluster = read_cluster(choices)?;
+        let cluster = read_cluster(raw)?;
         ensure!(
             cluster.is_none() || (forward_zmq.is_none() && forward_http.is_none()),
             "a cluster cannot forward; switch forward_zmq and forward_http off"
         );
         let hour = Duration::from_hours(1);
         Ok(Self {
-            data_dir: choices.read("data_dir", folder)?,
-            log_level: choices.read("log_level", |text| Ok(text.parse()?))?,
-            log_format: choices.read("log_format", |text| {
+            data_dir: raw.read("data_dir", folder)?,
+            log_level: raw.read("log_level", |text| Ok(text.parse()?))?,
+            log_format: raw.read("log_format", |text| {
                 Format::from_str(text, true).map_err(|_| anyhow!("expected text or json"))
             })?,
             listen,
-            cms_allow: choices.read("cms_allow", |text| list(text, Allowed::parse))?,
+            cms_allow: raw.read("cms_allow", |text| list(text, Allowed::parse))?,
             cms_token: token_in_file.or(token_as_text),
-            admin_token: choices.read("admin_token_file", token_from_file)?,
-            tls: read_tls(choices)?,
-            tls_ports: choices.read("tls_ports", |text| ports(text, &Port::WEB))?,
-            proxy_protocol: choices
+            admin_token: raw.read("admin_token_file", token_from_file)?,
+            tls: read_tls(raw)?,
+            tls_ports: raw.read("tls_ports", |text| ports(text, &Port::WEB))?,
+            proxy_protocol: raw
                 .read("proxy_protocol", |text| ports(text, &[Port::ZEROMQ, Port::WEBSOCKET]))?,
-            trusted_proxies: choices.read("trusted_proxies", |text| list(text, network))?,
-            drain_time: choices.read("drain_time", |text| duration(text, Duration::ZERO..=hour))?,
-            heartbeat: choices.read("heartbeat", |text| duration(text, Duration::from_millis(100)..=hour))?,
-            rules: Rules {
-                pace: Pace {
-                    base: choices.read("pace", rate)?,
-                    ceiling: choices.read("pace_ceiling", rate)?,
-                },
-                max_messages: choices.read("outbox_max_messages", count)? as usize,
-                max_memory: memory::for_outbox(),
-                forward_zeromq: forward_zmq.is_some(),
-                forward_websocket: forward_http.is_some(),
-                ..Rules::default()
-            },
-            retention: Retention {
-                age: choices
-                    .read("history_age", |text| duration(text, Duration::from_secs(1)..=Duration::MAX))?,
-                bytes: u64::from(choices.read("history_megabytes", count)?) << 20,
-                ids: choices.read("max_remembered_ids", count)?.into(),
-                ..Retention::default()
-            },
+            trusted_proxies: raw.read("trusted_proxies", |text| list(text, network))?,
+            drain_time: raw.read("drain_time", |text| duration(text, Duration::ZERO..=hour))?,
+            heartbeat: raw.read("heartbeat", |text| duration(text, Duration::from_millis(100)..=hour))?,
+            pace: raw.read("pace", rate)?,
+            pace_ceiling: raw.read("pace_ceiling", rate)?,
+            outbox_max_messages: raw.read("outbox_max_messages", count)?,
+            history_age: raw
+                .read("history_age", |text| duration(text, Duration::from_secs(1)..=Duration::MAX))?,
+            history_megabytes: raw.read("history_megabytes", count)?,
+            max_remembered_ids: raw.read("max_remembered_ids", count)?,
             forward_zmq,
             forward_http,
             cluster,
@@ -124,24 +123,24 @@ impl Settings {
     }
 }
 
-fn read_tls(choices: &Choices) -> Result<Option<Arc<ServerConfig>>> {
-    let files = file_pair(choices, "tls_cert", "tls_key")?;
+fn read_tls(raw: &RawConfig) -> Result<Option<Arc<ServerConfig>>> {
+    let files = file_pair(raw, "tls_cert", "tls_key")?;
     files.map(|(certificate, key)| tls::server_config(&certificate, &key).map(Arc::new)).transpose()
 }
 
-fn read_cluster(choices: &Choices) -> Result<Option<cluster::Access>> {
+fn read_cluster(raw: &RawConfig) -> Result<Option<ClusterSettings>> {
     let shards = |text: &str| text.parse().ok().filter(|shards| (1..=128).contains(shards));
-    let access = cluster::Access {
-        servers: choices.read("cluster", |text| list(text, nats_url))?,
-        credentials_file: choices.read("cluster_credentials", file)?,
-        authority: choices.read("cluster_ca", file)?,
-        certificate_and_key: file_pair(choices, "cluster_cert", "cluster_key")?,
-        shards: choices
+    let access = ClusterSettings {
+        servers: raw.read("cluster", |text| list(text, nats_url))?,
+        credentials_file: raw.read("cluster_credentials", file)?,
+        authority: raw.read("cluster_ca", file)?,
+        certificate_and_key: file_pair(raw, "cluster_cert", "cluster_key")?,
+        shards: raw
             .read("cluster_shards", |text| shards(text).ok_or_else(|| anyhow!("expected 1 to 128")))?,
-        monitor_port: choices.read("cluster_monitor_port", |text| {
+        monitor_port: raw.read("cluster_monitor_port", |text| {
             text.parse().map_err(|_| anyhow!("expected a port number"))
         })?,
-        allows_unsynced: choices.read("cluster_allow_unsynced", switch)?,
+        allows_unsynced: raw.read("cluster_allow_unsynced", switch)?,
     };
     Ok(Some(access).filter(|access| !access.servers.is_empty()))
 }
@@ -153,8 +152,8 @@ fn nats_url(text: &str) -> Result<Url> {
     })
 }
 
-fn file_pair(choices: &Choices, one: &str, other: &str) -> Result<Option<(PathBuf, PathBuf)>> {
-    let files = (choices.read(one, file)?, choices.read(other, file)?);
+fn file_pair(raw: &RawConfig, one: &str, other: &str) -> Result<Option<(PathBuf, PathBuf)>> {
+    let files = (raw.read(one, file)?, raw.read(other, file)?);
     ensure!(files.0.is_some() == files.1.is_some(), "set both {one} and {other}, or neither");
     Ok(files.0.zip(files.1))
 }

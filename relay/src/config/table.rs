@@ -6,8 +6,8 @@ use beckon_sys::installed;
 use clap::{Arg, ArgAction, Command, value_parser};
 
 use super::OFF;
-use crate::delivery::Rules;
-use crate::journal::Retention;
+use crate::delivery::Limits;
+use crate::store::Retention;
 
 pub struct Setting {
     pub name: &'static str,
@@ -32,7 +32,7 @@ impl Setting {
 }
 
 pub fn settings() -> Vec<Setting> {
-    let (rules, retention) = (Rules::default(), Retention::default());
+    let (limits, retention) = (Limits::default(), Retention::default());
     let setting = |name, placeholder, default: &dyn ToString, help| Setting {
         name,
         placeholder,
@@ -80,8 +80,8 @@ pub fn settings() -> Vec<Setting> {
             &OFF,
             "A file with a token that lets its holder send from anywhere",
         ),
-        setting("pace", "RATE", &rules.pace.base, "Bulk messages a second, when there is time to spare"),
-        setting("pace_ceiling", "RATE", &rules.pace.ceiling, "Bulk messages a second, at the most"),
+        setting("pace", "RATE", &limits.pace.base, "Bulk messages a second, when there is time to spare"),
+        setting("pace_ceiling", "RATE", &limits.pace.ceiling, "Bulk messages a second, at the most"),
         setting("heartbeat", "TIME", &"30s", "The time between heartbeats"),
         setting(
             "history_age",
@@ -90,7 +90,7 @@ pub fn settings() -> Vec<Setting> {
             "How long outcomes are kept",
         ),
         setting("history_megabytes", "N", &(retention.bytes >> 20), "How much disk outcomes may take"),
-        setting("outbox_max_messages", "N", &rules.max_messages, "How many messages may wait"),
+        setting("outbox_max_messages", "N", &limits.max_messages, "How many messages may wait"),
         setting("max_remembered_ids", "N", &retention.ids, "How many senders' ids may outlast their history"),
         setting("forward_zmq", "URL", &OFF, "A relay that gets every message for stock ZeroMQ players"),
         setting(

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Map, Value};
 
-use super::choices::{Choices, text_of};
+use super::raw::{RawConfig, text_of};
 use super::{OFF, is_off};
 
 /// XMR's key in a file, its variable, and what it means here.
@@ -45,7 +45,7 @@ pub(super) struct Queue {
     poll: Option<(f64, String)>,
 }
 
-pub(super) fn read_file(choices: &mut Choices, queue: &mut Queue, text: &str, path: &Path) -> Result<()> {
+pub(super) fn read_file(raw: &mut RawConfig, queue: &mut Queue, text: &str, path: &Path) -> Result<()> {
     let file = path.display();
     let mut entries: Map<String, Value> =
         serde_json::from_str(text).with_context(|| format!("{file} is not valid JSON"))?;
@@ -60,31 +60,31 @@ pub(super) fn read_file(choices: &mut Choices, queue: &mut Queue, text: &str, pa
     let has_ports =
         entries.keys().any(|key| matches!(meaning_of(key), Some(("listenOn" | "sockets.api", ..))));
     for port in ["cms_zmq", "cms_http", "display_ws"].into_iter().filter(|_| has_ports) {
-        choices.set(port, OFF.into(), format!("not in {file}"));
+        raw.set(port, OFF.into(), format!("not in {file}"));
     }
     for (key, value) in entries.iter().filter(|(_, value)| !value.is_null()) {
         let source = format!("{key} in {file}");
         match meaning_of(key) {
             Some(&(.., meaning)) => {
-                apply(choices, queue, meaning, text_of(value).with_context(|| source.clone())?, source)?
+                apply(raw, queue, meaning, text_of(value).with_context(|| source.clone())?, source)?
             }
-            None => choices.note(format!("{source} has no effect: XMR has no such setting")),
+            None => raw.note(format!("{source} has no effect: XMR has no such setting")),
         }
     }
     Ok(())
 }
 
-pub(super) fn read_variables(choices: &mut Choices, queue: &mut Queue) -> Result<()> {
+pub(super) fn read_variables(raw: &mut RawConfig, queue: &mut Queue) -> Result<()> {
     for (_, variable, meaning) in KEYS.into_iter().filter(|(_, variable, _)| !variable.is_empty()) {
         if let Some(text) = std::env::var(variable).ok().filter(|text| !text.trim().is_empty()) {
-            apply(choices, queue, meaning, text, variable.into())?;
+            apply(raw, queue, meaning, text, variable.into())?;
         }
     }
     Ok(())
 }
 
 fn apply(
-    choices: &mut Choices,
+    raw: &mut RawConfig,
     queue: &mut Queue,
     meaning: Meaning,
     text: String,
@@ -97,14 +97,12 @@ fn apply(
         number.ok_or_else(|| anyhow!("{source} is {text:?}; expected a number above 0"))
     };
     match meaning {
-        Meaning::Same(setting) => choices.set(setting, if is_off(&text) { OFF.into() } else { text }, source),
-        Meaning::DisplayPort => choices.set("display_zmq", format!("*:{text}"), source),
-        Meaning::Debug => choices.set(
-            "log_level",
-            if is_off(&text) || text == "0" { "info" } else { "debug" }.into(),
-            source,
-        ),
-        Meaning::Nothing(reason) => choices.note(format!("{source} has no effect: {reason}")),
+        Meaning::Same(setting) => raw.set(setting, if is_off(&text) { OFF.into() } else { text }, source),
+        Meaning::DisplayPort => raw.set("display_zmq", format!("*:{text}"), source),
+        Meaning::Debug => {
+            raw.set("log_level", if is_off(&text) || text == "0" { "info" } else { "debug" }.into(), source)
+        }
+        Meaning::Nothing(reason) => raw.note(format!("{source} has no effect: {reason}")),
         Meaning::QueueSize => queue.size = Some((number()?, source)),
         Meaning::QueuePoll => queue.poll = Some((number()?, source)),
     }
@@ -112,11 +110,11 @@ fn apply(
 }
 
 impl Queue {
-    pub(super) fn set_pace(self, choices: &mut Choices) {
+    pub(super) fn set_pace(self, raw: &mut RawConfig) {
         if self.size.is_some() || self.poll.is_some() {
             let (size, size_source) = self.size.unwrap_or((10.0, "XMR's queueSize of 10".into()));
             let (poll, poll_source) = self.poll.unwrap_or((5.0, "XMR's queuePoll of 5".into()));
-            choices.set("pace", (size / poll).to_string(), format!("{size_source}, over {poll_source}"));
+            raw.set("pace", (size / poll).to_string(), format!("{size_source}, over {poll_source}"));
         }
     }
 }

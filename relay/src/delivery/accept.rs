@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use beckon_proto::api::{Refusal, RefusedItem, Reply};
+use beckon_proto::api::{Refusal, RefusedItem};
 use beckon_proto::{Now, State};
 
 use super::ids::make_id;
@@ -22,12 +22,12 @@ impl Core {
                     for undone in self.gathering.records.accepted.split_off(accepted_before) {
                         self.outbox.remove(undone.position);
                     }
-                    return self.answer(ticket, Reply::Refused(refusal.of_item(index)));
+                    return self.answer(ticket, Err(refusal.of_item(index)));
                 }
                 Err(Refusal { kind, reason }) => refused.push(RefusedItem { index, kind, reason }),
             }
         }
-        self.gathering.answers.push((ticket, Reply::Accepted { refused }));
+        self.gathering.answers.push((ticket, Ok(refused)));
     }
 
     fn admit(&mut self, Arrival { envelope, id_status, salt }: Arrival, now: Now) -> Result<(), Refusal> {
@@ -90,15 +90,15 @@ impl Core {
     }
 
     fn check_room(&self, mailbox: MailboxId, size: u32) -> Result<(), Refusal> {
-        let rules = &self.rules;
-        let full = if self.outbox.len() >= rules.max_messages {
-            format!("the outbox is full, at {} messages (outbox_max_messages)", rules.max_messages)
-        } else if self.outbox.bytes() + u64::from(size) > rules.max_bytes {
-            format!("the outbox is full, at {} bytes", rules.max_bytes)
-        } else if self.outbox.memory() >= rules.max_memory {
+        let limits = &self.limits;
+        let full = if self.outbox.len() >= limits.max_messages {
+            format!("the outbox is full, at {} messages (outbox_max_messages)", limits.max_messages)
+        } else if self.outbox.bytes() + u64::from(size) > limits.max_bytes {
+            format!("the outbox is full, at {} bytes", limits.max_bytes)
+        } else if self.outbox.memory() >= limits.max_memory {
             format!("the outbox is full, at {} messages: the relay has no memory for more", self.outbox.len())
-        } else if self.outbox.mailboxes[mailbox].messages.len() >= rules.max_per_channel {
-            format!("{} messages are already waiting for this display", rules.max_per_channel)
+        } else if self.outbox.mailboxes[mailbox].messages.len() >= limits.max_per_channel {
+            format!("{} messages are already waiting for this display", limits.max_per_channel)
         } else {
             return Ok(());
         };

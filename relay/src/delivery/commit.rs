@@ -3,12 +3,12 @@
 use std::mem::take;
 use std::time::Duration;
 
-use beckon_proto::api::{Refusal, Reply};
+use beckon_proto::api::Refusal;
 use beckon_proto::{MessageId, Now, State};
 
 use super::mailbox::Reader;
 use super::outbox::Stage;
-use super::{Action, Core, Detail, Notice, Position, Progress, Records, SessionId, Ticket};
+use super::{Action, Answer, Core, Detail, Notice, Position, Progress, Records, SessionId, Ticket};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -16,14 +16,14 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Batch {
     pub records: Records,
-    pub answers: Vec<(Ticket, Reply)>,
+    pub answers: Vec<(Ticket, Answer)>,
     pub claims: Vec<Position>,
     pub results: Vec<(SessionId, MessageId)>,
     pub result_bytes: usize,
 }
 
 impl Core {
-    pub(super) fn answer(&mut self, ticket: Ticket, reply: Reply) {
+    pub(super) fn answer(&mut self, ticket: Ticket, reply: Answer) {
         self.actions.push_back(Action::Answer { ticket, reply });
     }
 
@@ -41,7 +41,7 @@ impl Core {
         let has_work = !records.is_empty()
             || !claims.is_empty()
             || self.outbox.has_changes()
-            || !self.sightings.is_empty();
+            || !self.presence_updates.is_empty();
         // While the disk is failing, only a waiting sender is worth an early try.
         !answers.is_empty() || (has_work && self.retry_at.is_none())
     }
@@ -50,7 +50,7 @@ impl Core {
         let mut batch = take(&mut self.gathering);
         let mut records = Box::new(take(&mut batch.records));
         records.at = now.wall;
-        records.sightings = self.take_sightings();
+        records.presence_updates = self.take_presence_updates();
         records.progress.extend(self.outbox.take_changes());
         for accepted in &mut records.accepted {
             if let Some(message) = self.outbox.get(accepted.position) {
@@ -110,7 +110,7 @@ impl Core {
         }
         for (ticket, _) in batch.answers.into_iter().chain(take(&mut self.gathering.answers)) {
             let refusal = Refusal::unavailable(format_args!("the relay cannot write its outbox: {cause}"));
-            self.answer(ticket, Reply::Refused(refusal));
+            self.answer(ticket, Err(refusal));
         }
         for position in batch.claims {
             if self.outbox.get(position).is_some_and(|message| message.stage == Stage::Claimed) {
@@ -126,7 +126,7 @@ impl Core {
         }
         self.gathering.records.missed.extend(records.missed);
         self.gathering.records.late_results.clear();
-        self.sightings.clear();
+        self.presence_updates.clear();
         self.gathering.results.clear();
         self.gathering.result_bytes = 0;
     }

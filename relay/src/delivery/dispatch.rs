@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use beckon_proto::{Body, Now, State, Transport};
 
+use super::forwarding::Peers;
 use super::mailbox::{MailboxId, Reader};
 use super::outbox::Stage;
 use super::pacer::Due;
-use super::peer::Peers;
-use super::{Action, Core, Delivery, Detail, Handover, Position};
+use super::{Action, Core, Delivery, Detail, ForwardResult, Position};
 
 /// Keeps one commit short when a whole fleet comes back at once.
 const MAX_CLAIMS_PER_COMMIT: usize = 8192;
@@ -124,26 +124,27 @@ impl Core {
         }
         self.outbox.set_stage(position, Stage::HandingOver);
         let channel = self.outbox.mailboxes[mailbox].channel.clone();
-        self.actions.push_back(Action::HandOver { delivery, transport, channel, qos, harmless });
+        self.actions.push_back(Action::Forward { delivery, transport, channel, qos, harmless });
     }
 
-    pub(super) fn finish_handover(&mut self, transport: Transport, handover: Handover, now: Now) {
+    pub(super) fn finish_handover(&mut self, transport: Transport, handover: ForwardResult, now: Now) {
         let Some(peer) = self.outbox.peers.get_mut(transport) else { return };
         let Some(position) = peer.busy_with.take() else { return };
-        if matches!(handover, Handover::NotTaken | Handover::Unknown) {
+        if matches!(handover, ForwardResult::NotTaken | ForwardResult::Unknown) {
             peer.resting_until = now.uptime + PEER_REST;
         }
         let mailbox = self.outbox.get(position).map(|message| message.mailbox);
         match handover {
-            Handover::Accepted => {
+            ForwardResult::Accepted => {
                 self.settle(position, State::Sent, Detail::reason("forwarded to the peer relay"))
             }
-            Handover::Refused => {
+            ForwardResult::Refused => {
                 self.settle(position, State::Rejected, Detail::reason("the peer relay refused it"))
             }
-            Handover::NotTaken | Handover::Unknown => {
-                self.outbox
-                    .update(position, |message| message.maybe_delivered |= handover == Handover::Unknown);
+            ForwardResult::NotTaken | ForwardResult::Unknown => {
+                self.outbox.update(position, |message| {
+                    message.maybe_delivered |= handover == ForwardResult::Unknown
+                });
                 self.recover(position, "the peer relay did not answer", now);
             }
         }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use beckon_proto::api::{AgentFacts, Reply};
+use beckon_proto::api::{AgentFacts, Refusal, RefusedItem};
 use beckon_proto::{Body, Channel, Envelope, MessageId, Outcome, Qos, Timestamp, Transport, Ttl};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -17,12 +17,15 @@ pub type Position = i64;
 /// Matches an answer to its request.
 pub type Ticket = usize;
 
+/// To a submission or a cancellation: all of it is on disk but the items named, or else none of it is.
+pub type Answer = Result<Vec<RefusedItem>, Refusal>;
+
 /// One connection's subscription to one channel. Never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SessionId(pub u64);
 
 #[derive(Clone, Debug)]
-pub struct Rules {
+pub struct Limits {
     pub pace: Pace,
     pub max_messages: usize,
     /// Of the waiting bodies, which are on disk.
@@ -38,7 +41,7 @@ pub struct Rules {
     pub forward_websocket: bool,
 }
 
-impl Default for Rules {
+impl Default for Limits {
     fn default() -> Self {
         Self {
             pace: Pace::default(),
@@ -60,10 +63,10 @@ pub enum Event {
         ids: Vec<MessageId>,
     },
     Connected(Connected),
-    Heard(SessionId, Heard),
-    HandedOver {
+    Session(SessionId, SessionEvent),
+    Forwarded {
         transport: Transport,
-        handover: Handover,
+        handover: ForwardResult,
     },
     /// Answers [`Action::Commit`], and gives the records back.
     Committed {
@@ -77,7 +80,7 @@ pub enum Event {
 
 /// News from a display's connection.
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Heard {
+pub enum SessionEvent {
     /// The first `count` deliveries of the session arrived: by receipt, or for a stock player by TCP.
     Acknowledged {
         count: u64,
@@ -140,7 +143,7 @@ pub struct Connected {
 
 /// How handing a message to a peer relay went.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Handover {
+pub enum ForwardResult {
     Accepted,
     Refused,
     /// The peer certainly did not take it, and may later.
@@ -155,7 +158,7 @@ pub enum Action {
     Commit(Box<Records>),
     Answer {
         ticket: Ticket,
-        reply: Reply,
+        reply: Answer,
     },
     /// Write a message to each session, under the sequence number beside it.
     Deliver {
@@ -175,8 +178,8 @@ pub enum Action {
     Overrun {
         messages: usize,
     },
-    /// Offer a message to the peer relay, then report [`Event::HandedOver`].
-    HandOver {
+    /// Offer a message to the peer relay, then report [`Event::Forwarded`].
+    Forward {
         delivery: Delivery,
         transport: Transport,
         channel: Channel,

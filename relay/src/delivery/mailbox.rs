@@ -8,7 +8,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::SessionId;
-use super::line::Line;
+use super::position_set::PositionSet;
 use super::window::Window;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,9 +30,9 @@ impl Reader {
 pub struct Mailbox {
     pub channel: Channel,
     pub reader: Reader,
-    pub messages: Line,
+    pub messages: PositionSet,
     /// Those of its messages that wait only for room in the window.
-    pub ready: Line,
+    pub ready: PositionSet,
     pub window: Window,
     /// Whether it is in line for the shared window.
     pub is_starved: bool,
@@ -65,8 +65,8 @@ impl Mailboxes {
             let mailbox = Mailbox {
                 channel: channel.clone(),
                 reader,
-                messages: Line::default(),
-                ready: Line::default(),
+                messages: PositionSet::default(),
+                ready: PositionSet::default(),
                 window: Window::default(),
                 is_starved: false,
                 listeners: SmallVec::new(),

@@ -7,13 +7,13 @@
 mod accept;
 mod commit;
 mod dispatch;
+mod forwarding;
 mod ids;
 mod interface;
-mod line;
 mod mailbox;
 mod outbox;
 mod pacer;
-mod peer;
+mod position_set;
 mod presence;
 mod records;
 mod sessions;
@@ -33,13 +33,13 @@ use foldhash::HashMap;
 
 pub use ids::position_in;
 pub use interface::{
-    Action, Arrival, Connected, Delivery, Event, Handover, Heard, IdStatus, Notice, Position, Rules,
-    SessionId, Submission, Ticket,
+    Action, Answer, Arrival, Connected, Delivery, Event, ForwardResult, IdStatus, Limits, Notice, Position,
+    SessionEvent, SessionId, Submission, Ticket,
 };
 pub use pacer::Pace;
-pub use records::{Accepted, Departure, Detail, LateResult, Progress, Records, Restored, Sighting};
+pub use records::{Accepted, Detail, EndedSession, LateResult, PresenceUpdate, Progress, Records, Restored};
 
-pub use stats::Backlog;
+pub use stats::OutboxCounts;
 pub use window::WINDOW;
 
 use commit::Batch;
@@ -48,12 +48,12 @@ use sessions::Session;
 use stats::Counters;
 
 pub struct Core {
-    rules: Rules,
+    limits: Limits,
     outbox: Outbox,
     sessions: HashMap<SessionId, Session>,
     /// When to write an agent's unacknowledged messages again.
     resends: BTreeSet<(Duration, SessionId)>,
-    sightings: BTreeMap<Channel, Sighting>,
+    presence_updates: BTreeMap<Channel, PresenceUpdate>,
     /// What the next commit will carry.
     gathering: Batch,
     committing: Option<Batch>,
@@ -66,7 +66,7 @@ pub struct Core {
     actions: VecDeque<Action>,
 }
 
-impl Rules {
+impl Limits {
     /// How many messages may wait, by either limit.
     pub fn most_messages(&self) -> usize {
         self.max_messages.min(self.max_memory / outbox::MESSAGE_MEMORY)
@@ -75,13 +75,13 @@ impl Rules {
 
 impl Core {
     /// An empty core. `next` is above every position that was ever stored.
-    pub fn new(rules: Rules, next: Position) -> Self {
+    pub fn new(limits: Limits, next: Position) -> Self {
         Self {
-            outbox: Outbox::new(&rules, next),
-            rules,
+            outbox: Outbox::new(&limits, next),
+            limits,
             sessions: HashMap::default(),
             resends: BTreeSet::new(),
-            sightings: BTreeMap::new(),
+            presence_updates: BTreeMap::new(),
             gathering: Batch::default(),
             committing: None,
             early_cancellations: Vec::new(),
@@ -97,14 +97,16 @@ impl Core {
             Event::Submitted(submission) => self.accept(submission, now),
             Event::Cancelled { ticket, ids } => self.cancel(ticket, &ids, now),
             Event::Connected(connected) => self.open_session(connected, now),
-            Event::Heard(session, heard) => match heard {
-                Heard::Acknowledged { count } => self.acknowledge(session, count, now),
-                Heard::Alive { agent_time, fault } => self.note_alive(session, agent_time, fault, now),
-                Heard::Content { version } => self.note_content(session, version),
-                Heard::Result { id, outcome } => self.take_result(session, id, outcome),
-                Heard::Disconnected { written, reason } => self.end_session(session, written, reason, now),
+            Event::Session(session, heard) => match heard {
+                SessionEvent::Acknowledged { count } => self.acknowledge(session, count, now),
+                SessionEvent::Alive { agent_time, fault } => self.note_alive(session, agent_time, fault, now),
+                SessionEvent::Content { version } => self.note_content(session, version),
+                SessionEvent::Result { id, outcome } => self.take_result(session, id, outcome),
+                SessionEvent::Disconnected { written, reason } => {
+                    self.end_session(session, written, reason, now)
+                }
             },
-            Event::HandedOver { transport, handover } => self.finish_handover(transport, handover, now),
+            Event::Forwarded { transport, handover } => self.finish_handover(transport, handover, now),
             Event::Committed { records, result } => self.finish_commit(records, result, now),
             Event::Draining => self.draining = true,
             Event::Paced(pace) => self.outbox.pacer.set_pace(pace),
@@ -157,9 +159,9 @@ impl Core {
         self.counters.take(self.outbox.len())
     }
 
-    pub fn backlog(&self, now: Now) -> Backlog {
+    pub fn backlog(&self, now: Now) -> OutboxCounts {
         let outbox = &self.outbox;
-        Backlog {
+        OutboxCounts {
             messages: outbox.len(),
             paced: outbox.pacer.len(),
             on_their_way: outbox.in_flight(),

@@ -8,12 +8,12 @@ use std::time::Duration;
 use beckon_proto::{MessageId, Qos, State, Transport};
 use foldhash::HashMap;
 
+use super::forwarding::Peers;
 use super::mailbox::{MailboxId, Mailboxes, Reader};
 use super::pacer::{Due, Pacer, Waiting};
-use super::peer::Peers;
 use super::records::{Detail, Progress};
 use super::window::SharedWindow;
-use super::{Position, Rules, position_in};
+use super::{Limits, Position, position_in};
 
 /// Measured, with the indexes that it may be in, and with room for their tables to double.
 pub(super) const MESSAGE_MEMORY: usize = 400;
@@ -111,7 +111,7 @@ pub struct Outbox {
     /// Only the ids that senders chose.
     by_id: HashMap<MessageId, Position>,
     /// Mailboxes that may have a ready message and room for it.
-    stirred: VecDeque<MailboxId>,
+    ready_queue: VecDeque<MailboxId>,
     /// Mailboxes that have nothing on its way, and a message that waits for the shared window. Oldest first.
     starved: VecDeque<MailboxId>,
     shared_window: SharedWindow,
@@ -132,16 +132,16 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(rules: &Rules, next: Position) -> Self {
+    pub fn new(limits: &Limits, next: Position) -> Self {
         Self {
             mailboxes: Mailboxes::default(),
-            pacer: Pacer::new(rules.pace),
-            peers: Peers::new(rules),
+            pacer: Pacer::new(limits.pace),
+            peers: Peers::new(limits),
             messages: HashMap::default(),
             by_id: HashMap::default(),
-            stirred: VecDeque::new(),
+            ready_queue: VecDeque::new(),
             starved: VecDeque::new(),
-            shared_window: SharedWindow::new(rules.max_bytes_in_flight),
+            shared_window: SharedWindow::new(limits.max_bytes_in_flight),
             withdrawn: BTreeSet::new(),
             deadlines: BTreeSet::new(),
             changed: BTreeSet::new(),
@@ -307,9 +307,9 @@ impl Outbox {
     }
 
     fn stir(&mut self, mailbox: MailboxId) {
-        let is_in_line = [self.stirred.front(), self.stirred.back()].contains(&Some(&mailbox));
+        let is_in_line = [self.ready_queue.front(), self.ready_queue.back()].contains(&Some(&mailbox));
         if !is_in_line && self.mailboxes[mailbox].ready.len() > 0 {
-            self.stirred.push_back(mailbox);
+            self.ready_queue.push_back(mailbox);
         }
     }
 
@@ -335,14 +335,14 @@ impl Outbox {
                 return Some(position);
             }
         }
-        while let Some(&mailbox) = self.stirred.front() {
+        while let Some(&mailbox) = self.ready_queue.front() {
             match self.oldest_ready(mailbox) {
                 Some((position, true)) => return Some(position),
                 Some((_, false)) if self.mailboxes[mailbox].window.messages == 0 => self.starve(mailbox),
                 // Its own acknowledgements will stir it again.
                 _ => {}
             }
-            self.stirred.pop_front();
+            self.ready_queue.pop_front();
         }
         None
     }
@@ -372,7 +372,7 @@ impl Outbox {
     /// When a message may next go.
     pub fn next_dispatch(&self) -> Option<Duration> {
         let peers = Peers::TRANSPORTS.into_iter().filter_map(|transport| self.peers.get(transport)?.next());
-        let at_once = (!self.stirred.is_empty() || self.may_end_starving()).then_some(Duration::ZERO);
+        let at_once = (!self.ready_queue.is_empty() || self.may_end_starving()).then_some(Duration::ZERO);
         peers.map(|(_, at)| at).chain(self.pacer.next_turn()).chain(at_once).min()
     }
 

@@ -5,18 +5,20 @@ use beckon_proto::{Channel, Transport};
 
 use super::mailbox::{MailboxId, Reader};
 use super::sessions::Session;
-use super::{Core, Departure, SessionId, Sighting};
+use super::{Core, EndedSession, PresenceUpdate, SessionId};
 
 /// A site that drops off at once is recorded a little at a time, so that no message waits for it.
-const MAX_SIGHTINGS_PER_COMMIT: usize = 64;
+const MAX_UPDATES_PER_COMMIT: usize = 64;
+/// A relay that is stopping has no message to keep waiting, and little time for syncs.
+const MAX_UPDATES_WHEN_DRAINING: usize = 16_384;
 /// Between two commits, for a channel that flaps or that thousands share.
 const MAX_DEPARTURES: usize = 8;
 
 /// What led to a sighting.
-pub(super) enum Movement {
+pub(super) enum PresenceChange {
     None,
     Arrived,
-    Departed(Departure),
+    Departed(EndedSession),
 }
 
 impl Core {
@@ -37,9 +39,9 @@ impl Core {
     /// What is newer than the records. Asking vouches for the channel, as sending to it does.
     pub fn presence(&mut self, channel: &Channel) -> Option<Presence> {
         let newest = self.newest_listener(channel);
-        let unrecorded = self.sightings.get_mut(channel).map(|sighting| {
-            sighting.vouched_for = true;
-            sighting.presence.clone()
+        let unrecorded = self.presence_updates.get_mut(channel).map(|update| {
+            update.vouched_for = true;
+            update.presence.clone()
         });
         let Some((session, mailbox)) = newest else { return unrecorded };
         self.vouch_for(mailbox);
@@ -66,34 +68,42 @@ impl Core {
             if let Some(presence) =
                 newest.and_then(|session| self.sessions.get(session)).map(Session::presence)
             {
-                self.record_presence(mailbox, presence, Movement::None);
+                self.record_presence(mailbox, presence, PresenceChange::None);
             }
         }
     }
 
-    pub(super) fn record_presence(&mut self, mailbox: MailboxId, mut presence: Presence, movement: Movement) {
+    pub(super) fn record_presence(
+        &mut self,
+        mailbox: MailboxId,
+        mut presence: Presence,
+        movement: PresenceChange,
+    ) {
         let mailbox = &self.outbox.mailboxes[mailbox];
         let (channel, mut vouched_for) = (mailbox.channel.clone(), mailbox.vouched_for);
-        let (mut has_arrived, mut departures) = (false, Vec::new());
-        if let Some(earlier) = self.sightings.remove(&channel) {
+        let (mut has_arrived, mut ended_sessions) = (false, Vec::new());
+        if let Some(earlier) = self.presence_updates.remove(&channel) {
             presence.last_end = presence.last_end.or(earlier.presence.last_end);
             vouched_for |= earlier.vouched_for;
-            (has_arrived, departures) = (earlier.has_arrived, earlier.departures);
+            (has_arrived, ended_sessions) = (earlier.has_arrived, earlier.ended_sessions);
         }
         match movement {
-            Movement::Arrived => has_arrived = true,
-            Movement::Departed(departure) if departures.len() < MAX_DEPARTURES => {
-                departures.reserve_exact(1);
-                departures.push(departure);
+            PresenceChange::Arrived => has_arrived = true,
+            PresenceChange::Departed(departure) if ended_sessions.len() < MAX_DEPARTURES => {
+                ended_sessions.reserve_exact(1);
+                ended_sessions.push(departure);
             }
             _ => {}
         }
-        self.sightings
-            .insert(channel.clone(), Sighting { channel, presence, vouched_for, has_arrived, departures });
+        self.presence_updates.insert(
+            channel.clone(),
+            PresenceUpdate { channel, presence, vouched_for, has_arrived, ended_sessions },
+        );
     }
 
-    pub(super) fn take_sightings(&mut self) -> Vec<Sighting> {
-        let in_order = std::iter::from_fn(|| self.sightings.pop_first());
-        in_order.take(MAX_SIGHTINGS_PER_COMMIT).map(|(_, sighting)| sighting).collect()
+    pub(super) fn take_presence_updates(&mut self) -> Vec<PresenceUpdate> {
+        let in_order = std::iter::from_fn(|| self.presence_updates.pop_first());
+        let most = if self.draining { MAX_UPDATES_WHEN_DRAINING } else { MAX_UPDATES_PER_COMMIT };
+        in_order.take(most).map(|(_, update)| update).collect()
     }
 }

@@ -19,7 +19,8 @@ pub struct Records {
     /// At most one for each message. A final one also removes the body.
     pub progress: Vec<(Position, Progress)>,
     pub late_results: Vec<LateResult>,
-    pub sightings: Vec<Sighting>,
+    #[serde(rename = "sightings")]
+    pub presence_updates: Vec<PresenceUpdate>,
     /// Agents for which a message was given up.
     pub missed: Vec<Channel>,
 }
@@ -89,19 +90,20 @@ pub struct LateResult {
 
 /// A display came or went.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sighting {
+pub struct PresenceUpdate {
     pub channel: Channel,
     pub presence: Presence,
     /// Whether a CMS has named this channel. If not, only an existing record may be updated.
     pub vouched_for: bool,
     /// Whether it has connected since the last sighting.
     pub has_arrived: bool,
-    pub departures: Vec<Departure>,
+    #[serde(rename = "departures")]
+    pub ended_sessions: Vec<EndedSession>,
 }
 
 /// A connection that has ended.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Departure {
+pub struct EndedSession {
     pub since: Timestamp,
     pub until: Timestamp,
     #[schema(value_type = String)]

@@ -11,10 +11,11 @@ use smallvec::SmallVec;
 
 use super::mailbox::{MailboxId, Reader};
 use super::outbox::Stage;
-use super::presence::Movement;
+use super::presence::PresenceChange;
 use super::timeouts::RESULT_GRACE;
 use super::{
-    Action, Connected, Core, Delivery, Departure, Detail, LateResult, Notice, Position, Progress, SessionId,
+    Action, Connected, Core, Delivery, Detail, EndedSession, LateResult, Notice, Position, Progress,
+    SessionId,
 };
 
 const FIRST_RESEND: Duration = Duration::from_secs(4);
@@ -107,7 +108,7 @@ impl Core {
         self.record_presence(
             mailbox,
             session.presence(),
-            if is_resumed { Movement::None } else { Movement::Arrived },
+            if is_resumed { PresenceChange::None } else { PresenceChange::Arrived },
         );
         if self.outbox.mailboxes[mailbox].listeners.len() == 1 {
             for affected in self.outbox.mailboxes.sibling(mailbox).into_iter().chain([mailbox]) {
@@ -165,8 +166,9 @@ impl Core {
             },
             Session::presence,
         );
-        let departure = Departure { since: session.since, until: now.wall, address: session.address, reason };
-        self.record_presence(mailbox, presence, Movement::Departed(departure));
+        let departure =
+            EndedSession { since: session.since, until: now.wall, address: session.address, reason };
+        self.record_presence(mailbox, presence, PresenceChange::Departed(departure));
         if !self.outbox.mailboxes[mailbox].is_heard() {
             self.line_up_mailbox(mailbox, now);
         }
@@ -264,7 +266,7 @@ impl Core {
         let Some(session) = self.sessions.get_mut(&id) else { return };
         session.agent.iter_mut().for_each(|agent| agent.facts.content_version = Some(version));
         let (mailbox, presence) = (session.mailbox, session.presence());
-        self.record_presence(mailbox, presence, Movement::None);
+        self.record_presence(mailbox, presence, PresenceChange::None);
     }
 
     pub(super) fn take_result(&mut self, session: SessionId, id: MessageId, outcome: Box<Outcome>) {

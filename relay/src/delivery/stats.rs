@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 /// The messages that are not final. Those in no other count wait for their display.
 #[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
-pub struct Backlog {
+pub struct OutboxCounts {
     pub messages: usize,
     /// Bulk messages that wait only for their turn.
     pub paced: usize,
@@ -18,7 +18,7 @@ pub struct Backlog {
     pub drain_seconds: f64,
 }
 
-impl Backlog {
+impl OutboxCounts {
     /// Shards drain side by side.
     pub fn add(&mut self, other: Self) {
         self.messages += other.messages;

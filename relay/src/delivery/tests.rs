@@ -30,7 +30,7 @@ fn seconds(count: u64) -> Duration {
 
 impl Rig {
     fn new() -> Self {
-        let core = Core::new(Rules::default(), 1);
+        let core = Core::new(Limits::default(), 1);
         Self {
             core,
             uptime: Duration::ZERO,
@@ -70,7 +70,7 @@ impl Rig {
                     let (session, count) = to[0];
                     self.written.push((now.uptime, session, delivery.position));
                     if self.acknowledges {
-                        self.core.handle(Event::Heard(session, Heard::Acknowledged { count }), now);
+                        self.core.handle(Event::Session(session, SessionEvent::Acknowledged { count }), now);
                     }
                 }
                 _ => {}
@@ -207,7 +207,10 @@ fn a_received_message_with_no_result_ends_unconfirmed() {
     rig.send([agent()], 10, Ttl::DEFAULT);
     rig.run_until(seconds(3600));
     assert_eq!(rig.finals, []);
-    rig.handle(Event::Heard(SessionId(0), Heard::Disconnected { written: 1, reason: String::new() }));
+    rig.handle(Event::Session(
+        SessionId(0),
+        SessionEvent::Disconnected { written: 1, reason: String::new() },
+    ));
     rig.run_until(seconds(7200));
     assert_eq!(rig.finals, [(seconds(3720), State::Unconfirmed)]);
 }
@@ -226,10 +229,10 @@ fn a_cancel_during_a_commit_that_fails_leaves_no_record_behind() {
 
 #[test]
 fn a_player_that_connects_during_a_handover_gets_its_messages_in_order() {
-    let core = Core::new(Rules { forward_websocket: true, ..Rules::default() }, 1);
+    let core = Core::new(Limits { forward_websocket: true, ..Limits::default() }, 1);
     let mut rig = Rig { core, transport: Transport::WebSocket, ..Rig::new() };
     rig.send([stock(0), stock(0)], 10, Ttl::DEFAULT);
     rig.connect(0, stock(0));
-    rig.handle(Event::HandedOver { transport: Transport::WebSocket, handover: Handover::NotTaken });
+    rig.handle(Event::Forwarded { transport: Transport::WebSocket, handover: ForwardResult::NotTaken });
     assert_eq!(rig.written.iter().map(|written| written.2).collect::<Vec<_>>(), [1, 2]);
 }

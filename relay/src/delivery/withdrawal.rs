@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 
-use beckon_proto::api::Reply;
 use beckon_proto::{MessageId, Now, State};
 
 use super::mailbox::{MailboxId, Reader};
@@ -31,7 +30,7 @@ impl Core {
                 self.line_up(position, now);
             }
         }
-        self.gathering.answers.push((ticket, Reply::ACCEPTED));
+        self.gathering.answers.push((ticket, Ok(Vec::new())));
     }
 
     /// In place of lining a withdrawn message up again.

@@ -9,7 +9,7 @@ use beckon_proto::rotation::Rekeyed;
 use beckon_proto::text::clip;
 use beckon_proto::{Channel, Timestamp};
 
-use crate::delivery::{Heard, SessionId};
+use crate::delivery::{SessionEvent, SessionId};
 
 const MAX_FAULT_BYTES: usize = 200;
 
@@ -24,7 +24,7 @@ pub enum Step {
     Proved(Box<AgentFacts>),
     Join(Box<Join>),
     Rekeyed(Box<Rekeyed>),
-    Report(Heard),
+    Event(SessionEvent),
     Answer(Downstream),
 }
 
@@ -75,14 +75,14 @@ impl AgentLink {
             }
             (Upstream::Rekeyed(_), None) => return Err("the new key is not signed by this agent".into()),
             (Upstream::Ping { sent }, None) => Step::Answer(Downstream::Pong { sent, time: now }),
-            (Upstream::Receipt { seq }, None) => Step::Report(Heard::Acknowledged { count: seq }),
+            (Upstream::Receipt { seq }, None) => Step::Event(SessionEvent::Acknowledged { count: seq }),
             (Upstream::Alive { time, fault }, None) => {
                 let fault = fault.map(|fault| clip(fault, MAX_FAULT_BYTES));
-                Step::Report(Heard::Alive { agent_time: time, fault })
+                Step::Event(SessionEvent::Alive { agent_time: time, fault })
             }
-            (Upstream::Content { version }, None) => Step::Report(Heard::Content { version }),
+            (Upstream::Content { version }, None) => Step::Event(SessionEvent::Content { version }),
             (Upstream::Result { id, outcome }, None) => {
-                Step::Report(Heard::Result { id, outcome: Box::new(outcome.clipped()) })
+                Step::Event(SessionEvent::Result { id, outcome: Box::new(outcome.clipped()) })
             }
         })
     }

@@ -2,18 +2,18 @@
 
 mod agent;
 mod connection;
-mod desk;
+mod context;
 mod framing;
 mod proxy;
+mod reactor;
+mod stream;
 mod subscriptions;
-mod switchboard;
 mod websocket;
-mod wire;
 mod zeromq;
 
 pub use agent::{AgentLink, Step};
-pub use desk::{Desk, Report};
-pub use switchboard::{Orders, Switchboard};
+pub use context::{ConnectionEvent, ReactorContext};
+pub use reactor::{Reactor, ReactorHandle};
 
 /// Why a connection ended, in words for an operator.
 type End = std::borrow::Cow<'static, str>;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use beckon_proto::Channel;
 use smallvec::SmallVec;
 
-use super::desk::Millis;
+use super::context::Millis;
 use crate::delivery::SessionId;
 
 pub struct Subscription {

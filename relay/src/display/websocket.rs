@@ -13,7 +13,7 @@ use tungstenite::{Error, Message};
 
 use super::framing::{Framing, Incoming};
 use super::{End, proxy};
-use crate::cms::is_proxied;
+use crate::net::forwarded::is_proxied;
 
 const MAX_REQUEST_BYTES: usize = 16 * 1024;
 /// The library keeps a buffer of this size for each connection.

@@ -7,7 +7,7 @@ use hyper::header::CONTENT_TYPE;
 use url::Url;
 
 use super::{CONNECT_LIMIT, Failure, REPLY_LIMIT};
-use crate::delivery::Handover;
+use crate::delivery::ForwardResult;
 
 #[derive(Clone)]
 pub struct Client {
@@ -32,16 +32,16 @@ impl Client {
         let sent =
             self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(json).send().await;
         let status = sent.map(|response| response.status()).map_err(|error| {
-            let handover = if error.is_connect() { Handover::NotTaken } else { Handover::Unknown };
+            let handover = if error.is_connect() { ForwardResult::NotTaken } else { ForwardResult::Unknown };
             (handover, format!("{:#}", anyhow::Error::from(error.without_url())))
         })?;
         let handover = match status {
             _ if status.is_success() => return Ok(()),
-            StatusCode::UNPROCESSABLE_ENTITY | StatusCode::PAYLOAD_TOO_LARGE => Handover::Refused,
-            StatusCode::SERVICE_UNAVAILABLE => Handover::NotTaken,
-            _ if status.is_server_error() => Handover::Unknown,
+            StatusCode::UNPROCESSABLE_ENTITY | StatusCode::PAYLOAD_TOO_LARGE => ForwardResult::Refused,
+            StatusCode::SERVICE_UNAVAILABLE => ForwardResult::NotTaken,
+            _ if status.is_server_error() => ForwardResult::Unknown,
             // The peer's settings, or a proxy's, may yet be put right.
-            _ => Handover::NotTaken,
+            _ => ForwardResult::NotTaken,
         };
         Err((handover, format!("it answered {status}")))
     }

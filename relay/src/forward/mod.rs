@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use url::Url;
 
 use crate::config::Settings;
-use crate::delivery::Handover;
+use crate::delivery::ForwardResult;
 use crate::engine::{Handle, Input};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
@@ -32,7 +32,7 @@ pub struct Peers {
 }
 
 /// A failed handover, and its cause.
-type Failure = (Handover, String);
+type Failure = (ForwardResult, String);
 
 enum Client {
     ZeroMq(Url),
@@ -76,17 +76,17 @@ impl Peers {
         self.messages[transport as usize] = Some(messages);
         let (engine, peer) = (engine.clone(), without_secrets(url));
         tasks.spawn(async move {
-            let mut last = Handover::Accepted;
+            let mut last = ForwardResult::Accepted;
             while let Some(envelope) = waiting.recv().await {
                 let offered = client.offer(to_json(&envelope)).await;
-                let (handover, cause) = offered.err().unwrap_or((Handover::Accepted, String::new()));
+                let (handover, cause) = offered.err().unwrap_or((ForwardResult::Accepted, String::new()));
                 match handover {
                     _ if handover == last => {}
-                    Handover::Accepted => tracing::info!(peer, "the peer relay takes messages again"),
+                    ForwardResult::Accepted => tracing::info!(peer, "the peer relay takes messages again"),
                     _ => tracing::warn!(peer, cause, "the peer relay is not taking messages"),
                 }
                 last = handover.clone();
-                engine.send(Input::HandedOver(transport, handover)).await;
+                engine.send(Input::Forwarded(transport, handover)).await;
             }
         });
     }
@@ -114,7 +114,7 @@ async fn forward_keys(client: http::Client, mut waiting: mpsc::Receiver<Request>
             continue;
         }
         while let Err((handover, cause)) = client.offer(request.encode(None)).await {
-            if handover == Handover::Refused {
+            if handover == ForwardResult::Refused {
                 tracing::warn!(cause, "the peer relay refused a key");
                 break;
             }

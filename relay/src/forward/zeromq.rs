@@ -9,18 +9,18 @@ use tokio::time::timeout;
 use url::Url;
 
 use super::{CONNECT_LIMIT, Failure, REPLY_LIMIT};
-use crate::delivery::Handover;
+use crate::delivery::ForwardResult;
 
 const MAX_REPLY_BYTES: usize = 1024;
 
 pub async fn offer(url: &Url, json: &str) -> Result<(), Failure> {
     let connected = async { timeout(CONNECT_LIMIT, Requester::connect(url)).await? };
-    let mut requester = connected.await.map_err(|error| (Handover::NotTaken, error.to_string()))?;
+    let mut requester = connected.await.map_err(|error| (ForwardResult::NotTaken, error.to_string()))?;
     zmtp::put_message(&mut requester.out, &["", json]);
     let replied = async { timeout(REPLY_LIMIT, requester.next_event()).await? };
-    match replied.await.map_err(|error| (Handover::Unknown, error.to_string()))? {
+    match replied.await.map_err(|error| (ForwardResult::Unknown, error.to_string()))? {
         Event::Message(frames) if frames.last().is_some_and(|reply| !reply.is_empty()) => Ok(()),
-        _ => Err((Handover::Refused, "it refused a message".into())),
+        _ => Err((ForwardResult::Refused, "it refused a message".into())),
     }
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Period, SendKey};
-use crate::delivery::{Backlog, Departure};
+use crate::delivery::{EndedSession, OutboxCounts};
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Page<T> {
@@ -36,7 +36,7 @@ pub struct Overview {
     pub online: usize,
     /// Displays that a CMS has named or sent to, and that are not connected.
     pub offline: usize,
-    pub outbox: Backlog,
+    pub outbox: OutboxCounts,
     /// The last hour, oldest first, without the periods in which nothing happened.
     pub periods: Vec<Period>,
 }
@@ -65,7 +65,8 @@ pub struct Timeline {
     #[serde(flatten)]
     pub display: Display,
     /// Its last connections that have ended, newest first.
-    pub departures: Vec<Departure>,
+    #[serde(rename = "departures")]
+    pub ended_sessions: Vec<EndedSession>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -1,10 +1,12 @@
 //! The delivery core joined to its journal. It has no sockets and no clock, so a simulation can drive it.
 
 mod bursts;
+mod config;
+mod memory;
 mod tasks;
 
 use std::borrow::Cow;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use beckon_proto::api::Reply;
@@ -16,14 +18,16 @@ use beckon_sys::store::is_damage;
 use rusqlite::Result;
 use serde::{Deserialize, Serialize};
 
+pub use config::ShardConfig;
 pub use tasks::{Lookup, Response, Task, misunderstood};
 
 use crate::delivery::{
-    Action, Connected, Core, Delivery, Event, Handover, Notice, Records, Rules, SessionId, Ticket,
+    Action, Connected, Core, Delivery, Event, ForwardResult, Notice, Records, SessionId, Ticket,
 };
 use crate::inquiry::{Activity, Happening, News};
-use crate::journal::{Journal, Retention};
 use crate::metrics::METRICS;
+use crate::store::{Retention, Store};
+pub(crate) use beckon_sys::lock;
 use bursts::Bursts;
 
 const TIDY_RETRY: Duration = Duration::from_secs(5);
@@ -33,7 +37,7 @@ const UNREADABLE: &str = "the relay cannot read its outbox";
 #[derive(Default)]
 pub struct Outputs {
     pub answers: Vec<(Ticket, Reply)>,
-    pub orders: Vec<(SessionId, Order)>,
+    pub orders: Vec<(SessionId, ConnectionCommand)>,
     pub lookups: Vec<(Ticket, Lookup)>,
     pub handovers: Vec<Envelope>,
     pub commit: Option<Commit>,
@@ -41,7 +45,7 @@ pub struct Outputs {
 
 /// Run it on any thread, and give the result to [`Shard::finish_commit`].
 pub struct Commit {
-    journal: Arc<Mutex<Journal>>,
+    store: Arc<Mutex<Store>>,
     activity: Arc<Mutex<Activity>>,
     records: Box<Records>,
 }
@@ -57,9 +61,9 @@ impl Commit {
     }
 
     pub fn run(mut self) -> Committed {
-        let mut journal = lock(&self.journal);
-        let result = journal.commit(&mut self.records).map(|news| {
-            log_failures(&journal, &news);
+        let mut store = lock(&self.store);
+        let result = store.commit(&mut self.records).map(|news| {
+            log_failures(&store, &news);
             lock(&self.activity).record(news, self.records.at);
         });
         Committed { records: self.records, result }
@@ -67,25 +71,21 @@ impl Commit {
 }
 
 /// Logged here and not in the core, since only the journal knows displays' names.
-fn log_failures(journal: &Journal, news: &News) {
+fn log_failures(store: &Store, news: &News) {
     for event in &news.events {
         if let (Some(channel), Happening::Outcome { id, state, reason }) = (&event.channel, &event.kind)
             && state.is_unsuccessful()
         {
             let (name, reason) =
-                (journal.reader().name_of(channel.as_str()).unwrap_or_default(), reason.as_deref());
+                (store.reader().name_of(channel.as_str()).unwrap_or_default(), reason.as_deref());
             tracing::info!(id = %id.short(), channel = %channel.short(), name, %state, reason, "did not succeed");
         }
     }
 }
 
-pub(crate) fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Something for a display's connection to do.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum ConnectionCommand {
     /// A WebSocket player's key was good.
     Admitted,
     Deliver {
@@ -102,7 +102,7 @@ pub enum Order {
 pub struct Shard {
     core: Core,
     /// A commit that is under way holds it.
-    journal: Arc<Mutex<Journal>>,
+    store: Arc<Mutex<Store>>,
     retention: Retention,
     outputs: Outputs,
     activity: Arc<Mutex<Activity>>,
@@ -113,15 +113,16 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn restore(journal: Journal, rules: Rules, retention: Retention, now: Now) -> Result<Self> {
-        let mut core = Core::new(rules, journal.next_position());
-        journal.unfinished(|stored| core.restore(stored, now))?;
+    pub fn restore(store: Store, config: ShardConfig, now: Now) -> Result<Self> {
+        let ShardConfig { limits, retention, max_events } = config;
+        let mut core = Core::new(limits, store.next_position());
+        store.unfinished(|stored| core.restore(stored, now))?;
         Ok(Self {
             core,
-            journal: Arc::new(Mutex::new(journal)),
+            store: Arc::new(Mutex::new(store)),
             retention,
             outputs: Outputs::default(),
-            activity: Arc::new(Mutex::new(Activity::new(retention.events))),
+            activity: Arc::new(Mutex::new(Activity::new(max_events))),
             bursts: Bursts::default(),
             failure: None,
             tidy_not_before: Duration::ZERO,
@@ -137,14 +138,14 @@ impl Shard {
         self.failure.as_deref()
     }
 
-    pub fn journal(&self) -> MutexGuard<'_, Journal> {
-        lock(&self.journal)
+    pub fn store(&self) -> MutexGuard<'_, Store> {
+        lock(&self.store)
     }
 
     /// From now on, keeps no more history than this.
     pub fn limit_history(&mut self, bytes: u64) {
         self.retention.bytes = bytes;
-        self.journal().sweep_now();
+        self.store().sweep_now();
     }
 
     /// A send that spans a cluster's shards is announced once, by [`crate::inquiry::Question::Announce`].
@@ -153,27 +154,27 @@ impl Shard {
     }
 
     /// Nothing, while a [`Commit`] exists.
-    pub fn into_journal(self) -> Option<Journal> {
-        Arc::into_inner(self.journal)?.into_inner().ok()
+    pub fn into_journal(self) -> Option<Store> {
+        Arc::into_inner(self.store)?.into_inner().ok()
     }
 
     /// Admits a display. A stock WebSocket player brings the `key` that it presented.
     pub fn connect(&mut self, connected: Connected, key: Option<&str>, now: Now) -> Result<()> {
         let session = connected.session;
         if let Some(key) = key {
-            if survive(self.journal().knows_key(key, now.wall))? != Ok(true) {
+            if survive(self.store().knows_key(key, now.wall))? != Ok(true) {
                 let (channel, address) = (connected.channel.short(), connected.address);
                 tracing::warn!(%channel, %address, "refused a WebSocket player: no CMS has announced its key lately");
-                self.outputs.orders.push((session, Order::Close("its key is not known".into())));
+                self.outputs.orders.push((session, ConnectionCommand::Close("its key is not known".into())));
                 return Ok(());
             }
-            self.outputs.orders.push((session, Order::Admitted));
+            self.outputs.orders.push((session, ConnectionCommand::Admitted));
         }
         if let Some(agent) = &connected.agent {
-            let notices = self.journal().notices(&connected.channel, agent.cms_key);
+            let notices = self.store().notices(&connected.channel, agent.cms_key);
             // Without its notices, it might reject what the CMS's new key has signed.
             let Ok(notices) = survive(notices)? else {
-                self.outputs.orders.push((session, Order::Close(UNREADABLE.into())));
+                self.outputs.orders.push((session, ConnectionCommand::Close(UNREADABLE.into())));
                 return Ok(());
             };
             notices.into_iter().for_each(|notice| self.tell(session, notice));
@@ -184,7 +185,7 @@ impl Shard {
 
     /// If it cannot be stored, the agent is asked again when it next connects.
     pub fn answer_rekey(&mut self, answer: &Rekeyed) -> Result<()> {
-        survive(self.journal().answer_rekey(answer)).map(drop)
+        survive(self.store().answer_rekey(answer)).map(drop)
     }
 
     /// Stores a join whose signature has been checked.
@@ -194,7 +195,7 @@ impl Shard {
 
     fn answer_join(&mut self, join: &Join, now: Now) -> Result<Downstream> {
         let (channel, name) = (join.channel(), join.name.as_str());
-        let added = self.journal().add_join(join, now.wall);
+        let added = self.store().add_join(join, now.wall);
         let reason = match survive(added)? {
             Ok(Ok(admitted)) => {
                 let name_is_taken = admitted.name_is_taken;
@@ -211,13 +212,13 @@ impl Shard {
     }
 
     fn tell(&mut self, session: SessionId, frame: Downstream) {
-        self.outputs.orders.push((session, Order::Tell(Box::new(frame))));
+        self.outputs.orders.push((session, ConnectionCommand::Tell(Box::new(frame))));
     }
 
     /// Acts on the time and on what has gathered.
     pub fn advance(&mut self, now: Now) -> Result<Outputs> {
         if !self.core.is_committing() {
-            self.journal().set_uptime(now.uptime);
+            self.store().set_uptime(now.uptime);
             self.tidy(now)?;
             self.core.advance(now);
         }
@@ -235,11 +236,14 @@ impl Shard {
         match action {
             Action::Commit(records) => {
                 self.outputs.commit =
-                    Some(Commit { journal: self.journal.clone(), activity: self.activity.clone(), records })
+                    Some(Commit { store: self.store.clone(), activity: self.activity.clone(), records })
             }
-            Action::Answer { ticket, reply } => self.outputs.answers.push((ticket, reply)),
+            Action::Answer { ticket, reply } => self
+                .outputs
+                .answers
+                .push((ticket, reply.map_or_else(Reply::Refused, |refused| Reply::Accepted { refused }))),
             Action::Close { session, reason } => {
-                self.outputs.orders.push((session, Order::Close(reason.into())))
+                self.outputs.orders.push((session, ConnectionCommand::Close(reason.into())))
             }
             Action::Notify { session, notice } => self.tell(
                 session,
@@ -258,12 +262,12 @@ impl Shard {
                 let (id, time_left) = (delivery.id, delivery.time_left);
                 let body = self.body_of(delivery)?;
                 self.outputs.orders.extend(to.into_iter().map(|(session, seq)| match body.clone() {
-                    Some(body) => (session, Order::Deliver { seq, id, body, time_left }),
+                    Some(body) => (session, ConnectionCommand::Deliver { seq, id, body, time_left }),
                     // The connection reports what it had written, and the core takes it from there.
-                    None => (session, Order::Close(UNREADABLE.into())),
+                    None => (session, ConnectionCommand::Close(UNREADABLE.into())),
                 }));
             }
-            Action::HandOver { delivery, transport, channel, qos, harmless } => {
+            Action::Forward { delivery, transport, channel, qos, harmless } => {
                 let (id, ttl) = (Some(delivery.id), delivery.ttl_left());
                 match self.body_of(delivery)?.map(Arc::unwrap_or_clone) {
                     Some(body) => {
@@ -280,19 +284,19 @@ impl Shard {
                         };
                         self.outputs.handovers.push(envelope);
                     }
-                    None => self.handed_over(transport, Handover::NotTaken, now),
+                    None => self.handed_over(transport, ForwardResult::NotTaken, now),
                 }
             }
         }
         Ok(())
     }
 
-    pub fn handed_over(&mut self, transport: Transport, handover: Handover, now: Now) {
-        self.core.handle(Event::HandedOver { transport, handover }, now);
+    pub fn handed_over(&mut self, transport: Transport, handover: ForwardResult, now: Now) {
+        self.core.handle(Event::Forwarded { transport, handover }, now);
     }
 
     fn body_of(&self, delivery: Delivery) -> Result<Option<Arc<Body>>> {
-        let body = delivery.body.map_or_else(|| self.journal().body(delivery.position).map(Arc::new), Ok);
+        let body = delivery.body.map_or_else(|| self.store().body(delivery.position).map(Arc::new), Ok);
         Ok(survive(body)?.inspect_err(|cause| tracing::error!(cause, "{UNREADABLE}")).ok())
     }
 
@@ -319,7 +323,7 @@ impl Shard {
         if self.tidy_at() > now.uptime {
             return Ok(());
         }
-        let tidied = self.journal().tidy(self.retention, now);
+        let tidied = self.store().tidy(self.retention, now);
         if let Err(cause) = survive(tidied)? {
             tracing::debug!(cause, "cannot tidy the outbox");
             self.tidy_not_before = now.uptime + TIDY_RETRY;
@@ -328,7 +332,7 @@ impl Shard {
     }
 
     fn tidy_at(&self) -> Duration {
-        self.journal().tidy_at().max(self.tidy_not_before)
+        self.store().tidy_at().max(self.tidy_not_before)
     }
 
     /// The uptime at which to advance, if nothing happens sooner. During a commit there is none.

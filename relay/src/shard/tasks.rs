@@ -9,10 +9,10 @@ use rand::RngExt;
 use rusqlite::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Order, Shard, lock, survive};
+use super::{ConnectionCommand, Shard, lock, survive};
 use crate::delivery::{Arrival, Event, IdStatus, Submission, Ticket};
 use crate::inquiry::{Finding, Overview, Question};
-use crate::journal::Reader;
+use crate::store::Reader;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Task {
@@ -89,7 +89,7 @@ impl Shard {
             }
             Task::Presence(channels) => {
                 let known = channels.iter().map(|channel| self.core.presence(channel)).collect();
-                self.journal()
+                self.store()
                     .reader()
                     .presence(&channels, known)
                     .map(|displays| Some(Reply::Presence { displays }))
@@ -121,12 +121,12 @@ impl Shard {
                     "the relay cannot write its outbox: {cause}"
                 )))))
             }
-            Task::Probe => self.journal().probe().map(Ok).map(accepted),
+            Task::Probe => self.store().probe().map(Ok).map(accepted),
             Task::Fleet(request) => self.serve_fleet(&request, now).map(Some),
             Task::Stats => Ok(Some(Reply::Stats(self.core.take_stats()))),
             Task::Pace => Ok(Some(Reply::Pace(self.core.pace()))),
-            Task::AddKey(key) => self.journal().add_key(&key, now.wall).map(accepted),
-            Task::AddInvite(terms) => self.journal().add_invite(terms, now.wall).map(accepted),
+            Task::AddKey(key) => self.store().add_key(&key, now.wall).map(accepted),
+            Task::AddInvite(terms) => self.store().add_invite(terms, now.wall).map(accepted),
         };
         reply.transpose().map_or(Ok(()), |reply| self.answer(ticket, reply))
     }
@@ -143,7 +143,7 @@ impl Shard {
         // With no ids to look up, there is no need to wait for a commit that is under way.
         let has_ids = envelopes.iter().any(|envelope| envelope.id.is_some());
         let id_statuses = match has_ids {
-            true => self.journal().id_statuses(&envelopes, self.retention.ids)?,
+            true => self.store().id_statuses(&envelopes, self.retention.ids)?,
             false => vec![IdStatus::New; envelopes.len()],
         };
         let mut rng = rand::rng();
@@ -158,8 +158,8 @@ impl Shard {
 
     /// Agents that are connected hear of a change of key at once.
     fn serve_fleet(&mut self, request: &FleetRequest, now: Now) -> Result<Reply> {
-        self.journal().set_uptime(now.uptime);
-        let reply = self.journal().serve_fleet(request, now.wall)?;
+        self.store().set_uptime(now.uptime);
+        let reply = self.store().serve_fleet(request, now.wall)?;
         let ordered: HashSet<_> = match request {
             FleetRequest::Rekey { orders } => orders.iter().map(|order| &order.channel).collect(),
             FleetRequest::Succeed { .. } => HashSet::default(),
@@ -168,10 +168,10 @@ impl Shard {
         for (session, channel, cms_key) in
             self.core.agents().filter(|agent| ordered.is_empty() || ordered.contains(agent.1))
         {
-            let notices = lock(&self.journal).notices(channel, cms_key)?;
-            self.outputs
-                .orders
-                .extend(notices.into_iter().map(|notice| (session, Order::Tell(Box::new(notice)))));
+            let notices = lock(&self.store).notices(channel, cms_key)?;
+            self.outputs.orders.extend(
+                notices.into_iter().map(|notice| (session, ConnectionCommand::Tell(Box::new(notice)))),
+            );
         }
         Ok(reply)
     }

@@ -6,9 +6,11 @@ use std::time::Duration;
 use beckon_proto::api::{AgentFacts, MessageStatus};
 use beckon_proto::link::{Downstream, Nonce};
 use beckon_proto::{Now, State, Timestamp, to_json};
-use beckon_relay::delivery::{Connected, Detail, Event, Heard, Pace, Progress, Records, Rules, SessionId};
-use beckon_relay::journal::{FORMAT, Journal, Reader, Retention};
-use beckon_relay::shard::{Commit, Order, Outputs, Shard, Task};
+use beckon_relay::delivery::{
+    Connected, Detail, Event, Limits, Pace, Progress, Records, SessionEvent, SessionId,
+};
+use beckon_relay::shard::{Commit, ConnectionCommand, Outputs, Shard, Task};
+use beckon_relay::store::{FORMAT, Reader, Retention, Store};
 use beckon_relay::{AgentLink, Step};
 use rand::RngExt;
 
@@ -55,7 +57,7 @@ impl SimulatedRelay {
 
     pub fn with_disk<T>(&self, work: impl FnOnce(&rusqlite::Connection) -> T) -> T {
         match &self.shard {
-            Some(shard) => work(shard.journal().reader().0),
+            Some(shard) => work(shard.store().reader().0),
             None => work(self.disk.as_ref().unwrap()),
         }
     }
@@ -85,9 +87,9 @@ impl World {
 
     pub fn start_relay(&mut self) {
         let mut pace = Pace { base: 0.5, ..Pace::default() };
-        let mut journal = Journal::new(self.relay.disk.take().unwrap()).unwrap();
+        let mut store = Store::new(self.relay.disk.take().unwrap()).unwrap();
         match self.sabotage.filter(|_| !self.now.is_zero()) {
-            Some(Sabotage::LoseAccepted) => drop(journal.reader().0.execute_batch("DELETE FROM pending")),
+            Some(Sabotage::LoseAccepted) => drop(store.reader().0.execute_batch("DELETE FROM pending")),
             Some(Sabotage::DoubtEverything) => {
                 let (mut records, sent) = (
                     Records::default(),
@@ -98,22 +100,29 @@ impl World {
                         detail: Detail::None,
                     },
                 );
-                journal.unfinished(|stored| records.progress.push((stored.position, sent.clone()))).unwrap();
-                drop(journal.commit(&mut records));
+                store.unfinished(|stored| records.progress.push((stored.position, sent.clone()))).unwrap();
+                drop(store.commit(&mut records));
             }
             Some(Sabotage::ForgetCancellation) => {
-                drop(journal.reader().0.execute_batch("DELETE FROM withdrawn"))
+                drop(store.reader().0.execute_batch("DELETE FROM withdrawn"))
             }
             Some(Sabotage::StallPace) => pace = Pace { base: 0.001, ceiling: 0.001 },
             _ => {}
         }
         self.relay.started = self.now;
-        let rules = Rules { pace, ..Rules::default() };
+        let limits = Limits { pace, ..Limits::default() };
         let mut retention = Retention::default();
         if self.relay.is_forgetful {
             (retention.bytes, retention.age) = (0, Duration::from_secs(5));
         }
-        self.relay.shard = Some(Shard::restore(journal, rules, retention, self.relay_now()).unwrap());
+        self.relay.shard = Some(
+            Shard::restore(
+                store,
+                beckon_relay::shard::ShardConfig { limits, retention, ..Default::default() },
+                self.relay_now(),
+            )
+            .unwrap(),
+        );
         self.with_shard(|_, _| {});
     }
 
@@ -179,7 +188,7 @@ impl World {
             orders.reverse();
         }
         for (_, order) in &orders {
-            if let Order::Deliver { id, .. } = order
+            if let ConnectionCommand::Deliver { id, .. } = order
                 && let Some(index) = self.index_of(*id)
             {
                 let message = &mut self.messages[index];
@@ -197,14 +206,14 @@ impl World {
         self.wake_relay_at(wake_at);
     }
 
-    fn write(&mut self, connection: usize, order: Order) {
+    fn write(&mut self, connection: usize, order: ConnectionCommand) {
         let (time, state) = (self.relay_now().wall, &mut self.connections[connection]);
         let packet = match order {
             _ if !state.is_open_at_relay => return,
-            Order::Admitted => return,
-            Order::Close(_) => return self.close_at_relay(connection),
-            Order::Tell(frame) => Down::Frame(*frame),
-            Order::Deliver { seq, id, body, .. } => {
+            ConnectionCommand::Admitted => return,
+            ConnectionCommand::Close(_) => return self.close_at_relay(connection),
+            ConnectionCommand::Tell(frame) => Down::Frame(*frame),
+            ConnectionCommand::Deliver { seq, id, body, .. } => {
                 state.written = state.written.max(seq);
                 match state.link {
                     Some(_) => Down::Frame(Downstream::Deliver { seq, id, time, body }),
@@ -219,7 +228,10 @@ impl World {
         if std::mem::take(&mut self.connections[connection].is_open_at_relay) {
             let (session, written) = (SessionId(connection as u64), self.connections[connection].written);
             self.expose(self.connections[connection].display);
-            self.report(Event::Heard(session, Heard::Disconnected { written, reason: String::new() }));
+            self.report(Event::Session(
+                session,
+                SessionEvent::Disconnected { written, reason: String::new() },
+            ));
             self.send_down(connection, Down::Closed);
         }
     }
@@ -233,13 +245,15 @@ impl World {
             Up::Opened => self.open_at_relay(connection),
             _ if !state.is_open_at_relay => {}
             Up::Closed => self.close_at_relay(connection),
-            Up::Acknowledged(count) => self.report(Event::Heard(session, Heard::Acknowledged { count })),
+            Up::Acknowledged(count) => {
+                self.report(Event::Session(session, SessionEvent::Acknowledged { count }))
+            }
             Up::Frame(frame) => match state.link.as_mut().unwrap().receive(to_json(&frame).as_bytes(), now) {
                 Ok(Step::Proved(facts)) => {
                     self.send_down(connection, Down::Frame(AgentLink::welcome(now, HEARTBEAT)));
                     self.admit(connection, Some(facts));
                 }
-                Ok(Step::Report(heard)) => self.report(Event::Heard(session, heard)),
+                Ok(Step::Event(heard)) => self.report(Event::Session(session, heard)),
                 _ => self.close_at_relay(connection),
             },
         }

@@ -6,16 +6,21 @@ use beckon_proto::link::{Downstream, Nonce};
 use beckon_sys::wall_clock;
 
 use super::{AGENT_ALLOWANCE, Connection, describe};
-use crate::delivery::{Connected, Heard, SessionId};
+use crate::delivery::{Connected, SessionEvent, SessionId};
 use crate::display::agent::{AgentLink, Step};
-use crate::display::desk::{Desk, Report};
+use crate::display::context::{ConnectionEvent, ReactorContext};
 use crate::display::framing::Incoming;
 use crate::display::subscriptions::Subscriptions;
 use crate::display::{End, proxy};
 
 impl Connection {
     /// Acts on a change in the socket's readiness.
-    pub fn stir(&mut self, event: &mio::event::Event, buffer: &mut [u8], desk: &mut Desk) -> Result<(), End> {
+    pub fn stir(
+        &mut self,
+        event: &mio::event::Event,
+        buffer: &mut [u8],
+        context: &mut ReactorContext,
+    ) -> Result<(), End> {
         let is_ending = event.is_read_closed() || event.is_error();
         let mut may_have_more = event.is_readable() || is_ending;
         while may_have_more && let Some(length) = self.wire.read(buffer).map_err(describe)? {
@@ -23,12 +28,12 @@ impl Connection {
                 return Err("the display closed the connection".into());
             }
             may_have_more = length == buffer.len() || is_ending;
-            self.last_heard = desk.now;
+            self.last_heard = context.now;
             self.allowance =
                 self.allowance.checked_sub(length).ok_or("it sent more than a display has cause to")?;
             let mut received = &buffer[..length];
             self.read_proxy_header(&mut received)?;
-            let taken = self.take_bytes(received, desk);
+            let taken = self.take_bytes(received, context);
             if taken.is_err() && proxy::looks_like_header(received) {
                 let address = self.address;
                 tracing::warn!(%address, "refused a PROXY header; see proxy_protocol and trusted_proxies");
@@ -36,14 +41,14 @@ impl Connection {
             taken?;
         }
         // With nothing unwritten, its orders have their place in the switchboard's line.
-        if self.wire.is_flushed() { Ok(()) } else { self.write(desk) }
+        if self.wire.is_flushed() { Ok(()) } else { self.write(context) }
     }
 
-    fn take_bytes(&mut self, received: &[u8], desk: &mut Desk) -> Result<(), End> {
+    fn take_bytes(&mut self, received: &[u8], context: &mut ReactorContext) -> Result<(), End> {
         let plain = self.wire.decrypt(received).map_err(describe)?;
         let mut input = &*plain;
         while let Some(incoming) = self.framing.receive(&mut input, &mut self.wire.out)? {
-            self.take(incoming, desk)?;
+            self.take(incoming, context)?;
         }
         Ok(())
     }
@@ -60,77 +65,80 @@ impl Connection {
         Ok(())
     }
 
-    fn take(&mut self, incoming: Incoming, desk: &mut Desk) -> Result<(), End> {
+    fn take(&mut self, incoming: Incoming, context: &mut ReactorContext) -> Result<(), End> {
         match incoming {
             Incoming::Forwarded(hops) => {
-                self.address = proxy::follow(&desk.trusted_proxies, self.address, hops)
+                self.address = proxy::follow(&context.trusted_proxies, self.address, hops)
             }
-            Incoming::Listening => self.admit_subscriber(desk),
-            Incoming::Subscribe { channel, .. } if channel.is_agent() => self.challenge(channel, desk),
+            Incoming::Listening => self.admit_subscriber(context),
+            Incoming::Subscribe { channel, .. } if channel.is_agent() => self.challenge(channel, context),
             Incoming::Subscribe { channel, .. } if self.subscriptions.session_of(&channel).is_some() => {}
             Incoming::Subscribe { channel, key } => {
                 if self.subscriptions.len() == Subscriptions::MAX {
                     return Err("it subscribed to too many channels".into());
                 }
                 if key.is_none() {
-                    self.admit_subscriber(desk);
+                    self.admit_subscriber(context);
                 }
-                let session = desk.new_session(self.slot);
+                let session = context.new_session(self.slot);
                 self.subscriptions.add(session, channel.clone());
-                desk.reports.push(Report::Connect { connected: self.connected(session, channel, None), key });
+                context.reports.push(ConnectionEvent::Connect {
+                    connected: self.connected(session, channel, None),
+                    key,
+                });
             }
             Incoming::Unsubscribe(channel) => {
                 if let Some(session) = self.subscriptions.session_of(&channel) {
-                    self.report_acknowledged(desk)?;
-                    self.unsubscribe(session, self.wire.end(), "the display unsubscribed", desk);
+                    self.report_acknowledged(context)?;
+                    self.unsubscribe(session, self.wire.end(), "the display unsubscribed", context);
                 }
             }
-            Incoming::Link(frame) => self.take_link_frame(&frame, desk)?,
+            Incoming::Link(frame) => self.take_link_frame(&frame, context)?,
         }
         Ok(())
     }
 
     /// No heartbeat comes before the first subscription, or an agent would take us for a stock XMR.
-    fn admit_subscriber(&mut self, desk: &mut Desk) {
+    fn admit_subscriber(&mut self, context: &mut ReactorContext) {
         if self.in_handshake && self.agent.is_none() {
-            self.finish_handshake(desk);
+            self.finish_handshake(context);
         }
     }
 
-    fn challenge(&mut self, channel: Channel, desk: &mut Desk) {
+    fn challenge(&mut self, channel: Channel, context: &mut ReactorContext) {
         if self.agent.is_none() {
             tracing::debug!(address = %self.address, channel = %channel.short(), "challenged");
             let (link, challenge) =
-                AgentLink::challenge(desk.new_session(self.slot), channel, Nonce(rand::random()));
+                AgentLink::challenge(context.new_session(self.slot), channel, Nonce(rand::random()));
             self.agent = Some(Box::new(link));
             self.tell(&challenge);
-            self.begin_handshake(desk);
+            self.begin_handshake(context);
         }
     }
 
-    fn take_link_frame(&mut self, frame: &[u8], desk: &mut Desk) -> Result<(), End> {
+    fn take_link_frame(&mut self, frame: &[u8], context: &mut ReactorContext) -> Result<(), End> {
         // A stock player has nothing to say, and XMR ignores whatever it does.
         let Some(link) = &mut self.agent else { return Ok(()) };
         let (session, now) = (link.session, wall_clock());
         match link.receive(frame, now) {
             Ok(Step::Proved(facts)) => {
                 let channel = link.channel.clone();
-                self.tell(&AgentLink::welcome(now, desk.heartbeat));
+                self.tell(&AgentLink::welcome(now, context.heartbeat));
                 self.allowance = AGENT_ALLOWANCE;
-                self.finish_handshake(desk);
-                desk.reports.push(Report::Connect {
+                self.finish_handshake(context);
+                context.reports.push(ConnectionEvent::Connect {
                     connected: self.connected(session, channel, Some(facts)),
                     key: None,
                 });
             }
-            Ok(Step::Join(join)) => desk.reports.push(Report::Join(session, join)),
-            Ok(Step::Rekeyed(answer)) => desk.reports.push(Report::Rekeyed(answer)),
+            Ok(Step::Join(join)) => context.reports.push(ConnectionEvent::Join(session, join)),
+            Ok(Step::Rekeyed(answer)) => context.reports.push(ConnectionEvent::Rekeyed(answer)),
             Ok(Step::Answer(frame)) => self.tell(&frame),
-            Ok(Step::Report(heard)) => {
-                if let Heard::Acknowledged { count } = heard {
+            Ok(Step::Event(heard)) => {
+                if let SessionEvent::Acknowledged { count } = heard {
                     self.agent_receipted = count;
                 }
-                desk.report(session, heard);
+                context.report(session, heard);
             }
             Err(reason) => {
                 tracing::warn!(address = %self.address, channel = %link.channel.short(), reason, "refused an agent");

@@ -14,15 +14,15 @@ use mio::net::TcpStream;
 use rustls::ServerConnection;
 
 use super::agent::AgentLink;
-use super::desk::{Desk, Millis, millis};
+use super::context::{Millis, ReactorContext, millis};
 use super::framing::Framing;
+use super::stream::TrackedStream;
 use super::subscriptions::Subscriptions;
 use super::websocket::WebSocket;
-use super::wire::Wire;
 use super::zeromq::ZeroMq;
 use super::{End, proxy};
-use crate::delivery::{Heard, SessionId, WINDOW};
-use crate::shard::Order;
+use crate::delivery::{SessionEvent, SessionId, WINDOW};
+use crate::shard::ConnectionCommand;
 
 /// Bytes that may come in between two heartbeats. An agent earns more with each message it gets.
 const STOCK_ALLOWANCE: usize = 64 * 1024;
@@ -37,12 +37,12 @@ const TOO_LATE: &str = "a message timed out before the display's TCP took it";
 
 pub struct Connection {
     slot: usize,
-    wire: Wire,
+    wire: TrackedStream,
     address: SocketAddr,
     transport: Transport,
     framing: Box<dyn Framing>,
     /// Each with the time at which it came.
-    orders: VecDeque<(SessionId, Order, Millis)>,
+    orders: VecDeque<(SessionId, ConnectionCommand, Millis)>,
     subscriptions: Subscriptions,
     agent: Option<Box<AgentLink>>,
     /// The last sequence number put in the stream for the agent.
@@ -67,12 +67,12 @@ impl Connection {
         address: SocketAddr,
         transport: Transport,
         slot: usize,
-        desk: &mut Desk,
+        context: &mut ReactorContext,
     ) -> Result<Self, rustls::Error> {
         tracing::debug!(%address, %transport, "connection opened");
-        let tls = (transport == Transport::WebSocket).then(|| desk.tls.current()).flatten();
+        let tls = (transport == Transport::WebSocket).then(|| context.tls.current()).flatten();
         let (trusts_tcp, mut wire) =
-            (tls.is_none(), Wire::new(stream, tls.map(ServerConnection::new).transpose()?));
+            (tls.is_none(), TrackedStream::new(stream, tls.map(ServerConnection::new).transpose()?));
         let framing: Box<dyn Framing> = match transport {
             Transport::ZeroMq => Box::new(ZeroMq::start(&mut wire.out)),
             Transport::WebSocket => Box::new(WebSocket::Upgrading { received: Vec::new(), trusts_tcp }),
@@ -88,15 +88,15 @@ impl Connection {
             agent: None,
             agent_written: 0,
             agent_receipted: 0,
-            proxy_header: desk.expects_proxy_header(transport, address).then(Box::default),
+            proxy_header: context.expects_proxy_header(transport, address).then(Box::default),
             leave_at: Millis::MAX,
             in_handshake: true,
             allowance: STOCK_ALLOWANCE,
-            beat_at: desk.now,
-            last_heard: desk.now,
+            beat_at: context.now,
+            last_heard: context.now,
             check: None,
         };
-        connection.begin_handshake(desk);
+        connection.begin_handshake(context);
         Ok(connection)
     }
 
@@ -109,7 +109,7 @@ impl Connection {
     }
 
     /// Returns whether it is the first in the queue.
-    pub fn queue(&mut self, session: SessionId, order: Order, now: Millis) -> bool {
+    pub fn queue(&mut self, session: SessionId, order: ConnectionCommand, now: Millis) -> bool {
         if self.repeats_a_queued_delivery(session, &order) {
             return false;
         }
@@ -118,8 +118,10 @@ impl Connection {
     }
 
     /// Repeats for an agent that does not read would pile up.
-    fn repeats_a_queued_delivery(&self, session: SessionId, order: &Order) -> bool {
-        let seq_of = |order: &Order| if let Order::Deliver { seq, .. } = order { Some(*seq) } else { None };
+    fn repeats_a_queued_delivery(&self, session: SessionId, order: &ConnectionCommand) -> bool {
+        let seq_of = |order: &ConnectionCommand| {
+            if let ConnectionCommand::Deliver { seq, .. } = order { Some(*seq) } else { None }
+        };
         let Some(seq) = seq_of(order).filter(|_| self.is_agents(session)) else { return false };
         let mut queued = self.orders.iter().rev().filter(|(other, ..)| *other == session);
         queued.find_map(|(_, order, _)| seq_of(order)).is_some_and(|last| seq <= last)
@@ -132,25 +134,25 @@ impl Connection {
     }
 
     /// Everything that is waiting goes in one write.
-    pub fn write(&mut self, desk: &mut Desk) -> Result<(), End> {
+    pub fn write(&mut self, context: &mut ReactorContext) -> Result<(), End> {
         loop {
             let unacknowledged = self.subscriptions.unacknowledged();
             self.wire.out.reserve(USUAL_ORDER_BYTES * self.orders.len());
             while self.wire.out.len() < MAX_UNWRITTEN_BYTES
                 && let Some((session, order, queued)) = self.orders.pop_front()
             {
-                self.obey(session, order, queued, desk)?;
+                self.obey(session, order, queued, context)?;
             }
             let wrote_to_player = self.subscriptions.unacknowledged() > unacknowledged;
             if wrote_to_player {
                 let offset = self.wire.end();
                 self.framing.put_probe(&mut self.wire.out, offset);
-                self.check_soon(desk);
+                self.check_soon(context);
             }
             let is_flushed = self.wire.flush().map_err(describe)?;
             // A busy player's window must not wait for the timer.
             if wrote_to_player && self.subscriptions.unacknowledged() >= WINDOW as usize / 4 {
-                self.report_acknowledged(desk)?;
+                self.report_acknowledged(context)?;
             }
             if self.orders.is_empty() {
                 self.orders = VecDeque::new();
@@ -161,27 +163,33 @@ impl Connection {
         }
     }
 
-    fn obey(&mut self, session: SessionId, order: Order, queued: Millis, desk: &mut Desk) -> Result<(), End> {
+    fn obey(
+        &mut self,
+        session: SessionId,
+        order: ConnectionCommand,
+        queued: Millis,
+        context: &mut ReactorContext,
+    ) -> Result<(), End> {
         match order {
             // The switchboard does this one, ahead of the queue.
-            Order::Close(_) => {}
-            Order::Admitted => {
+            ConnectionCommand::Close(_) => {}
+            ConnectionCommand::Admitted => {
                 // Xibo's WebSocket client counts itself inactive until its first frame.
                 self.put_heartbeat();
-                self.finish_handshake(desk);
+                self.finish_handshake(context);
             }
-            Order::Tell(frame) => self.tell(&frame),
+            ConnectionCommand::Tell(frame) => self.tell(&frame),
             // The report of its end says how far it got, and the core takes back the rest.
-            Order::Deliver { .. } if self.leave_at <= desk.now => {}
-            Order::Deliver { seq, id, body, .. } if self.is_agents(session) => {
+            ConnectionCommand::Deliver { .. } if self.leave_at <= context.now => {}
+            ConnectionCommand::Deliver { seq, id, body, .. } if self.is_agents(session) => {
                 self.agent_written = self.agent_written.max(seq);
                 self.allowance = self.allowance.saturating_add(MAX_UPSTREAM_BYTES);
                 self.tell(&Downstream::Deliver { seq, id, time: wall_clock(), body });
             }
-            Order::Deliver { seq, body, time_left, .. } => {
+            ConnectionCommand::Deliver { seq, body, time_left, .. } => {
                 let Some(channel) = self.subscriptions.channel_of(session) else { return Ok(()) };
                 let expires = queued + millis(time_left).max(MIN_TRANSIT);
-                if expires <= desk.now {
+                if expires <= context.now {
                     return Err(TOO_LATE.into());
                 }
                 let start = self.wire.end();
@@ -198,7 +206,7 @@ impl Connection {
     }
 
     /// Tells the core what has arrived, and returns whether everything has.
-    fn report_acknowledged(&mut self, desk: &mut Desk) -> Result<bool, End> {
+    fn report_acknowledged(&mut self, context: &mut ReactorContext) -> Result<bool, End> {
         let taken_by_tcp = self.wire.acknowledged().map_err(describe)?;
         let before = self.subscriptions.unacknowledged();
         self.subscriptions.acknowledge(self.framing.confirmed().unwrap_or(taken_by_tcp));
@@ -206,29 +214,42 @@ impl Connection {
         if self.subscriptions.unacknowledged() < before || all_arrived {
             self.subscriptions
                 .counts()
-                .for_each(|(session, count)| desk.report(session, Heard::Acknowledged { count }));
+                .for_each(|(session, count)| context.report(session, SessionEvent::Acknowledged { count }));
         }
         Ok(all_arrived)
     }
 
-    fn unsubscribe(&mut self, session: SessionId, sent_bytes: u64, reason: &str, desk: &mut Desk) {
+    fn unsubscribe(
+        &mut self,
+        session: SessionId,
+        sent_bytes: u64,
+        reason: &str,
+        context: &mut ReactorContext,
+    ) {
         if let Some((channel, written)) = self.subscriptions.remove(session, sent_bytes) {
-            self.report_end(session, &channel, written, reason, desk);
+            self.report_end(session, &channel, written, reason, context);
         }
     }
 
-    fn report_end(&self, session: SessionId, channel: &Channel, written: u64, reason: &str, desk: &mut Desk) {
+    fn report_end(
+        &self,
+        session: SessionId,
+        channel: &Channel,
+        written: u64,
+        reason: &str,
+        context: &mut ReactorContext,
+    ) {
         tracing::debug!(address = %self.address, channel = %channel.short(), session = session.0, "unsubscribed");
-        desk.report(session, Heard::Disconnected { written, reason: reason.into() });
+        context.report(session, SessionEvent::Disconnected { written, reason: reason.into() });
     }
 
-    pub fn end(mut self, reason: &str, desk: &mut Desk) {
+    pub fn end(mut self, reason: &str, context: &mut ReactorContext) {
         tracing::debug!(address = %self.address, reason, "connection ended");
-        if let Some((_, Order::Tell(last_word), _)) = self.orders.pop_back() {
+        if let Some((_, ConnectionCommand::Tell(last_word), _)) = self.orders.pop_back() {
             self.tell(&last_word);
         }
         if self.subscriptions.unacknowledged() > 0 {
-            drop(self.report_acknowledged(desk));
+            drop(self.report_acknowledged(context));
         }
         if self.subscriptions.unacknowledged() > 0 {
             drop(self.wire.abandon());
@@ -237,10 +258,10 @@ impl Connection {
             drop(self.wire.flush());
         }
         while let Some(session) = self.subscriptions.last_session() {
-            self.unsubscribe(session, self.wire.handed_to_kernel(), reason, desk);
+            self.unsubscribe(session, self.wire.handed_to_kernel(), reason, context);
         }
         if let Some(link) = self.agent.as_ref().filter(|link| link.is_proved()) {
-            self.report_end(link.session, &link.channel, self.agent_written, reason, desk);
+            self.report_end(link.session, &link.channel, self.agent_written, reason, context);
         }
     }
 }

@@ -1,0 +1,108 @@
+//! The REP socket.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use beckon_proto::api::{Dialect, Head, MAX_REQUEST_BYTES, Refusal};
+use beckon_proto::zmtp::{self, Event, SocketType};
+use bytes::Buf;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::access::Caller;
+use super::handler::{Answer, Handled};
+use super::{Cms, too_large};
+use crate::api::budget::Reservation;
+use crate::api::seats::Seat;
+
+const TOO_SLOW: &str = "the sender kept the relay waiting";
+
+struct Sender {
+    cms: Arc<Cms>,
+    stream: TcpStream,
+    caller: Caller,
+    seat: Seat,
+}
+
+pub async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller, seat: Seat) -> Result<()> {
+    let mut sender = Sender { cms, stream, caller, seat };
+    let mut out = Vec::new();
+    let mut connection = zmtp::Connection::new(SocketType::Rep, MAX_REQUEST_BYTES, &mut out);
+    let mut buffer = Vec::with_capacity(16 * 1024);
+    let (mut memory, mut is_open) = (sender.reserve(), false);
+    loop {
+        memory.wait_for(sender.stream.write_all(&std::mem::take(&mut out))).await.context(TOO_SLOW)??;
+        buffer.clear();
+        let reading = sender.stream.read_buf(&mut buffer);
+        if is_open && connection.buffered_bytes() == 0 {
+            reading.await?;
+            memory = sender.reserve();
+        } else {
+            memory.wait_for(reading).await.context(TOO_SLOW)??;
+        }
+        if buffer.is_empty() {
+            return Ok(());
+        }
+        let mut input = buffer.as_slice();
+        while let Some(event) = connection.receive(&mut input, &mut out)? {
+            is_open = true;
+            let (frames, is_whole) = match event {
+                Event::Message(frames) => (frames, true),
+                Event::Oversized(frames) => (frames, false),
+                _ => continue,
+            };
+            sender.reply(frames, is_whole, std::mem::take(&mut out), memory).await?;
+            memory = sender.reserve();
+        }
+        // A buffer that grows may have as much room again.
+        memory.resize(2 * connection.buffered_bytes()).await;
+    }
+}
+
+impl Sender {
+    fn reserve(&self) -> Reservation {
+        if self.seat.is_trusted() { &self.cms.budget } else { &self.cms.strangers_budget }.reserve()
+    }
+
+    /// The reply follows what is in `out`.
+    async fn reply(
+        &mut self,
+        mut frames: Vec<Vec<u8>>,
+        is_whole: bool,
+        mut out: Vec<u8>,
+        mut memory: Reservation,
+    ) -> Result<()> {
+        // Everything up to the empty frame is the sender's own, and goes back with the reply.
+        let delimiter = frames.iter().position(Vec::is_empty).context("a request has no delimiter frame")?;
+        let text = match <[_; 1]>::try_from(frames.split_off(delimiter + 1)) {
+            _ if !is_whole => Err(too_large()),
+            Ok([text]) => Ok(text),
+            Err(_) => Err(Refusal::invalid("a request is exactly one frame")),
+        };
+        let (dialect, answer) = self.answer(text, &mut memory).await;
+        let answer = answer.unwrap_or_else(|refusal| Answer::refusal(refusal, self.caller.address));
+        let body = answer.into_frame(dialect);
+        zmtp::put_message_head(&mut out, &frames, body.len());
+        drop(frames);
+        memory.resize(out.len() + body.len()).await;
+        memory.start_clock();
+        let mut reply = Buf::chain(out.as_slice(), body.as_bytes());
+        Ok(memory.wait_for(self.stream.write_all_buf(&mut reply)).await.context(TOO_SLOW)??)
+    }
+
+    async fn answer(&self, text: Result<Vec<u8>, Refusal>, memory: &mut Reservation) -> Handled {
+        if !self.cms.access.knows(self.caller) {
+            let (dialect, token) = Head::skim(text.as_deref().unwrap_or_default());
+            if let Err(refusal) = self.cms.access.check(self.caller, token.as_deref(), false).await {
+                return (dialect, Err(refusal));
+            }
+        }
+        let text = match text {
+            Ok(text) => text,
+            Err(refusal) => return (Dialect::Xibo, Err(refusal)),
+        };
+        self.seat.trust();
+        memory.move_to(&self.cms.budget, text.capacity()).await;
+        self.seat.keep_during(self.cms.handler.answer(text, memory)).await
+    }
+}

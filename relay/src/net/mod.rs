@@ -1,0 +1,5 @@
+//! Listening sockets and their certificates.
+
+pub mod forwarded;
+pub mod listen;
+pub mod tls;

@@ -1,0 +1,46 @@
+//! SIGHUP: reading the settings again.
+
+use anyhow::{Result, ensure};
+use beckon_sys::logging::Logging;
+use clap::ArgMatches;
+
+use crate::config::{RawConfig, Settings};
+use crate::engine::{Handle, Input};
+use crate::net::tls::Tls;
+
+const RELOADED: [&str; 5] = ["tls_cert", "tls_key", "pace", "pace_ceiling", "log_level"];
+
+pub struct Reloader {
+    pub arguments: ArgMatches,
+    /// As they were at the start.
+    pub raw: RawConfig,
+    pub logging: Logging,
+}
+
+impl Reloader {
+    pub(crate) async fn reload(&self, certificates: &[Tls], engine: &Handle) {
+        // Everything is read before anything changes.
+        let (settings, left) = match self.read(certificates) {
+            Ok(read) => read,
+            Err(error) => {
+                return tracing::error!(cause = format!("{error:#}"), "cannot reload; nothing has changed");
+            }
+        };
+        certificates.iter().for_each(|tls| tls.renew(&settings));
+        engine.send(Input::Pace(crate::shard::ShardConfig::new(&settings).limits.pace)).await;
+        self.logging.set_level(settings.log_level);
+        if !left.is_empty() {
+            tracing::warn!(settings = left.join(", "), "these take effect only at a restart");
+        }
+        tracing::info!(pace = settings.pace, log_level = %settings.log_level, "reloaded");
+    }
+
+    /// Also returns the changed settings that a reload cannot apply.
+    fn read(&self, certificates: &[Tls]) -> Result<(Settings, Vec<&'static str>)> {
+        let raw = RawConfig::gather(&self.arguments)?;
+        let settings = Settings::read(&raw)?;
+        let is_switched = certificates.iter().any(|tls| tls.is_switched_by(&settings));
+        ensure!(!is_switched, "switching TLS on or off for a port takes a restart");
+        Ok((settings, raw.changed_from(&self.raw).filter(|name| !RELOADED.contains(name)).collect()))
+    }
+}
