@@ -1,13 +1,13 @@
 use std::io::{Write, stdout};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use beckon_relay::config::{self, RawConfig, Settings};
+use beckon_relay::config::{self, Arguments, RawConfig, Settings, Subcommand};
 use beckon_relay::{Listeners, Reloader, backup};
 use beckon_sys::files;
 use beckon_sys::logging::Logging;
-use clap::ArgMatches;
+use clap::{ArgMatches, FromArgMatches};
 
 /// Bodies are allocated on one thread and freed on another, which the system's allocator does slowly.
 #[global_allocator]
@@ -23,25 +23,27 @@ fn run() -> Result<()> {
     let raw = RawConfig::gather(&arguments)?;
     raw.become_service_user()?;
     let settings = Settings::read(&raw)?;
-    let file = |arguments: &ArgMatches| arguments.get_one::<PathBuf>("file").cloned().unwrap_or_default();
-    match arguments.subcommand() {
-        Some(("check", check)) => {
-            raw.print(check.get_flag("json")).and_then(|()| Listeners::check(&settings))
+    match Arguments::from_arg_matches(&arguments)?.subcommand {
+        Some(Subcommand::Check { json }) => {
+            raw.print(json)?;
+            Listeners::check(&settings)
         }
-        Some(("token", _)) => Ok(writeln!(stdout(), "{}", beckon_relay::admin_token(&settings)?)?),
-        Some(("backup", arguments)) => {
-            backup::back_up(&settings, &file(arguments))?;
-            Ok(writeln!(stdout(), "Backed up the outbox to {}.", file(arguments).display())?)
+        Some(Subcommand::Token) => Ok(writeln!(stdout(), "{}", beckon_relay::admin_token(&settings)?)?),
+        Some(Subcommand::Backup { file }) => {
+            backup::back_up(&settings, &file)?;
+            Ok(writeln!(stdout(), "Backed up the outbox to {}.", file.display())?)
         }
-        Some(("restore", arguments)) => restore(&settings, &file(arguments)),
-        _ => serve(settings, raw, arguments),
+        Some(Subcommand::Restore { file }) => restore(&settings, &file),
+        None => serve(settings, raw, arguments),
     }
 }
 
 fn restore(settings: &Settings, file: &Path) -> Result<()> {
-    let kept = backup::restore(settings, file)?
-        .map(|replaced| format!(" The one that it replaced is kept as {}.", replaced.display()));
-    Ok(writeln!(stdout(), "Restored the outbox.{}", kept.unwrap_or_default())?)
+    let kept = match backup::restore(settings, file)? {
+        Some(replaced) => format!(" The one that it replaced is kept as {}.", replaced.display()),
+        None => String::new(),
+    };
+    Ok(writeln!(stdout(), "Restored the outbox.{kept}")?)
 }
 
 fn serve(settings: Settings, raw: RawConfig, arguments: ArgMatches) -> Result<()> {

@@ -15,9 +15,9 @@ pub enum Port {
 }
 
 impl Port {
-    pub const ALL: [Self; 5] = [Self::CmsZmq, Self::CmsHttp, Self::ZEROMQ, Self::WEBSOCKET, Self::Admin];
     pub const ZEROMQ: Self = Self::Display(Transport::ZeroMq);
     pub const WEBSOCKET: Self = Self::Display(Transport::WebSocket);
+    pub const DISPLAY: [Self; 2] = [Self::ZEROMQ, Self::WEBSOCKET];
     /// Those that can have TLS.
     pub const WEB: [Self; 3] = [Self::CmsHttp, Self::WEBSOCKET, Self::Admin];
 

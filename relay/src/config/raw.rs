@@ -1,76 +1,132 @@
 //! The text chosen for each setting, and where it came from.
 
+use std::error::Error;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Chain, Context, Result, anyhow, bail};
 use beckon_proto::text::printable;
 use beckon_sys::{files, installed};
-use clap::ArgMatches;
+use clap::error::ContextKind;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, FromArgMatches};
 use serde_json::{Map, Value, json};
 
-use super::table::{Setting, settings};
-use super::{is_off, xmr};
+use super::arguments::Arguments;
+use super::parse::{is_off, text_of};
+use super::settings::{Settings, name_of};
+use super::xmr::XmrConfig;
 
-struct Choice {
-    setting: Setting,
+struct RawSetting {
+    declaration: Arg,
     text: String,
     source: String,
 }
 
+impl RawSetting {
+    fn at_default(declaration: &Arg) -> Self {
+        let text = declaration.get_default_values()[0].to_string_lossy().into_owned();
+        Self { declaration: declaration.clone(), text, source: "default".into() }
+    }
+
+    fn name(&self) -> &str {
+        self.declaration.get_id().as_str()
+    }
+
+    fn flag(&self) -> String {
+        format!("--{}", self.name().replace('_', "-"))
+    }
+
+    fn variable(&self) -> String {
+        format!("BECKON_{}", self.name().to_uppercase())
+    }
+
+    fn set(&mut self, text: String, source: String) {
+        self.text = text;
+        self.source = source;
+    }
+
+    /// The text, less any secret. A URL may hold a password.
+    fn shown(&self) -> String {
+        if self.declaration.is_hide_set() && !is_off(&self.text) {
+            return "(hidden)".into();
+        }
+        let is_url = matches!(self.declaration.get_value_names(), Some([name]) if name.starts_with("URL"));
+        match self.text.rsplit_once('@') {
+            Some((_, host)) if is_url => format!("(hidden)@{host}"),
+            _ => self.text.clone(),
+        }
+    }
+}
+
 pub struct RawConfig {
-    all: Vec<Choice>,
+    /// In the order of their declarations.
+    settings: Vec<RawSetting>,
     /// Things that were read and have no effect, each with the reason.
     notes: Vec<String>,
 }
 
 impl RawConfig {
     /// Later sources win: defaults, XMR's file, XMR's variables, our file, our variables, flags.
-    pub fn gather(arguments: &ArgMatches) -> Result<Self> {
-        let default =
-            |setting: Setting| Choice { text: setting.default.clone(), source: "default".into(), setting };
-        let mut raw = Self { all: settings().into_iter().map(default).collect(), notes: Vec::new() };
-
-        let (mut our_files, mut queue) = (Vec::new(), xmr::Queue::default());
-        let paths = config_files(arguments);
-        for path in &paths {
-            let text = files::read_text(path)?;
-            if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
-                xmr::read_file(&mut raw, &mut queue, &text, path)?;
-            } else {
-                our_files.push((path, text));
-            }
+    pub fn gather(matches: &ArgMatches) -> Result<Self> {
+        let settings = Settings::declarations().get_arguments().map(RawSetting::at_default).collect();
+        let mut raw = Self { settings, notes: Vec::new() };
+        let mut paths = Arguments::from_arg_matches(matches)?.config;
+        if paths.is_empty() {
+            // The package's file is read, unless a flag or a variable gives this relay a folder of its own.
+            raw.read_variables_and_flags(matches);
+            paths.extend(installed::RELAY.config_for(raw.setting(name_of!(data_dir)).text.as_ref()));
         }
-        xmr::read_variables(&mut raw, &mut queue)?;
-        queue.set_pace(&mut raw);
-        for (path, text) in our_files {
-            raw.read_toml(&text, path)?;
+        let is_json = |path: &Path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
+        let xmr = XmrConfig::read(paths.iter().filter(|path| is_json(path)))?;
+        for (name, text, source) in xmr.settings {
+            raw.setting(name).set(text, source);
         }
-        for choice in &mut raw.all {
-            if let Ok(text) = std::env::var(choice.setting.variable()) {
-                (choice.text, choice.source) = (text, choice.setting.variable());
-            }
-            if let Ok(Some(text)) = arguments.try_get_one::<String>(choice.setting.name) {
-                (choice.text, choice.source) = (text.clone(), format!("--{}", choice.setting.flag()));
-            }
+        raw.notes = xmr.notes;
+        for path in paths.iter().filter(|path| !is_json(path)) {
+            raw.read_toml(path)?;
         }
+        raw.read_variables_and_flags(matches);
         raw.refuse_mistyped_variables()?;
         Ok(raw)
     }
 
-    /// Under sudo, becomes the packaged service's user, so call it before any file is read or made for a setting.
-    pub fn become_service_user(&self) -> Result<()> {
-        installed::RELAY
-            .become_owner_of(&self.read("data_dir", |text| Ok(files::expand_home(text.as_ref())))?)
+    fn setting(&mut self, name: &str) -> &mut RawSetting {
+        self.settings.iter_mut().find(|setting| setting.name() == name).expect("`name_of!` checked the name")
+    }
+
+    fn read_toml(&mut self, path: &Path) -> Result<()> {
+        for (key, value) in files::parse_toml::<Map<String, Value>>(&files::read_text(path)?, path)? {
+            let typed = key.to_lowercase().replace('-', "_");
+            let distance = |setting: &&mut RawSetting| strsim::damerau_levenshtein(setting.name(), &typed);
+            let nearest = self.settings.iter_mut().min_by_key(distance).expect("there are settings");
+            if nearest.name() != key {
+                bail!("{}: there is no setting {key:?}; the nearest is {}", path.display(), nearest.name());
+            }
+            let source = format!("{key} in {}", path.display());
+            nearest.set(text_of(&value).with_context(|| source.clone())?, source);
+        }
+        Ok(())
+    }
+
+    fn read_variables_and_flags(&mut self, matches: &ArgMatches) {
+        for setting in &mut self.settings {
+            if let Ok(text) = std::env::var(setting.variable()) {
+                setting.set(text, setting.variable());
+            }
+            if let Ok(Some(text)) = matches.try_get_one::<String>(setting.name())
+                && matches.value_source(setting.name()) == Some(ValueSource::CommandLine)
+            {
+                setting.set(text.clone(), setting.flag());
+            }
+        }
     }
 
     /// Only near misses, since Beckon's other programs have variables too.
     fn refuse_mistyped_variables(&self) -> Result<()> {
-        let known: Vec<_> = self.all.iter().map(|choice| choice.setting.variable()).collect();
-        for name in std::env::vars_os()
-            .filter_map(|(name, _)| name.into_string().ok())
-            .filter(|name| !known.contains(name))
-        {
+        let known: Vec<_> = self.settings.iter().map(RawSetting::variable).collect();
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        for name in names.filter(|name| !known.contains(name)) {
             if let Some(meant) = known.iter().find(|known| strsim::damerau_levenshtein(known, &name) == 1) {
                 bail!("there is no variable {name}; did you mean {meant}?");
             }
@@ -78,100 +134,58 @@ impl RawConfig {
         Ok(())
     }
 
-    fn read_toml(&mut self, text: &str, path: &Path) -> Result<()> {
-        for (key, value) in files::parse_toml::<Map<String, Value>>(text, path)? {
-            let names = self.all.iter().map(|choice| choice.setting.name);
-            let typed = key.to_lowercase().replace('-', "_");
-            let nearest =
-                names.min_by_key(|name| strsim::damerau_levenshtein(name, &typed)).unwrap_or_default();
-            if nearest != key {
-                bail!("{}: there is no setting {key:?}; the nearest is {nearest}", path.display());
-            }
-            let source = format!("{key} in {}", path.display());
-            self.set(nearest, text_of(&value).with_context(|| source.clone())?, source);
-        }
-        Ok(())
+    /// Under sudo, becomes the packaged service's user. Call it before [`Settings::read`], which opens files.
+    pub fn become_service_user(&self) -> Result<()> {
+        let data_dir = self.settings.iter().find(|setting| setting.name() == name_of!(data_dir));
+        let text = data_dir.expect("`name_of!` checked the name").text.trim();
+        installed::RELAY.become_owner_of(&files::expand_home(text.as_ref()))
     }
 
-    pub(super) fn set(&mut self, name: &str, text: String, source: String) {
-        let index = self.index_of(name);
-        (self.all[index].text, self.all[index].source) = (text, source);
+    /// The names of the settings whose text differs.
+    pub(crate) fn changed_from<'a>(&self, earlier: &'a Self) -> impl Iterator<Item = &'a str> {
+        let pairs = self.settings.iter().zip(&earlier.settings);
+        pairs.filter(|(now, then)| now.text != then.text).map(|(_, then)| then.name())
     }
 
-    pub(super) fn note(&mut self, note: String) {
-        self.notes.push(note);
-    }
-
-    fn index_of(&self, name: &str) -> usize {
-        self.all
-            .iter()
-            .position(|choice| choice.setting.name == name)
-            .expect("the name is in the table of settings")
-    }
-
-    pub(super) fn read<T>(&self, name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-        let choice = &self.all[self.index_of(name)];
-        parse(choice.text.trim())
-            .with_context(|| format!("{name} = {:?} (from {})", choice.shown(), choice.source))
-    }
-
-    /// The settings whose text differs.
-    pub(crate) fn changed_from(&self, earlier: &Self) -> impl Iterator<Item = &'static str> {
-        self.all
-            .iter()
-            .zip(&earlier.all)
-            .filter(|(now, then)| now.text != then.text)
-            .map(|(now, _)| now.setting.name)
+    /// Clap's own message would name a flag, whatever the source was, and would quote a secret.
+    fn explain(&self, error: &clap::Error) -> anyhow::Error {
+        let usage = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+        let culprit = self.settings.iter().find(|setting| usage.split(' ').next() == Some(&setting.flag()));
+        let (Some(setting), Some(cause)) = (culprit, error.source()) else {
+            return anyhow!("{usage}: {}", error.kind());
+        };
+        let causes: Vec<_> = Chain::new(cause).map(ToString::to_string).collect();
+        anyhow!("{} = {:?} (from {}): {}", setting.name(), setting.shown(), setting.source, causes.join(": "))
     }
 
     pub fn print(&self, as_json: bool) -> Result<()> {
         let mut out = std::io::stdout().lock();
         if as_json {
-            let entry = |choice: &Choice| {
-                (choice.setting.name.into(), json!({"value": choice.shown(), "from": choice.source}))
-            };
-            let settings: Map<_, _> = self.all.iter().map(entry).collect();
+            let mut settings = Map::new();
+            for setting in &self.settings {
+                settings
+                    .insert(setting.name().into(), json!({"value": setting.shown(), "from": setting.source}));
+            }
             return Ok(writeln!(out, "{}", json!({"settings": settings, "notes": self.notes}))?);
         }
-        let values: Vec<_> = self.all.iter().map(|choice| printable(&choice.shown()).to_string()).collect();
+        let values: Vec<_> = self.settings.iter().map(|each| printable(&each.shown()).to_string()).collect();
         let width = values.iter().map(String::len).max().unwrap_or(0);
-        for (choice, value) in self.all.iter().zip(values) {
-            writeln!(out, "{:22} {value:width$}  {}", choice.setting.name, printable(&choice.source))?;
+        for (setting, value) in self.settings.iter().zip(values) {
+            writeln!(out, "{:22} {value:width$}  {}", setting.name(), printable(&setting.source))?;
         }
-        self.notes.iter().try_for_each(|note| Ok(writeln!(out, "note: {}", printable(note))?))
-    }
-}
-
-impl Choice {
-    /// The text, less any secret.
-    fn shown(&self) -> String {
-        match self.text.rsplit_once('@') {
-            _ if self.setting.is_secret() && !is_off(&self.text) => "(hidden)".into(),
-            Some((_, host)) if matches!(self.setting.name, "forward_zmq" | "forward_http" | "cluster") => {
-                format!("(hidden)@{host}")
-            }
-            _ => self.text.clone(),
+        for note in &self.notes {
+            writeln!(out, "note: {}", printable(note))?;
         }
+        Ok(())
     }
 }
 
-/// Those that were named, or else the package's, unless this relay has a folder of its own.
-fn config_files(arguments: &ArgMatches) -> Vec<PathBuf> {
-    if let Some(named) = arguments.get_many::<PathBuf>("config") {
-        return named.cloned().collect();
+impl Settings {
+    /// Parses and checks the settings, and reads the tokens and the certificate that they name.
+    pub fn read(raw: &RawConfig) -> Result<Self> {
+        let words = raw.settings.iter().map(|setting| format!("{}={}", setting.flag(), setting.text.trim()));
+        let matches =
+            Self::declarations().try_get_matches_from(words).map_err(|error| raw.explain(&error))?;
+        Self::from_arg_matches(&matches)?.combine()
     }
-    let chosen = arguments.get_one::<String>("data_dir").cloned().or(std::env::var("BECKON_DATA_DIR").ok());
-    let folder = chosen.map_or_else(|| installed::RELAY.default_folder(), PathBuf::from);
-    installed::RELAY.config_for(&folder).into_iter().collect()
-}
-
-/// A value from a file, as it would be typed after a flag.
-pub(super) fn text_of(value: &Value) -> Result<String> {
-    Ok(match value {
-        Value::String(text) => text.clone(),
-        Value::Null => String::new(),
-        Value::Array(items) => items.iter().map(text_of).collect::<Result<Vec<_>>>()?.join(","),
-        Value::Object(_) => bail!("expected a value or a list, not a table"),
-        plain => plain.to_string(),
-    })
 }

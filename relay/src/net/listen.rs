@@ -16,40 +16,40 @@ use crate::config::{ListenAddress, Port, Settings};
 const DEAD_LINK_AFTER: Duration = Duration::from_secs(120);
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-impl ListenAddress {
-    /// As in libzmq, an interface's name comes before a host's.
-    fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
-        let interfaces = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
-        let named = interfaces.filter(|interface| interface.name == self.host);
-        let addresses: Vec<_> = named.map(|interface| SocketAddr::new(interface.ip(), self.port)).collect();
-        if addresses.is_empty() {
-            Ok((self.host.as_str(), self.port).to_socket_addrs()?.collect())
-        } else {
-            Ok(addresses)
+/// As in libzmq, an interface's name comes before a host's.
+fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    let mut addresses = Vec::new();
+    for interface in if_addrs::get_if_addrs().unwrap_or_default() {
+        if interface.name == host {
+            addresses.push(SocketAddr::new(interface.ip(), port));
         }
     }
+    if addresses.is_empty() {
+        addresses.extend((host, port).to_socket_addrs()?);
+    }
+    addresses.sort_unstable();
+    addresses.dedup();
+    Ok(addresses)
+}
 
-    fn bind(&self) -> io::Result<Vec<Socket>> {
-        if self.host == "*" {
-            return match bind((Ipv6Addr::UNSPECIFIED, self.port).into()) {
-                Err(error) if lacks_family(&error) => bind((Ipv4Addr::UNSPECIFIED, self.port).into()),
-                dual_stack => dual_stack,
-            }
-            .map(|socket| vec![socket]);
-        }
-        let mut addresses = self.resolve()?;
-        addresses.sort_unstable();
-        addresses.dedup();
-        let mut sockets = Vec::new();
-        for address in addresses {
-            match bind(address) {
-                // A name may have an IPv6 address on a machine that has no IPv6.
-                Err(error) if lacks_family(&error) && !sockets.is_empty() => {}
-                bound => sockets.push(bound?),
-            }
-        }
-        Ok(sockets)
+/// A socket for each of the host's addresses.
+fn bind_host(host: &str, port: u16) -> io::Result<Vec<Socket>> {
+    if host == "*" {
+        let socket = match bind((Ipv6Addr::UNSPECIFIED, port).into()) {
+            Err(error) if lacks_family(&error) => bind((Ipv4Addr::UNSPECIFIED, port).into())?,
+            dual_stack => dual_stack?,
+        };
+        return Ok(vec![socket]);
     }
+    let mut sockets = Vec::new();
+    for address in resolve(host, port)? {
+        match bind(address) {
+            // A name may have an IPv6 address on a machine that has no IPv6.
+            Err(error) if lacks_family(&error) && !sockets.is_empty() => {}
+            bound => sockets.push(bound?),
+        }
+    }
+    Ok(sockets)
 }
 
 fn lacks_family(error: &io::Error) -> bool {
@@ -80,10 +80,10 @@ pub struct Listeners(Vec<(Port, Socket)>);
 impl Listeners {
     pub fn bind(settings: &Settings) -> Result<Self> {
         let mut sockets = Vec::new();
-        for (port, address) in &settings.listen {
-            let (setting, ListenAddress { host, port: number }) = (port.setting(), address);
-            match address.bind() {
-                Ok(bound) => sockets.extend(bound.into_iter().map(|socket| (*port, socket))),
+        for (port, ListenAddress { host, port: number }) in settings.listen() {
+            let setting = port.setting();
+            match bind_host(host, *number) {
+                Ok(bound) => sockets.extend(bound.into_iter().map(|socket| (port, socket))),
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => bail!(
                     "cannot listen on {host}:{number}: the port is in use; stop the program that has it, or set --{} to another address or to off",
                     setting.replace('_', "-")
@@ -96,9 +96,8 @@ impl Listeners {
 
     /// Tries each address on a free port, since the relay that is to be replaced may still have the real one.
     pub fn check(settings: &Settings) -> Result<()> {
-        for (port, ListenAddress { host, .. }) in &settings.listen {
-            let bound = ListenAddress { host: host.clone(), port: 0 }.bind();
-            bound.with_context(|| format!("cannot listen on {host} ({})", port.setting()))?;
+        for (port, ListenAddress { host, .. }) in settings.listen() {
+            bind_host(host, 0).with_context(|| format!("cannot listen on {host} ({})", port.setting()))?;
         }
         Ok(())
     }
@@ -119,7 +118,8 @@ pub(crate) struct Quotas {
 pub(crate) fn divide_files() -> Quotas {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let raised = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).is_ok();
-    let files = if raised { maximum } else { current }.unwrap_or(u64::MAX).min(1 << 24) as usize;
+    let limit = if raised { maximum } else { current };
+    let files = limit.unwrap_or(u64::MAX).min(1 << 24) as usize;
     let kept = (files / 4).clamp(32, 2048);
     Quotas {
         displays: files.saturating_sub(kept),
@@ -137,12 +137,18 @@ pub(crate) struct AcceptHealth {
 impl AcceptHealth {
     /// After `None`, wait for [`ACCEPT_PAUSE`]: out of descriptors, trying again at once would spin.
     pub fn check<S>(&mut self, accepted: io::Result<(S, SocketAddr)>) -> Option<(S, SocketAddr)> {
-        if let (false, Err(error)) = (std::mem::replace(&mut self.is_failing, accepted.is_err()), &accepted) {
-            tracing::error!(%error, "cannot accept connections for now");
+        let was_failing = std::mem::replace(&mut self.is_failing, accepted.is_err());
+        match accepted {
+            Ok((stream, address)) => {
+                Some((stream, SocketAddr::new(address.ip().to_canonical(), address.port())))
+            }
+            Err(error) => {
+                if !was_failing {
+                    tracing::error!(%error, "cannot accept connections for now");
+                }
+                None
+            }
         }
-        accepted
-            .ok()
-            .map(|(stream, address)| (stream, SocketAddr::new(address.ip().to_canonical(), address.port())))
     }
 }
 
@@ -153,7 +159,7 @@ pub(crate) async fn accept_all(listener: TcpListener, serve: impl Fn(TcpStream, 
             Some((stream, address)) => serve(stream, address),
             None => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
-        // A connection that has just lost its seat gives its descriptor back.
+        // A connection that was just closed to make room gives its descriptor back.
         tokio::task::yield_now().await;
     }
 }

@@ -2,11 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
+use beckon_sys::lock;
 use rustls::ServerConfig;
 
-use crate::config::Port;
-use crate::config::Settings;
-use beckon_sys::lock;
+use crate::config::{Port, Settings};
 
 #[derive(Clone)]
 pub struct Tls {

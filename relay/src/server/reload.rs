@@ -4,11 +4,12 @@ use anyhow::{Result, ensure};
 use beckon_sys::logging::Logging;
 use clap::ArgMatches;
 
-use crate::config::{RawConfig, Settings};
+use crate::config::{RawConfig, Settings, name_of};
 use crate::engine::{Handle, Input};
 use crate::net::tls::Tls;
 
-const RELOADED: [&str; 5] = ["tls_cert", "tls_key", "pace", "pace_ceiling", "log_level"];
+const RELOADED: [&str; 5] =
+    [name_of!(tls_cert), name_of!(tls_key), name_of!(pace), name_of!(pace_ceiling), name_of!(log_level)];
 
 pub struct Reloader {
     pub arguments: ArgMatches,
@@ -36,7 +37,7 @@ impl Reloader {
     }
 
     /// Also returns the changed settings that a reload cannot apply.
-    fn read(&self, certificates: &[Tls]) -> Result<(Settings, Vec<&'static str>)> {
+    fn read(&self, certificates: &[Tls]) -> Result<(Settings, Vec<&str>)> {
         let raw = RawConfig::gather(&self.arguments)?;
         let settings = Settings::read(&raw)?;
         let is_switched = certificates.iter().any(|tls| tls.is_switched_by(&settings));
