@@ -9,10 +9,7 @@ use beckon_proto::{Body, Channel, Envelope, MessageId, Outcome, Qos, Timestamp, 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Pace, Records};
-
-/// A message's place in the order of acceptance, and its key in the records.
-pub type Position = i64;
+use super::{Pace, Position, Records};
 
 /// Matches an answer to its request.
 pub type Ticket = usize;

@@ -1,4 +1,4 @@
-//! A mailbox is one channel on one transport. It exists while it has a message or a listener.
+//! Each display's messages and listeners.
 
 use std::ops::{Index, IndexMut};
 
@@ -16,25 +16,29 @@ pub struct MailboxId(u32);
 
 /// Who reads a mailbox. An agent has one mailbox for both transports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reader {
+pub enum Recipient {
     Agent,
     Stock(Transport),
 }
 
-impl Reader {
+impl Recipient {
     pub fn of(channel: &Channel, transport: Transport) -> Self {
         if channel.is_agent() { Self::Agent } else { Self::Stock(transport) }
     }
 }
 
+/// One channel on one transport. It exists while it has a message or a listener.
+///
+/// After [`Mailboxes::open`], give it one of those, and call [`Mailboxes::close_if_unused`] on taking one away.
+/// A closed mailbox's id is used again, so only a queue that can bear a stale id may keep one.
 pub struct Mailbox {
     pub channel: Channel,
-    pub reader: Reader,
+    pub recipient: Recipient,
     pub messages: PositionSet,
     /// Those of its messages that wait only for room in the window.
     pub ready: PositionSet,
     pub window: Window,
-    /// Whether it is in line for the shared window.
+    /// Whether it is queued for the shared window.
     pub is_starved: bool,
     /// Oldest first.
     pub listeners: SmallVec<[SessionId; 2]>,
@@ -43,7 +47,7 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn is_heard(&self) -> bool {
+    pub fn has_listener(&self) -> bool {
         !self.listeners.is_empty()
     }
 }
@@ -51,20 +55,20 @@ impl Mailbox {
 #[derive(Default)]
 pub struct Mailboxes {
     all: Slab<Mailbox>,
-    by_address: HashMap<(Channel, Reader), MailboxId>,
+    by_address: HashMap<(Channel, Recipient), MailboxId>,
 }
 
 impl Mailboxes {
-    pub fn find(&self, channel: &Channel, reader: Reader) -> Option<MailboxId> {
-        self.by_address.get(&(channel.clone(), reader)).copied()
+    pub fn find(&self, channel: &Channel, recipient: Recipient) -> Option<MailboxId> {
+        self.by_address.get(&(channel.clone(), recipient)).copied()
     }
 
     pub fn open(&mut self, channel: &Channel, transport: Transport) -> MailboxId {
-        let reader = Reader::of(channel, transport);
-        *self.by_address.entry((channel.clone(), reader)).or_insert_with(|| {
+        let recipient = Recipient::of(channel, transport);
+        *self.by_address.entry((channel.clone(), recipient)).or_insert_with(|| {
             let mailbox = Mailbox {
                 channel: channel.clone(),
-                reader,
+                recipient,
                 messages: PositionSet::default(),
                 ready: PositionSet::default(),
                 window: Window::default(),
@@ -86,20 +90,20 @@ impl Mailboxes {
     }
 
     pub fn close_if_unused(&mut self, id: MailboxId) {
-        if self.get(id).is_some_and(|mailbox| mailbox.messages.len() == 0 && !mailbox.is_heard()) {
+        if self.get(id).is_some_and(|mailbox| mailbox.messages.is_empty() && !mailbox.has_listener()) {
             let mailbox = self.all.remove(id.0 as usize);
-            self.by_address.remove(&(mailbox.channel, mailbox.reader));
+            self.by_address.remove(&(mailbox.channel, mailbox.recipient));
         }
     }
 
     /// The same stock channel on the other transport.
     pub fn sibling(&self, id: MailboxId) -> Option<MailboxId> {
-        let other = match self[id].reader {
-            Reader::Agent => return None,
-            Reader::Stock(Transport::ZeroMq) => Transport::WebSocket,
-            Reader::Stock(Transport::WebSocket) => Transport::ZeroMq,
+        let other = match self[id].recipient {
+            Recipient::Agent => return None,
+            Recipient::Stock(Transport::ZeroMq) => Transport::WebSocket,
+            Recipient::Stock(Transport::WebSocket) => Transport::ZeroMq,
         };
-        self.find(&self[id].channel, Reader::Stock(other))
+        self.find(&self[id].channel, Recipient::Stock(other))
     }
 }
 

@@ -5,28 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use beckon_proto::Qos;
-use serde::{Deserialize, Serialize};
 
-use super::Position;
 use super::mailbox::MailboxId;
+use super::{Pace, Position};
 
 /// Turns that a late timer may make up for at once.
 const CATCH_UP: Duration = Duration::from_millis(50);
 /// How often the backlog is held against the ceiling. A cluster needs a moment to share out the pace.
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
-
-/// Bulk messages a second.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pace {
-    pub base: f64,
-    pub ceiling: f64,
-}
-
-impl Default for Pace {
-    fn default() -> Self {
-        Self { base: 10.0, ceiling: 200.0 }
-    }
-}
 
 /// The uptime, in milliseconds, by which a message should have had its turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,8 +28,9 @@ impl Due {
     }
 }
 
+/// What the outbox's indexes need to know of a message.
 #[derive(Clone, Copy)]
-pub struct Waiting {
+pub struct MessageKey {
     pub mailbox: MailboxId,
     pub qos: Qos,
     pub position: Position,
@@ -51,17 +38,22 @@ pub struct Waiting {
     pub deadline: Duration,
 }
 
+/// The messages that have the same qos and the same [`Due`].
 #[derive(Default)]
 struct Group {
     messages: BTreeSet<(Position, MailboxId)>,
     last_deadline: Duration,
 }
 
+/// The bulk messages that wait for a turn. Each is in exactly one group, and in `by_mailbox`; no group is empty.
+///
+/// After [`Self::insert`], call [`Self::take_turn`] at [`Self::next_turn`], and [`Self::remove`] the message
+/// that it names before asking again. Call [`Self::review`] at [`Self::next_review`].
 pub struct Pacer {
     pace: Pace,
     /// In the order in which they get their turns.
     groups: BTreeMap<(Reverse<Qos>, Due), Group>,
-    by_display: BTreeSet<(MailboxId, Qos, Position)>,
+    by_mailbox: BTreeSet<(MailboxId, Qos, Position)>,
     last_turn: Option<Duration>,
     /// The gap between turns, as last worked out.
     gap: Duration,
@@ -77,7 +69,7 @@ impl Pacer {
         Self {
             pace,
             groups: BTreeMap::new(),
-            by_display: BTreeSet::new(),
+            by_mailbox: BTreeSet::new(),
             last_turn: None,
             gap: Duration::ZERO,
             backlogged: false,
@@ -87,12 +79,13 @@ impl Pacer {
     }
 
     pub fn set_pace(&mut self, pace: Pace) {
+        self.pace = pace;
         // The next turn works the gap out afresh.
-        (self.pace, self.gap) = (pace, Duration::ZERO);
+        self.gap = Duration::ZERO;
     }
 
     pub fn len(&self) -> usize {
-        self.by_display.len()
+        self.by_mailbox.len()
     }
 
     pub fn ceiling(&self) -> f64 {
@@ -103,28 +96,32 @@ impl Pacer {
         Duration::from_secs_f64(self.len() as f64 / self.rate(now))
     }
 
-    pub fn insert(&mut self, Waiting { mailbox, qos, position, deadline, .. }: Waiting, due: Due) {
+    pub fn insert(&mut self, MessageKey { mailbox, qos, position, deadline, .. }: MessageKey, due: Due) {
         let group = self.groups.entry((Reverse(qos), due)).or_default();
         group.messages.insert((position, mailbox));
         group.last_deadline = group.last_deadline.max(deadline);
-        self.by_display.insert((mailbox, qos, position));
+        self.by_mailbox.insert((mailbox, qos, position));
     }
 
-    pub fn remove(&mut self, Waiting { mailbox, qos, position, .. }: Waiting, due: Due) {
+    pub fn remove(&mut self, MessageKey { mailbox, qos, position, .. }: MessageKey, due: Due) {
         let key = (Reverse(qos), due);
-        if self
-            .groups
-            .get_mut(&key)
-            .is_some_and(|group| group.messages.remove(&(position, mailbox)) && group.messages.is_empty())
-        {
-            self.groups.remove(&key);
+        if let Some(group) = self.groups.get_mut(&key) {
+            group.messages.remove(&(position, mailbox));
+            if group.messages.is_empty() {
+                self.groups.remove(&key);
+            }
         }
-        self.by_display.remove(&(mailbox, qos, position));
-        self.backlogged &= !self.groups.is_empty();
+        self.by_mailbox.remove(&(mailbox, qos, position));
+        if self.groups.is_empty() {
+            self.backlogged = false;
+        }
     }
 
     pub fn next_turn(&self) -> Option<Duration> {
-        (!self.groups.is_empty()).then(|| self.last_turn.map_or(Duration::ZERO, |last| last + self.gap))
+        if self.groups.is_empty() {
+            return None;
+        }
+        Some(self.last_turn.map_or(Duration::ZERO, |last| last + self.gap))
     }
 
     /// The message whose turn it is, if it is time. The caller removes it.
@@ -136,7 +133,7 @@ impl Pacer {
         self.last_turn = Some(if self.backlogged { turn.max(now.saturating_sub(CATCH_UP)) } else { now });
         self.backlogged = true;
         // A display's older message of the same qos goes first, even if it has more time.
-        self.by_display.range((mailbox, qos, Position::MIN)..).next().map(|&(.., position)| position)
+        self.by_mailbox.range((mailbox, qos, Position::MIN)..).next().map(|&(.., position)| position)
     }
 
     pub fn next_review(&self) -> Option<Duration> {
@@ -146,10 +143,12 @@ impl Pacer {
     /// How many messages have been found, since the last call, to have no turn before their deadline.
     pub fn review(&mut self, now: Duration) -> usize {
         if self.groups.is_empty() {
-            (self.next_review, self.known_late) = (None, 0);
+            self.next_review = None;
+            self.known_late = 0;
             return 0;
         }
-        if now < *self.next_review.get_or_insert(now + REVIEW_EVERY) {
+        let review_at = *self.next_review.get_or_insert(now + REVIEW_EVERY);
+        if now < review_at {
             return 0;
         }
         self.next_review = Some(now + REVIEW_EVERY);
@@ -164,10 +163,11 @@ impl Pacer {
     }
 
     fn count_late(&self, now: Duration) -> usize {
-        let (mut served, mut late) = (0, 0);
+        let mut served = 0;
+        let mut late = 0;
         for group in self.groups.values() {
-            let turns =
-                (group.last_deadline.saturating_sub(now).as_secs_f64() * self.ceiling()).ceil() as usize;
+            let time_left = group.last_deadline.saturating_sub(now);
+            let turns = (time_left.as_secs_f64() * self.ceiling()).ceil() as usize;
             let in_time = group.messages.len().min(turns.saturating_sub(served));
             served += in_time;
             late += group.messages.len() - in_time;
@@ -178,10 +178,12 @@ impl Pacer {
     /// The lowest steady rate at which every group is finished by the time it is due.
     fn rate(&self, now: Duration) -> f64 {
         let mut ahead = 0;
-        let needed = self.groups.iter().map(|(&(_, Due(due_ms)), group)| {
+        let mut needed: f64 = 0.0;
+        for (&(_, Due(due_ms)), group) in &self.groups {
             ahead += group.messages.len();
-            ahead as f64 / Duration::from_millis(due_ms).saturating_sub(now).as_secs_f64()
-        });
-        needed.fold(0.0, f64::max).min(self.pace.ceiling).max(self.pace.base)
+            let time_left = Duration::from_millis(due_ms).saturating_sub(now);
+            needed = needed.max(ahead as f64 / time_left.as_secs_f64());
+        }
+        needed.min(self.pace.ceiling).max(self.pace.base)
     }
 }

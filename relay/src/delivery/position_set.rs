@@ -12,6 +12,10 @@ impl PositionSet {
         self.0.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Position> {
         self.0.iter().copied()
     }
@@ -19,7 +23,8 @@ impl PositionSet {
     pub fn insert(&mut self, position: Position) {
         match self.0.back() {
             Some(&last) if last > position => {
-                self.0.insert(self.0.partition_point(|&other| other < position), position)
+                let index = self.0.partition_point(|&other| other < position);
+                self.0.insert(index, position);
             }
             _ => self.0.push_back(position),
         }

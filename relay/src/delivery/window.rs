@@ -10,7 +10,10 @@ const MAX_BYTES: u32 = 512 * 1024;
 /// Several ordinary instructions.
 const OWN_BYTES: u32 = 4096;
 
-/// What is on its way to one display.
+/// What is on its way to one display: exactly its messages that are claimed, written or being forwarded.
+///
+/// Only [`SharedWindow`] changes it. Ask `has_room`, `add` a message when it is claimed, and `remove` it,
+/// with the same size, when it stops being in flight.
 #[derive(Default)]
 pub struct Window {
     pub messages: u32,
@@ -23,6 +26,7 @@ impl Window {
     }
 }
 
+/// `borrowed` is the sum of what every [`Window`] has borrowed.
 pub struct SharedWindow {
     budget: u32,
     borrowed: u32,

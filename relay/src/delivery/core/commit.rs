@@ -4,23 +4,14 @@ use std::mem::take;
 use std::time::Duration;
 
 use beckon_proto::api::Refusal;
-use beckon_proto::{MessageId, Now, State};
+use beckon_proto::{Now, State};
 
-use super::mailbox::Reader;
-use super::outbox::Stage;
-use super::{Action, Answer, Core, Detail, Notice, Position, Progress, Records, SessionId, Ticket};
+use super::{Core, PendingCommit};
+use crate::delivery::mailbox::Recipient;
+use crate::delivery::message::MessageStage;
+use crate::delivery::{Accepted, Action, Answer, Detail, Notice, Position, Progress, Records, Ticket};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-
-/// Records, and what waits for them to be on disk.
-#[derive(Default)]
-pub(super) struct Batch {
-    pub records: Records,
-    pub answers: Vec<(Ticket, Answer)>,
-    pub claims: Vec<Position>,
-    pub results: Vec<(SessionId, MessageId)>,
-    pub result_bytes: usize,
-}
 
 impl Core {
     pub(super) fn answer(&mut self, ticket: Ticket, reply: Answer) {
@@ -37,7 +28,7 @@ impl Core {
     }
 
     pub(super) fn has_something_to_commit(&self) -> bool {
-        let Batch { records, answers, claims, .. } = &self.gathering;
+        let PendingCommit { records, answers, claims, .. } = &self.gathering;
         let has_work = !records.is_empty()
             || !claims.is_empty()
             || self.outbox.has_changes()
@@ -47,8 +38,8 @@ impl Core {
     }
 
     pub(super) fn start_commit(&mut self, now: Now) {
-        let mut batch = take(&mut self.gathering);
-        let mut records = Box::new(take(&mut batch.records));
+        let mut pending = take(&mut self.gathering);
+        let mut records = Box::new(take(&mut pending.records));
         records.at = now.wall;
         records.presence_updates = self.take_presence_updates();
         records.progress.extend(self.outbox.take_changes());
@@ -58,63 +49,66 @@ impl Core {
             }
             self.outbox.mark_stored(accepted.position);
         }
-        self.committing = Some(batch);
+        self.committing = Some(pending);
         self.actions.push_back(Action::Commit(records));
     }
 
     pub(super) fn finish_commit(&mut self, records: Box<Records>, result: Result<(), String>, now: Now) {
-        let Some(batch) = self.committing.take() else { return };
+        let Some(pending) = self.committing.take() else { return };
         match result {
-            Ok(()) => self.carry_out(batch, &records, now),
-            Err(cause) => self.roll_back(batch, *records, &cause, now),
+            Ok(()) => self.carry_out(pending, &records, now),
+            Err(cause) => self.roll_back(pending, *records, &cause, now),
         }
     }
 
-    fn carry_out(&mut self, batch: Batch, records: &Records, now: Now) {
+    fn carry_out(&mut self, pending: PendingCommit, records: &Records, now: Now) {
         self.retry_at = None;
         for accepted in &records.accepted {
-            let (id, channel, qos) = (accepted.id.short(), accepted.channel.short(), accepted.qos.level());
-            tracing::debug!(%id, %channel, qos, "accepted");
+            let Accepted { id, channel, qos, .. } = accepted;
+            tracing::debug!(id = %id.short(), channel = %channel.short(), qos = qos.level(), "accepted");
             self.outbox.mark_accepted(accepted.position);
             self.counters.count_accepted(accepted.qos, self.outbox.len());
             if accepted.progress.state == State::Queued {
                 self.outbox.watch_deadline(accepted.position);
             }
         }
-        for (ticket, reply) in batch.answers {
+        for (ticket, reply) in pending.answers {
             self.answer(ticket, reply);
         }
-        for position in batch.claims {
-            let fresh = records.accepted.binary_search_by_key(&position, |accepted| accepted.position);
-            self.send_claimed(position, fresh.ok().map(|index| records.accepted[index].body.clone()), now);
+        for position in pending.claims {
+            // The body of a message that came in this same commit need not be read back.
+            let index = records.accepted.binary_search_by_key(&position, |accepted| accepted.position);
+            let body = index.ok().map(|index| records.accepted[index].body.clone());
+            self.send_claimed(position, body, now);
         }
-        for (session, id) in batch.results {
+        for (session, id) in pending.results {
             self.actions.push_back(Action::Notify { session, notice: Notice::Stored(id) });
         }
         self.announce_withdrawals(&records.progress);
         let mailboxes = &self.outbox.mailboxes;
-        for mailbox in records.missed.iter().filter_map(|channel| mailboxes.find(channel, Reader::Agent)) {
+        for channel in &records.missed {
+            let Some(mailbox) = mailboxes.find(channel, Recipient::Agent) else { continue };
             for &session in &mailboxes[mailbox].listeners {
                 self.actions.push_back(Action::Notify { session, notice: Notice::Missed(records.at) });
             }
         }
     }
 
-    /// Refuses the newcomers, and keeps for the next try what only the core knows.
+    /// Refuses the new messages, and keeps for the next try what only the core knows.
     /// Agents send their results again, and presence is not worth the memory.
-    fn roll_back(&mut self, batch: Batch, records: Records, cause: &str, now: Now) {
+    fn roll_back(&mut self, pending: PendingCommit, records: Records, cause: &str, now: Now) {
         self.retry_at = Some(now.uptime + RETRY_AFTER);
         // Those who came during the commit go too: they may be repeats of what it lost.
         for accepted in records.accepted.into_iter().chain(take(&mut self.gathering.records.accepted)) {
             self.outbox.remove(accepted.position);
         }
-        for (ticket, _) in batch.answers.into_iter().chain(take(&mut self.gathering.answers)) {
+        for (ticket, _) in pending.answers.into_iter().chain(take(&mut self.gathering.answers)) {
             let refusal = Refusal::unavailable(format_args!("the relay cannot write its outbox: {cause}"));
             self.answer(ticket, Err(refusal));
         }
-        for position in batch.claims {
-            if self.outbox.get(position).is_some_and(|message| message.stage == Stage::Claimed) {
-                self.line_up(position, now);
+        for position in pending.claims {
+            if self.outbox.get(position).is_some_and(|message| message.stage == MessageStage::Claimed) {
+                self.enqueue(position, now);
             }
         }
         for (position, progress) in records.progress {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use beckon_proto::{Now, State};
 
-use super::mailbox::Reader;
-use super::outbox::Stage;
-use super::{Core, Detail, Position};
+use super::Core;
+use crate::delivery::mailbox::Recipient;
+use crate::delivery::message::MessageStage;
+use crate::delivery::{Detail, Position};
 
 /// How long past its timeout a received message waits for an agent that is away: time for a reboot.
 pub(super) const RESULT_GRACE: Duration = Duration::from_mins(10);
@@ -19,7 +20,7 @@ impl Core {
         for _ in 0..MAX_EXPIRIES_PER_COMMIT {
             let Some(position) = self.outbox.take_overdue(now.uptime) else { return };
             match self.outbox.get(position).map(|message| message.stage) {
-                Some(Stage::Received { reviews }) => self.review_result(position, reviews, now),
+                Some(MessageStage::Received { reviews }) => self.review_result(position, reviews, now),
                 Some(stage) if stage.is_waiting() => self.expire(position),
                 // In flight: an acknowledgement or the end of its connection decides.
                 _ => {}
@@ -30,7 +31,7 @@ impl Core {
     pub(super) fn expire(&mut self, position: Position) {
         let Some(message) = self.outbox.get(position) else { return };
         let mailbox = &self.outbox.mailboxes[message.mailbox];
-        if mailbox.reader == Reader::Agent && !message.is_withdrawn {
+        if mailbox.recipient == Recipient::Agent && !message.is_withdrawn {
             self.gathering.records.missed.push(mailbox.channel.clone());
         }
         let (state, reason) = match message.stage {
@@ -42,12 +43,14 @@ impl Core {
                 State::Unconfirmed,
                 "the link broke while it was on its way, and it timed out before a second try",
             ),
-            Stage::Parked => (
+            MessageStage::Parked => (
                 State::Expired,
                 message.mismatch_reason().unwrap_or("the display did not connect before the timeout"),
             ),
-            Stage::ForPeer(_) => (State::Expired, "the peer relay did not take it before the timeout"),
-            Stage::Paced(_) => {
+            MessageStage::ToForward(_) => {
+                (State::Expired, "the peer relay did not take it before the timeout")
+            }
+            MessageStage::Paced(_) => {
                 self.outbox.pacer.note_expiry();
                 (State::Expired, "it timed out waiting its turn; raise pace_ceiling or the timeout")
             }
@@ -57,21 +60,16 @@ impl Core {
     }
 
     fn review_result(&mut self, position: Position, reviews: u8, now: Now) {
-        let connected = self
-            .outbox
-            .get(position)
-            .is_some_and(|message| self.outbox.mailboxes[message.mailbox].is_heard());
+        let Some(message) = self.outbox.get(position) else { return };
+        let connected = self.outbox.mailboxes[message.mailbox].has_listener();
         if connected && reviews < MAX_REVIEWS {
             self.outbox.update(position, |message| {
-                message.stage = Stage::Received { reviews: reviews + 1 };
+                message.stage = MessageStage::Received { reviews: reviews + 1 };
                 message.deadline = now.uptime + RESULT_GRACE;
             });
         } else {
-            self.settle(
-                position,
-                State::Unconfirmed,
-                Detail::reason("the agent received it, but sent no result"),
-            );
+            let reason = "the agent received it, but sent no result";
+            self.settle(position, State::Unconfirmed, Detail::reason(reason));
         }
     }
 }

@@ -4,6 +4,7 @@ use beckon_proto::api::AgentFacts;
 use beckon_proto::{Body, Channel, Envelope, State, Timestamp, Transport, Ttl};
 
 use super::*;
+use crate::delivery::{Arrival, Connected, ForwardResult, IdStatus, Submission, WINDOW};
 
 /// A core whose commits always work, and whose stock players acknowledge at once.
 struct Rig {
@@ -43,7 +44,9 @@ impl Rig {
 
     fn with_displays(count: u64) -> Self {
         let mut rig = Self::new();
-        (0..count).for_each(|number| rig.connect(number, stock(number)));
+        for number in 0..count {
+            rig.connect(number, stock(number));
+        }
         rig
     }
 
@@ -98,12 +101,11 @@ impl Rig {
                 was_displaced: false,
             })
         });
-        let (session, address) = (SessionId(session), ([127, 0, 0, 1], 1).into());
         self.handle(Event::Connected(Connected {
-            session,
+            session: SessionId(session),
             channel,
             transport: self.transport,
-            address,
+            address: ([127, 0, 0, 1], 1).into(),
             agent,
             since: Timestamp(0),
             is_resumed: false,
@@ -116,11 +118,10 @@ impl Rig {
 
     fn submission(&self, channels: impl IntoIterator<Item = Channel>, qos: i64, ttl: Ttl) -> Event {
         let arrival = |channel| {
-            let (body, qos) = (Body { key: String::new(), message: String::new() }, qos.try_into().unwrap());
             let envelope = Envelope {
                 channel,
-                body,
-                qos,
+                body: Body { key: String::new(), message: String::new() },
+                qos: qos.try_into().unwrap(),
                 transport: self.transport,
                 id: None,
                 ttl,
@@ -169,7 +170,9 @@ fn the_pace_stays_between_its_base_and_its_ceiling() {
 #[test]
 fn an_outbox_flushed_on_reconnect_is_paced_with_the_highest_qos_first() {
     let mut rig = Rig::new();
-    [2, 5, 2, 5].into_iter().for_each(|qos| rig.send([stock(0)], qos, Ttl::DEFAULT));
+    for qos in [2, 5, 2, 5] {
+        rig.send([stock(0)], qos, Ttl::DEFAULT);
+    }
     rig.run_until(seconds(60));
     rig.connect(0, stock(0));
     rig.run_until(seconds(61));
@@ -228,7 +231,7 @@ fn a_cancel_during_a_commit_that_fails_leaves_no_record_behind() {
 }
 
 #[test]
-fn a_player_that_connects_during_a_handover_gets_its_messages_in_order() {
+fn a_player_that_connects_during_a_forward_gets_its_messages_in_order() {
     let core = Core::new(Limits { forward_websocket: true, ..Limits::default() }, 1);
     let mut rig = Rig { core, transport: Transport::WebSocket, ..Rig::new() };
     rig.send([stock(0), stock(0)], 10, Ttl::DEFAULT);

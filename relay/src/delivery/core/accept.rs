@@ -5,11 +5,12 @@ use std::sync::Arc;
 use beckon_proto::api::{Refusal, RefusedItem};
 use beckon_proto::{Now, State};
 
-use super::ids::make_id;
-use super::mailbox::MailboxId;
-use super::outbox::{Message, Stage};
+use super::Core;
 use super::timeouts::RESULT_GRACE;
-use super::{Accepted, Arrival, Core, IdStatus, Restored, Submission};
+use crate::delivery::ids::make_id;
+use crate::delivery::mailbox::MailboxId;
+use crate::delivery::message::{MessageStage, OutboxMessage};
+use crate::delivery::{Accepted, Arrival, IdStatus, Restored, Submission};
 
 impl Core {
     pub(super) fn accept(&mut self, Submission { ticket, arrivals, whole }: Submission, now: Now) {
@@ -52,18 +53,21 @@ impl Core {
         }
         let mailbox = self.outbox.mailboxes.open(&envelope.channel, envelope.transport);
         let size = envelope.body.size() as u32;
-        self.check_room(mailbox, size).inspect_err(|_| self.outbox.mailboxes.close_if_unused(mailbox))?;
+        if let Err(refusal) = self.check_room(mailbox, size) {
+            self.outbox.mailboxes.close_if_unused(mailbox);
+            return Err(refusal);
+        }
 
         let position = self.outbox.next_position();
         let id = envelope.id.unwrap_or_else(|| make_id(position, salt));
-        let message = Message {
+        let message = OutboxMessage {
             id,
             mailbox,
             qos: envelope.qos,
             repeatable: envelope.harmless || envelope.channel.is_agent(),
             size,
             deadline: now.uptime + envelope.ttl.duration(),
-            stage: Stage::Parked,
+            stage: MessageStage::Parked,
             maybe_delivered: false,
             is_withdrawn: false,
             mismatch: None,
@@ -85,7 +89,7 @@ impl Core {
         });
         self.vouch_for(message.mailbox);
         self.outbox.insert(position, message);
-        self.line_up(position, now);
+        self.enqueue(position, now);
         Ok(())
     }
 
@@ -110,14 +114,14 @@ impl Core {
         // If the clock has gone back, still allow no more than the whole timeout.
         let deadline = now.uptime + stored.expires.since(now.wall.max(stored.accepted));
         let received = stored.state == State::Received;
-        let message = Message {
+        let message = OutboxMessage {
             id: stored.id,
             mailbox: self.outbox.mailboxes.open(&stored.channel, stored.transport),
             qos: stored.qos,
             repeatable: stored.harmless || stored.channel.is_agent(),
             size: stored.size,
             deadline: if received { deadline + RESULT_GRACE } else { deadline },
-            stage: if received { Stage::Received { reviews: 0 } } else { Stage::Parked },
+            stage: if received { MessageStage::Received { reviews: 0 } } else { MessageStage::Parked },
             maybe_delivered: stored.state != State::Queued,
             is_withdrawn: stored.is_withdrawn,
             mismatch: None,
