@@ -3,6 +3,7 @@
 //! `docs/protocol.md` describes the same formats for other implementations.
 
 pub mod api;
+pub mod buffer;
 pub mod invite;
 pub mod keys;
 pub mod link;

@@ -1,6 +1,7 @@
 //! Frames: a flags byte, a size and a body.
 
 use super::Error;
+use crate::buffer::append_capped;
 
 const MORE: u8 = 0x01;
 const LONG: u8 = 0x02;
@@ -21,6 +22,7 @@ pub(super) enum Read {
     },
 }
 
+/// The part of a frame that is being read. It keeps no body larger than the room given, however the input is cut.
 pub(super) enum FrameReader {
     Header { bytes: [u8; 9], filled: usize },
     Body { flags: u8, size: usize, body: Vec<u8> },
@@ -61,21 +63,20 @@ impl FrameReader {
                 }
                 Self::Body { flags, size, body } => {
                     let piece = take_up_to(input, *size - body.len());
-                    if body.spare_capacity_mut().len() < piece.len() {
-                        // It doubles, but never past the size that was stated.
-                        body.reserve_exact((piece.len() + body.len()).min(*size - body.len()));
-                    }
-                    body.extend_from_slice(piece);
+                    let to_come = *size - body.len() - piece.len();
+                    append_capped(body, piece, to_come);
                     if body.len() < *size {
                         return Ok(Read::Incomplete);
                     }
-                    let (more, is_command) = (*flags & MORE != 0, *flags & COMMAND != 0);
+                    let more = *flags & MORE != 0;
+                    let is_command = *flags & COMMAND != 0;
                     let frame = Frame { more, is_command, body: std::mem::take(body) };
                     *self = Self::default();
                     return Ok(Read::Frame(frame));
                 }
                 Self::Skip { left } => {
-                    *left -= take_up_to(input, usize::try_from(*left).unwrap_or(usize::MAX)).len() as u64;
+                    let skipped = take_up_to(input, usize::try_from(*left).unwrap_or(usize::MAX));
+                    *left -= skipped.len() as u64;
                     if *left > 0 {
                         return Ok(Read::Incomplete);
                     }

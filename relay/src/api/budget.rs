@@ -10,20 +10,25 @@ use tokio::time::{Instant, sleep};
 /// What a request may use without asking, so that large ones never hold up small ones.
 const FREE_BYTES: usize = 32 * 1024;
 /// How long a client has to finish a request that it has begun, or to take a reply.
-const PATIENCE: Duration = Duration::from_secs(30);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long it has if others are waiting for the memory that it holds.
-const PATIENCE_WHEN_SHORT: Duration = Duration::from_secs(3);
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const CONTENDED_CLIENT_TIMEOUT: Duration = Duration::from_secs(3);
+const CHECK_EVERY: Duration = Duration::from_millis(250);
 
+/// Its reservations together never hold more than `capacity`, but for the one that has the overdraft.
 pub struct Budget {
     bytes: Arc<Semaphore>,
     capacity: usize,
     /// One request at a time may have all that it needs, so those that each hold a part cannot block one another.
     overdraft: Arc<Semaphore>,
+    /// How many reservations are waiting for memory.
     waiting: AtomicUsize,
 }
 
-/// One request's part of a budget.
+/// One request's part of a budget: some of its bytes, or its overdraft. Dropping it gives them back.
+///
+/// Call [`Self::resize`] as the request or its reply grows. Put every wait for the client inside
+/// [`Self::wait_for`], so that a slow client cannot keep the memory.
 pub struct Reservation {
     budget: Arc<Budget>,
     bytes: Option<OwnedSemaphorePermit>,
@@ -32,16 +37,17 @@ pub struct Reservation {
     since: Instant,
 }
 
-struct Waiting<'a>(&'a AtomicUsize);
+/// Counts one waiter for as long as it lives, even if the wait is cancelled.
+struct WaiterGuard<'a>(&'a AtomicUsize);
 
-impl<'a> Waiting<'a> {
+impl<'a> WaiterGuard<'a> {
     fn begin(count: &'a AtomicUsize) -> Self {
         count.fetch_add(1, Ordering::Relaxed);
         Self(count)
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for WaiterGuard<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }
@@ -75,7 +81,10 @@ impl Reservation {
     /// How much more than it holds these bytes need, if the budget has as much in all.
     fn shortfall(&self, bytes: usize) -> Option<u32> {
         let needed = bytes.saturating_sub(FREE_BYTES);
-        (needed <= self.budget.capacity).then(|| needed.saturating_sub(self.held()) as u32)
+        if needed > self.budget.capacity {
+            return None;
+        }
+        Some(needed.saturating_sub(self.held()) as u32)
     }
 
     fn add(&mut self, more: OwnedSemaphorePermit) {
@@ -93,10 +102,14 @@ impl Reservation {
 
     /// Returns whether it now covers this many bytes.
     pub fn try_resize(&mut self, bytes: usize) -> bool {
-        let spare = self.held().saturating_sub(bytes.saturating_sub(FREE_BYTES));
-        drop(self.bytes.as_mut().and_then(|held| held.split(spare)));
-        let shared = self.budget.bytes.clone();
-        if let Some(more) = self.shortfall(bytes).and_then(|more| shared.try_acquire_many_owned(more).ok()) {
+        let needed = bytes.saturating_sub(FREE_BYTES);
+        let spare = self.held().saturating_sub(needed);
+        if let Some(held) = &mut self.bytes {
+            drop(held.split(spare));
+        }
+        if let Some(shortfall) = self.shortfall(bytes)
+            && let Ok(more) = self.budget.bytes.clone().try_acquire_many_owned(shortfall)
+        {
             self.add(more);
             return true;
         }
@@ -111,8 +124,9 @@ impl Reservation {
         if self.try_resize(bytes) {
             return;
         }
-        let (budget, shortfall) = (self.budget.clone(), self.shortfall(bytes));
-        let _waiting = Waiting::begin(&budget.waiting);
+        let budget = self.budget.clone();
+        let shortfall = self.shortfall(bytes);
+        let _waiting = WaiterGuard::begin(&budget.waiting);
         let more = budget.bytes.clone().acquire_many_owned(shortfall.unwrap_or(0));
         tokio::select! {
             Ok(more) = more, if shortfall.is_some() => self.add(more),
@@ -130,6 +144,7 @@ impl Reservation {
         }
     }
 
+    /// The client's time starts now.
     pub fn start_clock(&mut self) {
         self.since = Instant::now();
     }
@@ -137,8 +152,8 @@ impl Reservation {
     /// Waits for something that is up to the client. Gives nothing if the client takes too long.
     pub async fn wait_for<T>(&self, client: impl Future<Output = T>) -> Option<T> {
         let overdue = async {
-            while self.since.elapsed() < self.patience() {
-                sleep(LOOK_EVERY).await;
+            while self.since.elapsed() < self.client_timeout() {
+                sleep(CHECK_EVERY).await;
             }
         };
         tokio::select! {
@@ -148,9 +163,9 @@ impl Reservation {
         }
     }
 
-    fn patience(&self) -> Duration {
-        let is_in_the_way = !self.is_empty() && self.budget.waiting.load(Ordering::Relaxed) > 0;
-        if is_in_the_way { PATIENCE_WHEN_SHORT } else { PATIENCE }
+    fn client_timeout(&self) -> Duration {
+        let is_contended = !self.is_empty() && self.budget.waiting.load(Ordering::Relaxed) > 0;
+        if is_contended { CONTENDED_CLIENT_TIMEOUT } else { CLIENT_TIMEOUT }
     }
 }
 

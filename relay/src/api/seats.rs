@@ -1,42 +1,46 @@
-//! A limited number of connections. A newcomer takes the place of the one that has kept the relay waiting longest.
+//! A limit on a port's connections. At the limit, a new connection evicts one that keeps the relay waiting.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use beckon_sys::lock;
 use foldhash::HashMap;
 use tokio::sync::Notify;
-
-use beckon_sys::lock;
 
 /// The time that a new connection has to show a token, before it is the first to be closed.
 const GRACE: Duration = Duration::from_secs(1);
 /// A trusted client that has done nothing for this long makes way for one that may yet show a token.
 const IDLE: Duration = Duration::from_secs(5);
 
+/// In the order of eviction. Within a rank, the connection that has been quiet longest goes first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
-    Stranger,
+enum EvictionRank {
+    Unauthenticated,
     Idle,
-    Newcomer,
+    InGrace,
     Active,
 }
 
+/// At most `capacity` connections are open, and none is evicted while the relay works on its request.
 pub struct Seats {
     capacity: usize,
-    taken: Mutex<HashMap<u64, Seat>>,
+    open: Mutex<HashMap<u64, Seat>>,
 }
 
+/// One connection's permit to stay open.
+///
+/// Call [`Self::trust`] once its client has shown that it may use the port, and [`Self::touch`] at each request.
 #[derive(Clone)]
 pub struct Seat(Arc<Shared>);
 
 struct Shared {
-    occupant: Mutex<Occupant>,
+    activity: Mutex<Activity>,
     closed: Notify,
 }
 
 #[derive(Clone, Copy)]
-struct Occupant {
+struct Activity {
     opened: Instant,
     is_trusted: bool,
     /// Unset while the relay is working for it.
@@ -46,27 +50,27 @@ struct Occupant {
 impl Seat {
     fn new() -> Self {
         let now = Instant::now();
-        let occupant = Occupant { opened: now, is_trusted: false, waited_for_since: Some(now) };
-        Self(Arc::new(Shared { occupant: Mutex::new(occupant), closed: Notify::new() }))
+        let activity = Activity { opened: now, is_trusted: false, waited_for_since: Some(now) };
+        Self(Arc::new(Shared { activity: Mutex::new(activity), closed: Notify::new() }))
     }
 
     /// Its client may use the port.
     pub fn trust(&self) {
-        lock(&self.0.occupant).is_trusted = true;
+        lock(&self.0.activity).is_trusted = true;
     }
 
     pub fn is_trusted(&self) -> bool {
-        lock(&self.0.occupant).is_trusted
+        lock(&self.0.activity).is_trusted
     }
 
     /// Its client has just done something.
     pub fn touch(&self) {
-        lock(&self.0.occupant).waited_for_since = Some(Instant::now());
+        lock(&self.0.activity).waited_for_since = Some(Instant::now());
     }
 
-    /// Nobody takes the seat until the work is done.
+    /// The connection is not evicted until the work is done.
     pub async fn keep_during<T>(&self, work: impl Future<Output = T>) -> T {
-        lock(&self.0.occupant).waited_for_since = None;
+        lock(&self.0.activity).waited_for_since = None;
         let done = work.await;
         self.touch();
         done
@@ -76,15 +80,15 @@ impl Seat {
         self.0.closed.notify_one();
     }
 
-    /// The lowest is closed first.
-    fn rank(&self) -> Option<(Rank, Instant)> {
-        let Occupant { opened, is_trusted, waited_for_since } = *lock(&self.0.occupant);
+    /// The lowest is evicted first. Nothing, if it may not be evicted.
+    fn rank(&self) -> Option<(EvictionRank, Instant)> {
+        let Activity { opened, is_trusted, waited_for_since } = *lock(&self.0.activity);
         let since = waited_for_since?;
         let rank = match is_trusted {
-            false if opened.elapsed() > GRACE => Rank::Stranger,
-            false => Rank::Newcomer,
-            true if since.elapsed() > IDLE => Rank::Idle,
-            true => Rank::Active,
+            false if opened.elapsed() > GRACE => EvictionRank::Unauthenticated,
+            false => EvictionRank::InGrace,
+            true if since.elapsed() > IDLE => EvictionRank::Idle,
+            true => EvictionRank::Active,
         };
         Some((rank, since))
     }
@@ -92,18 +96,20 @@ impl Seat {
 
 impl Seats {
     pub fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self { capacity, taken: Mutex::default() })
+        Arc::new(Self { capacity, open: Mutex::default() })
     }
 
-    /// Serves a connection until it ends or loses its seat.
+    /// Serves a connection until it ends or is evicted.
     pub fn spawn<F>(self: &Arc<Self>, address: SocketAddr, serve: impl FnOnce(Seat) -> F)
     where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
-        let Some((number, seat)) = self.take() else {
-            return tracing::warn!(%address, "refused a connection: every other has a request under way");
+        let Some((number, seat)) = self.admit() else {
+            tracing::warn!(%address, "refused a connection: every other has a request under way");
+            return;
         };
-        let (seats, serving) = (self.clone(), serve(seat.clone()));
+        let serving = serve(seat.clone());
+        let seats = self.clone();
         tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -112,18 +118,20 @@ impl Seats {
                 },
                 () = seat.0.closed.notified() => tracing::debug!(%address, "closed a connection to make room"),
             }
-            lock(&seats.taken).remove(&number);
+            lock(&seats.open).remove(&number);
         });
     }
 
-    fn take(&self) -> Option<(u64, Seat)> {
-        let mut taken = lock(&self.taken);
-        if taken.len() >= self.capacity {
-            let (_, last) = taken.iter().filter_map(|(&number, seat)| Some((seat.rank()?, number))).min()?;
-            taken.remove(&last)?.close();
+    fn admit(&self) -> Option<(u64, Seat)> {
+        let mut open = lock(&self.open);
+        if open.len() >= self.capacity {
+            let evictable = open.iter().filter_map(|(&number, seat)| Some((seat.rank()?, number)));
+            let (_, evicted) = evictable.min()?;
+            open.remove(&evicted)?.close();
         }
-        let (number, seat) = (rand::random(), Seat::new());
-        taken.insert(number, seat.clone());
+        let number = rand::random();
+        let seat = Seat::new();
+        open.insert(number, seat.clone());
         Some((number, seat))
     }
 }

@@ -41,11 +41,12 @@ where
     let Some(config) = tls.current() else {
         return Ok(server.serve_connection(TokioIo::new(stream), service).await?);
     };
-    let stream = tokio::time::timeout(OPENING_LIMIT, TlsAcceptor::from(config).accept(stream)).await??;
+    let handshake = TlsAcceptor::from(config).accept(stream);
+    let stream = tokio::time::timeout(OPENING_LIMIT, handshake).await??;
     Ok(server.serve_connection(TokioIo::new(stream), service).await?)
 }
 
-/// A reply's body, which keeps its memory reserved until it is written. A client that is too slow loses its seat.
+/// A reply's body, which keeps its memory reserved until it is written. A client that is too slow is disconnected.
 pub fn reserved_body(bytes: Bytes, mut memory: Reservation, seat: &Seat) -> Body {
     struct Watched {
         bytes: Bytes,
@@ -61,7 +62,9 @@ pub fn reserved_body(bytes: Bytes, mut memory: Reservation, seat: &Seat) -> Body
     if memory.is_empty() {
         return bytes.into();
     }
-    let ((until_written, written), seat) = (oneshot::channel(), seat.clone());
+    // Hyper drops the body once it is written, and with it the sender.
+    let (until_written, written) = oneshot::channel();
+    let seat = seat.clone();
     memory.start_clock();
     tokio::spawn(async move {
         if memory.wait_for(written).await.is_none() {
@@ -77,8 +80,9 @@ pub fn token_in(headers: &HeaderMap) -> Option<String> {
     match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(value.trim().to_owned()),
         "basic" => {
-            let user_and_password = String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
-            Some(user_and_password.split_once(':')?.1.to_owned())
+            let decoded = BASE64_STANDARD.decode(value.trim()).ok()?;
+            let (_user, password) = str::from_utf8(&decoded).ok()?.split_once(':')?;
+            Some(password.to_owned())
         }
         _ => None,
     }

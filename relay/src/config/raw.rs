@@ -59,6 +59,7 @@ impl RawSetting {
     }
 }
 
+/// Every declared setting exactly once, with the text from the source that won. Nothing is parsed yet.
 pub struct RawConfig {
     /// In the order of their declarations.
     settings: Vec<RawSetting>,

@@ -12,7 +12,12 @@ use beckon_proto::{Channel, Timestamp};
 use crate::delivery::{SessionEvent, SessionId};
 
 const MAX_FAULT_BYTES: usize = 200;
+const OUT_OF_TURN: &str = "the agent sent a frame out of turn";
 
+/// No frame but the hello is believed until the agent has signed the challenge with its channel's key.
+///
+/// Send the frame from [`Self::challenge`], and give each of the agent's frames to [`Self::receive`]. After
+/// [`Step::Proved`], send [`Self::welcome`].
 pub struct AgentLink {
     pub session: SessionId,
     pub channel: Channel,
@@ -20,20 +25,20 @@ pub struct AgentLink {
     nonce: Option<Nonce>,
 }
 
+/// What one of the agent's frames leads to.
 pub enum Step {
     Proved(Box<AgentFacts>),
     Join(Box<Join>),
     Rekeyed(Box<Rekeyed>),
     Event(SessionEvent),
+    /// To be sent straight back.
     Answer(Downstream),
 }
 
 impl AgentLink {
     pub fn challenge(session: SessionId, channel: Channel, nonce: Nonce) -> (Self, Downstream) {
-        (
-            Self { session, channel, nonce: Some(nonce) },
-            Downstream::Challenge { versions: vec![link::VERSION], nonce },
-        )
+        let challenge = Downstream::Challenge { versions: vec![link::VERSION], nonce };
+        (Self { session, channel, nonce: Some(nonce) }, challenge)
     }
 
     pub fn welcome(now: Timestamp, heartbeat: Duration) -> Downstream {
@@ -47,41 +52,50 @@ impl AgentLink {
     /// An error is the reason to refuse the agent and end the connection.
     pub fn receive(&mut self, frame: &[u8], now: Timestamp) -> Result<Step, String> {
         let frame = serde_json::from_slice(frame).map_err(|_| "the agent sent a malformed link frame")?;
-        Ok(match (frame, self.nonce) {
-            (Upstream::Hello(hello), Some(nonce)) => {
-                hello.check(&nonce, &self.channel).map_err(|error| error.to_string())?;
-                self.nonce = None;
-                Step::Proved(Box::new(AgentFacts {
-                    version: hello.agent_version,
-                    skew_ms: hello.time.ahead_of_ms(now),
-                    content_version: None,
-                    cms_key: hello.cms_key,
-                    fault: None,
-                    can_withdraw: hello.can_withdraw,
-                    was_displaced: hello.was_displaced,
-                }))
-            }
-            (Upstream::Hello(_), None) | (_, Some(_)) => {
-                return Err("the agent sent a frame out of turn".into());
-            }
-            (Upstream::Join(join), None) if join.channel() == self.channel && join.is_genuine() => {
+        match self.nonce {
+            Some(nonce) => self.receive_hello(frame, &nonce, now),
+            None => self.receive_after_hello(frame, now),
+        }
+    }
+
+    fn receive_hello(&mut self, frame: Upstream, nonce: &Nonce, now: Timestamp) -> Result<Step, String> {
+        let Upstream::Hello(hello) = frame else { return Err(OUT_OF_TURN.into()) };
+        hello.check(nonce, &self.channel).map_err(|error| error.to_string())?;
+        self.nonce = None;
+        Ok(Step::Proved(Box::new(AgentFacts {
+            version: hello.agent_version,
+            skew_ms: hello.time.ahead_of_ms(now),
+            content_version: None,
+            cms_key: hello.cms_key,
+            fault: None,
+            can_withdraw: hello.can_withdraw,
+            was_displaced: hello.was_displaced,
+        })))
+    }
+
+    fn receive_after_hello(&self, frame: Upstream, now: Timestamp) -> Result<Step, String> {
+        Ok(match frame {
+            Upstream::Hello(_) => return Err(OUT_OF_TURN.into()),
+            Upstream::Join(join) => {
+                if join.channel() != self.channel || !join.is_genuine() {
+                    return Err("the join is not signed by its invite for this agent".into());
+                }
                 Step::Join(join)
             }
-            (Upstream::Join(_), None) => {
-                return Err("the join is not signed by its invite for this agent".into());
-            }
-            (Upstream::Rekeyed(answer), None) if answer.channel() == self.channel && answer.is_genuine() => {
+            Upstream::Rekeyed(answer) => {
+                if answer.channel() != self.channel || !answer.is_genuine() {
+                    return Err("the new key is not signed by this agent".into());
+                }
                 Step::Rekeyed(answer)
             }
-            (Upstream::Rekeyed(_), None) => return Err("the new key is not signed by this agent".into()),
-            (Upstream::Ping { sent }, None) => Step::Answer(Downstream::Pong { sent, time: now }),
-            (Upstream::Receipt { seq }, None) => Step::Event(SessionEvent::Acknowledged { count: seq }),
-            (Upstream::Alive { time, fault }, None) => {
+            Upstream::Ping { sent } => Step::Answer(Downstream::Pong { sent, time: now }),
+            Upstream::Receipt { seq } => Step::Event(SessionEvent::Acknowledged { count: seq }),
+            Upstream::Alive { time, fault } => {
                 let fault = fault.map(|fault| clip(fault, MAX_FAULT_BYTES));
                 Step::Event(SessionEvent::Alive { agent_time: time, fault })
             }
-            (Upstream::Content { version }, None) => Step::Event(SessionEvent::Content { version }),
-            (Upstream::Result { id, outcome }, None) => {
+            Upstream::Content { version } => Step::Event(SessionEvent::Content { version }),
+            Upstream::Result { id, outcome } => {
                 Step::Event(SessionEvent::Result { id, outcome: Box::new(outcome.clipped()) })
             }
         })

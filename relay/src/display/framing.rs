@@ -17,9 +17,12 @@ pub enum Incoming {
         key: Option<String>,
     },
     Unsubscribe(Channel),
+    /// A frame of the agent link, if it comes from an agent.
     Link(Vec<u8>),
 }
 
+/// Turns bytes into [`Incoming`]s, and messages into bytes. It never touches the socket, and each `put_`
+/// method appends only whole frames to `out`.
 pub trait Framing: Send {
     /// Consumes `input` up to the next thing of interest. Answers go to `out`.
     fn receive(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Incoming>, End>;

@@ -18,13 +18,22 @@ pub fn is_trusted(trusted: &[IpNet], address: IpAddr) -> bool {
 /// The hops that HTTP proxies have listed, nearest first, up to one that is no address.
 pub fn hops_in(headers: &HeaderMap) -> Vec<IpAddr> {
     let name = if headers.contains_key("x-forwarded-for") { "x-forwarded-for" } else { "x-real-ip" };
-    let lines = headers.get_all(name).iter().rev().map(|line| line.to_str().unwrap_or_default());
-    let address = |hop: &str| hop.parse().or_else(|_| hop.parse::<SocketAddr>().map(|hop| hop.ip())).ok();
-    lines
-        .flat_map(|line| line.rsplit(','))
-        .map_while(|hop| address(hop.trim()))
-        .map(|ip| ip.to_canonical())
-        .collect()
+    let mut hops = Vec::new();
+    for line in headers.get_all(name).iter().rev() {
+        for hop in line.to_str().unwrap_or_default().rsplit(',') {
+            let Some(ip) = parse_hop(hop.trim()) else { return hops };
+            hops.push(ip.to_canonical());
+        }
+    }
+    hops
+}
+
+/// An address, with or without a port.
+fn parse_hop(text: &str) -> Option<IpAddr> {
+    match text.parse::<SocketAddr>() {
+        Ok(with_port) => Some(with_port.ip()),
+        Err(_) => text.parse().ok(),
+    }
 }
 
 /// Each hop is believed only on the word of a trusted one: the display itself may have written the rest.
@@ -55,8 +64,12 @@ impl Header {
         let earlier = self.0.len();
         self.0.extend_from_slice(input);
         let header = if self.0.starts_with(b"P") { read_text(&self.0)? } else { read_binary(&self.0)? };
-        *input = header.as_ref().map_or(&[], |(length, _)| &input[length - earlier..]);
-        Ok(header.map(|(_, origin)| origin))
+        let Some((length, origin)) = header else {
+            *input = &[];
+            return Ok(None);
+        };
+        *input = &input[length - earlier..];
+        Ok(Some(origin))
     }
 }
 

@@ -7,6 +7,10 @@ use std::os::fd::AsRawFd;
 use mio::net::TcpStream;
 use rustls::ServerConnection;
 
+/// Every byte has an offset in the stream, and [`Self::acknowledged`] ≤ [`Self::handed_to_kernel`] ≤
+/// [`Self::end`]. A byte past `handed_to_kernel` has certainly not left this machine.
+///
+/// To write, append to `out` and [`Self::flush`]. To read, [`Self::read`] and then [`Self::decrypt`].
 pub struct TrackedStream {
     stream: TcpStream,
     /// Offsets count the bytes before encryption, and those that this holds count as handed over.
@@ -38,9 +42,10 @@ impl TrackedStream {
         if unsafe { libc::ioctl(self.stream.as_raw_fd(), libc::TIOCOUTQ, &raw mut unacknowledged) } != 0 {
             return Err(io::Error::last_os_error());
         }
-        Ok(self
-            .handed_to_kernel
-            .saturating_sub(u64::from(unacknowledged.unsigned_abs()) + u64::from(self.has_ciphertext())))
+        let in_kernel = u64::from(unacknowledged.unsigned_abs());
+        // While TLS still holds ciphertext, at least the last byte has not arrived.
+        let in_tls = u64::from(self.has_ciphertext());
+        Ok(self.handed_to_kernel.saturating_sub(in_kernel + in_tls))
     }
 
     /// Makes closing discard what is unsent, so that the kernel cannot deliver it later.

@@ -9,9 +9,9 @@ use smallvec::SmallVec;
 use super::context::Millis;
 use crate::delivery::SessionId;
 
-pub struct Subscription {
-    pub session: SessionId,
-    pub channel: Channel,
+struct Subscription {
+    session: SessionId,
+    channel: Channel,
     /// The last sequence number that was put in the stream.
     written: u64,
     acknowledged: u64,
@@ -25,6 +25,10 @@ struct Unacknowledged {
     expires: Millis,
 }
 
+/// `unacknowledged` is in the order of the stream, so the messages that have arrived are always at its front.
+///
+/// Call [`Self::note_written`] for each message, [`Self::acknowledge`] as bytes arrive, and then report
+/// [`Self::counts`] to the core.
 #[derive(Default)]
 pub struct Subscriptions {
     all: SmallVec<[Subscription; 1]>,
@@ -44,17 +48,17 @@ impl Subscriptions {
     }
 
     pub fn session_of(&self, channel: &Channel) -> Option<SessionId> {
-        self.all
-            .iter()
-            .find(|subscription| subscription.channel == *channel)
-            .map(|subscription| subscription.session)
+        let found = self.all.iter().find(|subscription| subscription.channel == *channel)?;
+        Some(found.session)
     }
 
     pub fn channel_of(&self, session: SessionId) -> Option<&Channel> {
-        self.all
-            .iter()
-            .find(|subscription| subscription.session == session)
-            .map(|subscription| &subscription.channel)
+        let found = self.all.iter().find(|subscription| subscription.session == session)?;
+        Some(&found.channel)
+    }
+
+    fn get_mut(&mut self, session: SessionId) -> Option<&mut Subscription> {
+        self.all.iter_mut().find(|subscription| subscription.session == session)
     }
 
     pub fn last_session(&self) -> Option<SessionId> {
@@ -77,20 +81,20 @@ impl Subscriptions {
     }
 
     pub fn note_written(&mut self, session: SessionId, seq: u64, bytes: Range<u64>, expires: Millis) {
-        self.all.iter_mut().filter(|each| each.session == session).for_each(|each| each.written = seq);
+        if let Some(subscription) = self.get_mut(session) {
+            subscription.written = seq;
+        }
         self.unacknowledged.push_back(Unacknowledged { session, seq, bytes, expires });
     }
 
     /// Notes that the first `arrived_bytes` have arrived.
     pub fn acknowledge(&mut self, arrived_bytes: u64) {
-        while let Some(Unacknowledged { session, seq, .. }) =
-            self.unacknowledged.pop_front_if(|entry| entry.bytes.end <= arrived_bytes)
-        {
-            self.all
-                .iter_mut()
-                .filter(|each| each.session == session)
-                .for_each(|each| each.acknowledged = seq);
+        while let Some(arrived) = self.unacknowledged.pop_front_if(|entry| entry.bytes.end <= arrived_bytes) {
+            if let Some(subscription) = self.get_mut(arrived.session) {
+                subscription.acknowledged = arrived.seq;
+            }
         }
+        // An idle connection holds no buffer.
         if self.unacknowledged.is_empty() {
             self.unacknowledged = VecDeque::new();
         }

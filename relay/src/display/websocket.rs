@@ -22,6 +22,8 @@ const NOT_A_WEBSOCKET: &[u8] = b"HTTP/1.1 426 Upgrade Required\r\nupgrade: webso
     connection: close\r\ncontent-type: text/plain\r\n\r\n\
     This is the relay's WebSocket port, for displays. A proxy must pass on the Upgrade header.\n";
 
+/// Behind a proxy or under TLS, TCP's acknowledgements do not show what the display has. Then each write
+/// ends in a ping that carries its offset in the stream, and the pong confirms every byte before that.
 pub enum WebSocket {
     Upgrading { received: Vec<u8>, trusts_tcp: bool },
     Open(Box<Open>),
@@ -36,22 +38,20 @@ pub struct Open {
 
 impl Framing for WebSocket {
     fn receive(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Incoming>, End> {
-        if let Self::Upgrading { received, trusts_tcp } = self {
-            match upgrade(received, input, out) {
-                Ok(Some(request)) => {
-                    *self = Self::Open(Box::new(Open::new(*trusts_tcp && !is_proxied(request.headers()))));
-                    return Ok(Some(Incoming::Forwarded(proxy::hops_in(request.headers()))));
-                }
-                Ok(None) => {}
-                Err(error) => {
-                    out.extend(NOT_A_WEBSOCKET);
-                    return Err(error.to_string().into());
-                }
-            }
-        }
         match self {
             Self::Open(open) => open.receive(input, out),
-            Self::Upgrading { .. } => Ok(None),
+            Self::Upgrading { received, trusts_tcp } => match upgrade(received, input, out) {
+                Ok(Some(request)) => {
+                    let trusts_tcp = *trusts_tcp && !is_proxied(request.headers());
+                    *self = Self::Open(Box::new(Open::new(trusts_tcp)));
+                    Ok(Some(Incoming::Forwarded(proxy::hops_in(request.headers()))))
+                }
+                Ok(None) => Ok(None),
+                Err(error) => {
+                    out.extend(NOT_A_WEBSOCKET);
+                    Err(error.to_string().into())
+                }
+            },
         }
     }
 
@@ -126,7 +126,9 @@ impl Open {
                 }
                 Ok(Message::Pong(payload)) => {
                     let offset = payload.first_chunk().map_or(0, |offset| u64::from_be_bytes(*offset));
-                    self.confirmed = self.confirmed.map(|confirmed| confirmed.max(offset));
+                    if let Some(confirmed) = &mut self.confirmed {
+                        *confirmed = offset.max(*confirmed);
+                    }
                 }
                 Ok(_) => {}
                 Err(Error::Io(_)) => return Ok(None),
@@ -142,7 +144,8 @@ fn put_ping(out: &mut Vec<u8>, offset: u64) {
 }
 
 fn put_frame(out: &mut Vec<u8>, opcode: OpCode, payload: &[u8]) {
-    let (header, length) = (FrameHeader { opcode, ..FrameHeader::default() }, payload.len() as u64);
+    let header = FrameHeader { opcode, ..FrameHeader::default() };
+    let length = payload.len() as u64;
     out.reserve(header.len(length) + payload.len());
     header.format(length, out).expect("writing to memory cannot fail");
     out.extend_from_slice(payload);

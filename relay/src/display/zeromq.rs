@@ -25,10 +25,10 @@ impl Framing for ZeroMq {
         while let Some(event) = self.0.receive(input, out).map_err(|error| error.to_string())? {
             let incoming = match event {
                 Event::Ready => None,
-                Event::Subscribe(topic) => Some(
-                    channel(&topic)
-                        .map_or(Incoming::Listening, |channel| Incoming::Subscribe { channel, key: None }),
-                ),
+                Event::Subscribe(topic) => match channel(&topic) {
+                    Some(channel) => Some(Incoming::Subscribe { channel, key: None }),
+                    None => Some(Incoming::Listening),
+                },
                 Event::Cancel(topic) => channel(&topic).map(Incoming::Unsubscribe),
                 Event::Message(mut frames) => frames.pop().map(Incoming::Link),
                 Event::Oversized(_) => return Err("it sent a frame past the size limit".into()),

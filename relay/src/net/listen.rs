@@ -75,6 +75,7 @@ fn bind(address: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
+/// A bound socket for every address in the settings: if one cannot be bound, none is kept.
 pub struct Listeners(Vec<(Port, Socket)>);
 
 impl Listeners {

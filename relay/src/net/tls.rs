@@ -7,6 +7,7 @@ use rustls::ServerConfig;
 
 use crate::config::{Port, Settings};
 
+/// Clones share one certificate, so [`Self::renew`] on any of them reaches the port.
 #[derive(Clone)]
 pub struct Tls {
     port: Port,

@@ -27,6 +27,8 @@ impl Caller {
     }
 }
 
+/// A request may be carried out only if [`Self::knows`] its caller and no proxy is between, or if
+/// [`Self::check`] has passed it.
 pub struct Access {
     networks: Vec<IpNet>,
     hosts: Vec<Host>,
@@ -51,19 +53,21 @@ impl Access {
         // Anything on this machine may be forwarding the whole world's connections.
         (caller.is_on_this_machine && self.token.is_none())
             || self.networks.iter().any(|network| network.contains(&ip))
-            || self.hosts.iter().any(|host| host.had(ip))
+            || self.hosts.iter().any(|host| host.has_cached(ip))
     }
 
     async fn is_new_address_of_a_host(&self, ip: IpAddr) -> bool {
-        let lookups: FuturesUnordered<_> = self.hosts.iter().map(|host| host.has(ip)).collect();
+        let lookups: FuturesUnordered<_> = self.hosts.iter().map(|host| host.has_after_lookup(ip)).collect();
         lookups.any(std::future::ready).await
     }
 
     /// A `proxied` request comes from somewhere else than its address says, so it needs the token.
     pub async fn check(&self, caller: Caller, token: Option<&str>, proxied: bool) -> Result<(), Refusal> {
         let ip = caller.address.ip();
-        let holds_token = self.token.is_some_and(|ours| ours.is(token));
-        if holds_token || (!proxied && (self.knows(caller) || self.is_new_address_of_a_host(ip).await)) {
+        if self.token.is_some_and(|ours| ours.is(token)) {
+            return Ok(());
+        }
+        if !proxied && (self.knows(caller) || self.is_new_address_of_a_host(ip).await) {
             return Ok(());
         }
         let reason = match token {

@@ -10,8 +10,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 /// A container's address changes when it restarts.
-const LOOK_EVERY: Duration = Duration::from_secs(2);
-/// However many strangers call.
+const REFRESH_EVERY: Duration = Duration::from_secs(2);
+/// Between lookups, however many unknown addresses call.
 const LEAST_PAUSE: Duration = Duration::from_millis(250);
 /// How long the last answer stands while there is no new one.
 const KEEP: Duration = Duration::from_mins(10);
@@ -19,49 +19,51 @@ const KEEP: Duration = Duration::from_mins(10);
 const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-struct Knowledge {
+struct DnsCache {
     /// The last good answer, and when it came.
     answer: Option<(Vec<IpAddr>, Instant)>,
     /// When the last lookup to end began.
     last_asked: Option<Instant>,
 }
 
-impl Knowledge {
+impl DnsCache {
     fn has(&self, ip: IpAddr) -> bool {
         self.answer.as_ref().is_some_and(|(addresses, at)| addresses.contains(&ip) && at.elapsed() < KEEP)
     }
 }
 
+/// One task looks the name up, one lookup at a time, until this is dropped.
 pub struct Host {
-    knowledge: watch::Receiver<Knowledge>,
-    wanted: Arc<Notify>,
+    cache: watch::Receiver<DnsCache>,
+    refresh: Arc<Notify>,
 }
 
 impl Host {
     pub fn watch(name: String) -> Self {
-        let ((sender, knowledge), wanted) = (watch::channel(Knowledge::default()), Arc::new(Notify::new()));
-        tokio::spawn(keep_looking_up(name, sender, wanted.clone()));
-        Self { knowledge, wanted }
+        let (sender, cache) = watch::channel(DnsCache::default());
+        let refresh = Arc::new(Notify::new());
+        tokio::spawn(keep_looking_up(name, sender, refresh.clone()));
+        Self { cache, refresh }
     }
 
-    /// By the last answer.
-    pub fn had(&self, ip: IpAddr) -> bool {
-        self.knowledge.borrow().has(ip)
+    pub fn has_cached(&self, ip: IpAddr) -> bool {
+        self.cache.borrow().has(ip)
     }
 
-    /// By a new answer.
-    pub async fn has(&self, ip: IpAddr) -> bool {
-        let (called, mut knowledge) = (Some(Instant::now()), self.knowledge.clone());
-        self.wanted.notify_one();
-        let answered = knowledge.wait_for(|known| known.has(ip) || known.last_asked >= called);
+    /// Waits for a lookup that began after this call, unless an earlier one finds the address.
+    pub async fn has_after_lookup(&self, ip: IpAddr) -> bool {
+        let called = Instant::now();
+        let mut cache = self.cache.clone();
+        self.refresh.notify_one();
+        let answered = cache.wait_for(|cached| cached.has(ip) || cached.last_asked >= Some(called));
         drop(timeout(LOOKUP_LIMIT, answered).await);
-        self.had(ip)
+        self.has_cached(ip)
     }
 }
 
-async fn keep_looking_up(name: String, knowledge: watch::Sender<Knowledge>, wanted: Arc<Notify>) {
+async fn keep_looking_up(name: String, cache: watch::Sender<DnsCache>, refresh: Arc<Notify>) {
     let mut is_failing = false;
-    while !knowledge.is_closed() {
+    while !cache.is_closed() {
         let asked = Instant::now();
         let found = lookup_host((name.as_str(), 0)).await;
         match (&found, is_failing) {
@@ -70,13 +72,13 @@ async fn keep_looking_up(name: String, knowledge: watch::Sender<Knowledge>, want
             _ => {}
         }
         is_failing = found.is_err();
-        knowledge.send_modify(|known| {
-            known.last_asked = Some(asked);
+        cache.send_modify(|cached| {
+            cached.last_asked = Some(asked);
             if let Ok(addresses) = found {
-                known.answer = Some((addresses.map(|address| address.ip()).collect(), Instant::now()));
+                cached.answer = Some((addresses.map(|address| address.ip()).collect(), Instant::now()));
             }
         });
         sleep(LEAST_PAUSE).await;
-        drop(timeout(LOOK_EVERY, wanted.notified()).await);
+        drop(timeout(REFRESH_EVERY, refresh.notified()).await);
     }
 }

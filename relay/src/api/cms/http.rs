@@ -1,9 +1,11 @@
 //! The HTTP port.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use beckon_proto::api::{Dialect, MAX_REQUEST_BYTES, Refusal, RefusalKind, Reply};
+use beckon_proto::buffer::append_capped;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue, ORIGIN, X_CONTENT_TYPE_OPTIONS};
@@ -23,7 +25,13 @@ const JSON: &str = "application/json";
 /// Each connection may hold this much outside the budget.
 const MAX_HEADER_BYTES: usize = 16 * 1024;
 
-pub async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller, seat: Seat) -> anyhow::Result<()> {
+impl Cms {
+    pub fn serve_http(self: &Arc<Self>, stream: TcpStream, address: SocketAddr) {
+        self.serve(stream, address, serve);
+    }
+}
+
+async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller, seat: Seat) -> anyhow::Result<()> {
     let service =
         service_fn(|request| async { Ok::<_, Infallible>(respond(&cms, caller, &seat, request).await) });
     web::serve(stream, &cms.tls, MAX_HEADER_BYTES, service).await
@@ -39,7 +47,8 @@ async fn respond(cms: &Cms, caller: Caller, seat: &Seat, request: Request<Incomi
         Ok(bytes) => seat.keep_during(cms.handler.answer(bytes, &mut memory)).await,
         Err(refusal) => (Dialect::Xibo, Err(refusal)),
     };
-    let response = render(dialect, answer.unwrap_or_else(|refusal| Answer::refusal(refusal, caller.address)));
+    let answer = answer.unwrap_or_else(|refusal| Answer::refusal(refusal, caller.address));
+    let response = render(dialect, answer);
     memory.resize(response.body().len()).await;
     response.map(|text| web::reserved_body(text.into(), memory, seat))
 }
@@ -52,7 +61,8 @@ async fn receive(
     memory: &mut Reservation,
 ) -> Result<Vec<u8>, Refusal> {
     let (head, body) = request.into_parts();
-    cms.access.check(caller, token_in(&head.headers).as_deref(), is_proxied(&head.headers)).await?;
+    let token = token_in(&head.headers);
+    cms.access.check(caller, token.as_deref(), is_proxied(&head.headers)).await?;
     refuse_web_pages(&head.headers)?;
     seat.trust();
     seat.touch();
@@ -94,20 +104,14 @@ async fn read_body(mut body: Incoming, memory: &mut Reservation) -> Result<Vec<u
         if bytes.len() as u64 + body.size_hint().lower() > MAX_REQUEST_BYTES as u64 {
             return Err(too_large());
         }
-        match memory.wait_for(body.frame()).await {
-            Some(Some(Ok(frame))) => {
-                let piece = frame.into_data().unwrap_or_default();
-                if bytes.spare_capacity_mut().len() < piece.len() {
-                    // It doubles, but never past the length that was stated.
-                    let to_come = body.size_hint().upper().map_or(MAX_REQUEST_BYTES, |left| left as usize);
-                    bytes.reserve_exact(piece.len() + bytes.len().min(to_come));
-                }
-                bytes.extend_from_slice(&piece);
-            }
-            Some(Some(Err(_))) => return Err(Refusal::invalid("the body of the request did not arrive")),
-            Some(None) => return Ok(bytes),
-            None => return Err(Refusal::unavailable("the body of the request did not arrive in time")),
-        }
+        let Some(next) = memory.wait_for(body.frame()).await else {
+            return Err(Refusal::unavailable("the body of the request did not arrive in time"));
+        };
+        let Some(frame) = next else { return Ok(bytes) };
+        let frame = frame.map_err(|_| Refusal::invalid("the body of the request did not arrive"))?;
+        let piece = frame.into_data().unwrap_or_default();
+        let to_come = body.size_hint().upper().map_or(MAX_REQUEST_BYTES, |left| left as usize);
+        append_capped(&mut bytes, &piece, to_come);
         memory.resize(bytes.capacity()).await;
     }
 }

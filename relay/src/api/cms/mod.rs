@@ -46,14 +46,6 @@ impl Cms {
         }
     }
 
-    pub fn serve_zmq(self: &Arc<Self>, stream: TcpStream, address: SocketAddr) {
-        self.serve(stream, address, zeromq::serve);
-    }
-
-    pub fn serve_http(self: &Arc<Self>, stream: TcpStream, address: SocketAddr) {
-        self.serve(stream, address, http::serve);
-    }
-
     fn serve<F>(
         self: &Arc<Self>,
         stream: TcpStream,

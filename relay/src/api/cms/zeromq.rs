@@ -1,5 +1,6 @@
 //! The REP socket.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -17,24 +18,35 @@ use crate::api::seats::Seat;
 
 const TOO_SLOW: &str = "the sender kept the relay waiting";
 
-struct Sender {
+/// One sender's connection. Each request is answered before the next is looked at.
+struct CmsConnection {
     cms: Arc<Cms>,
     stream: TcpStream,
     caller: Caller,
     seat: Seat,
 }
 
-pub async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller, seat: Seat) -> Result<()> {
-    let mut sender = Sender { cms, stream, caller, seat };
+impl Cms {
+    pub fn serve_zmq(self: &Arc<Self>, stream: TcpStream, address: SocketAddr) {
+        self.serve(stream, address, serve);
+    }
+}
+
+async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller, seat: Seat) -> Result<()> {
+    let mut sender = CmsConnection { cms, stream, caller, seat };
     let mut out = Vec::new();
     let mut connection = zmtp::Connection::new(SocketType::Rep, MAX_REQUEST_BYTES, &mut out);
     let mut buffer = Vec::with_capacity(16 * 1024);
-    let (mut memory, mut is_open) = (sender.reserve(), false);
+    let mut memory = sender.reserve();
+    let mut is_open = false;
     loop {
-        memory.wait_for(sender.stream.write_all(&std::mem::take(&mut out))).await.context(TOO_SLOW)??;
+        let unwritten = std::mem::take(&mut out);
+        memory.wait_for(sender.stream.write_all(&unwritten)).await.context(TOO_SLOW)??;
+        drop(unwritten);
         buffer.clear();
         let reading = sender.stream.read_buf(&mut buffer);
         if is_open && connection.buffered_bytes() == 0 {
+            // Between requests it holds no memory, and may be quiet for as long as it likes.
             reading.await?;
             memory = sender.reserve();
         } else {
@@ -59,9 +71,10 @@ pub async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller, seat: Seat)
     }
 }
 
-impl Sender {
+impl CmsConnection {
     fn reserve(&self) -> Reservation {
-        if self.seat.is_trusted() { &self.cms.budget } else { &self.cms.strangers_budget }.reserve()
+        let budget = if self.seat.is_trusted() { &self.cms.budget } else { &self.cms.strangers_budget };
+        budget.reserve()
     }
 
     /// The reply follows what is in `out`.
@@ -74,11 +87,7 @@ impl Sender {
     ) -> Result<()> {
         // Everything up to the empty frame is the sender's own, and goes back with the reply.
         let delimiter = frames.iter().position(Vec::is_empty).context("a request has no delimiter frame")?;
-        let text = match <[_; 1]>::try_from(frames.split_off(delimiter + 1)) {
-            _ if !is_whole => Err(too_large()),
-            Ok([text]) => Ok(text),
-            Err(_) => Err(Refusal::invalid("a request is exactly one frame")),
-        };
+        let text = request_text(frames.split_off(delimiter + 1), is_whole);
         let (dialect, answer) = self.answer(text, &mut memory).await;
         let answer = answer.unwrap_or_else(|refusal| Answer::refusal(refusal, self.caller.address));
         let body = answer.into_frame(dialect);
@@ -105,4 +114,14 @@ impl Sender {
         memory.move_to(&self.cms.budget, text.capacity()).await;
         self.seat.keep_during(self.cms.handler.answer(text, memory)).await
     }
+}
+
+fn request_text(mut frames: Vec<Vec<u8>>, is_whole: bool) -> Result<Vec<u8>, Refusal> {
+    if !is_whole {
+        return Err(too_large());
+    }
+    if frames.len() != 1 {
+        return Err(Refusal::invalid("a request is exactly one frame"));
+    }
+    Ok(frames.remove(0))
 }

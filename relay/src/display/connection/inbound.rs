@@ -23,32 +23,34 @@ impl Connection {
     ) -> Result<(), End> {
         let is_ending = event.is_read_closed() || event.is_error();
         let mut may_have_more = event.is_readable() || is_ending;
-        while may_have_more && let Some(length) = self.wire.read(buffer).map_err(describe)? {
+        while may_have_more && let Some(length) = self.stream.read(buffer).map_err(describe)? {
             if length == 0 {
                 return Err("the display closed the connection".into());
             }
             may_have_more = length == buffer.len() || is_ending;
-            self.last_heard = context.now;
-            self.allowance =
-                self.allowance.checked_sub(length).ok_or("it sent more than a display has cause to")?;
+            self.last_read_at = context.now;
+            if length > self.read_allowance {
+                return Err("it sent more than a display has cause to".into());
+            }
+            self.read_allowance -= length;
             let mut received = &buffer[..length];
             self.read_proxy_header(&mut received)?;
-            let taken = self.take_bytes(received, context);
-            if taken.is_err() && proxy::looks_like_header(received) {
+            let result = self.receive(received, context);
+            if result.is_err() && proxy::looks_like_header(received) {
                 let address = self.address;
                 tracing::warn!(%address, "refused a PROXY header; see proxy_protocol and trusted_proxies");
             }
-            taken?;
+            result?;
         }
-        // With nothing unwritten, its orders have their place in the switchboard's line.
-        if self.wire.is_flushed() { Ok(()) } else { self.write(context) }
+        // With nothing unwritten, any commands are already in the reactor's queue of writes.
+        if self.stream.is_flushed() { Ok(()) } else { self.write(context) }
     }
 
-    fn take_bytes(&mut self, received: &[u8], context: &mut ReactorContext) -> Result<(), End> {
-        let plain = self.wire.decrypt(received).map_err(describe)?;
+    fn receive(&mut self, received: &[u8], context: &mut ReactorContext) -> Result<(), End> {
+        let plain = self.stream.decrypt(received).map_err(describe)?;
         let mut input = &*plain;
-        while let Some(incoming) = self.framing.receive(&mut input, &mut self.wire.out)? {
-            self.take(incoming, context)?;
+        while let Some(incoming) = self.framing.receive(&mut input, &mut self.stream.out)? {
+            self.handle(incoming, context)?;
         }
         Ok(())
     }
@@ -65,7 +67,7 @@ impl Connection {
         Ok(())
     }
 
-    fn take(&mut self, incoming: Incoming, context: &mut ReactorContext) -> Result<(), End> {
+    fn handle(&mut self, incoming: Incoming, context: &mut ReactorContext) -> Result<(), End> {
         match incoming {
             Incoming::Forwarded(hops) => {
                 self.address = proxy::follow(&context.trusted_proxies, self.address, hops)
@@ -90,10 +92,10 @@ impl Connection {
             Incoming::Unsubscribe(channel) => {
                 if let Some(session) = self.subscriptions.session_of(&channel) {
                     self.report_acknowledged(context)?;
-                    self.unsubscribe(session, self.wire.end(), "the display unsubscribed", context);
+                    self.unsubscribe(session, self.stream.end(), "the display unsubscribed", context);
                 }
             }
-            Incoming::Link(frame) => self.take_link_frame(&frame, context)?,
+            Incoming::Link(frame) => self.handle_link_frame(&frame, context)?,
         }
         Ok(())
     }
@@ -108,23 +110,24 @@ impl Connection {
     fn challenge(&mut self, channel: Channel, context: &mut ReactorContext) {
         if self.agent.is_none() {
             tracing::debug!(address = %self.address, channel = %channel.short(), "challenged");
-            let (link, challenge) =
-                AgentLink::challenge(context.new_session(self.slot), channel, Nonce(rand::random()));
+            let session = context.new_session(self.slot);
+            let (link, challenge) = AgentLink::challenge(session, channel, Nonce(rand::random()));
             self.agent = Some(Box::new(link));
-            self.tell(&challenge);
+            self.put_link_frame(&challenge);
             self.begin_handshake(context);
         }
     }
 
-    fn take_link_frame(&mut self, frame: &[u8], context: &mut ReactorContext) -> Result<(), End> {
+    fn handle_link_frame(&mut self, frame: &[u8], context: &mut ReactorContext) -> Result<(), End> {
         // A stock player has nothing to say, and XMR ignores whatever it does.
         let Some(link) = &mut self.agent else { return Ok(()) };
-        let (session, now) = (link.session, wall_clock());
+        let session = link.session;
+        let now = wall_clock();
         match link.receive(frame, now) {
             Ok(Step::Proved(facts)) => {
                 let channel = link.channel.clone();
-                self.tell(&AgentLink::welcome(now, context.heartbeat));
-                self.allowance = AGENT_ALLOWANCE;
+                self.put_link_frame(&AgentLink::welcome(now, context.heartbeat));
+                self.read_allowance = AGENT_ALLOWANCE;
                 self.finish_handshake(context);
                 context.reports.push(ConnectionEvent::Connect {
                     connected: self.connected(session, channel, Some(facts)),
@@ -133,16 +136,16 @@ impl Connection {
             }
             Ok(Step::Join(join)) => context.reports.push(ConnectionEvent::Join(session, join)),
             Ok(Step::Rekeyed(answer)) => context.reports.push(ConnectionEvent::Rekeyed(answer)),
-            Ok(Step::Answer(frame)) => self.tell(&frame),
-            Ok(Step::Event(heard)) => {
-                if let SessionEvent::Acknowledged { count } = heard {
-                    self.agent_receipted = count;
+            Ok(Step::Answer(frame)) => self.put_link_frame(&frame),
+            Ok(Step::Event(event)) => {
+                if let SessionEvent::Acknowledged { count } = event {
+                    self.agent_acknowledged = count;
                 }
-                context.report(session, heard);
+                context.report(session, event);
             }
             Err(reason) => {
                 tracing::warn!(address = %self.address, channel = %link.channel.short(), reason, "refused an agent");
-                self.tell(&Downstream::Refused { reason: reason.clone() });
+                self.put_link_frame(&Downstream::Refused { reason: reason.clone() });
                 return Err(reason.into());
             }
         }
@@ -150,7 +153,7 @@ impl Connection {
     }
 
     fn connected(&self, session: SessionId, channel: Channel, agent: Option<Box<AgentFacts>>) -> Connected {
-        let (address, transport) = (self.address, self.transport);
+        let Self { address, transport, .. } = *self;
         let agent_version = agent.as_ref().map(|facts| facts.version.as_str());
         tracing::debug!(%address, channel = %channel.short(), session = session.0, agent_version, "subscribed");
         Connected { session, channel, transport, address, agent, since: wall_clock(), is_resumed: false }
