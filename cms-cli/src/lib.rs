@@ -24,7 +24,7 @@ use std::process::ExitCode;
 pub enum Exit {
     AllWell = 0,
     /// What went wrong is in the report.
-    LinkError = 1,
+    Failed = 1,
     NotAllSucceeded = 3,
     Spooled = 4,
 }

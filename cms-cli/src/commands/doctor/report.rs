@@ -14,7 +14,7 @@ enum State {
     Ok,
     /// Worth knowing, and no failure.
     Note,
-    LinkError,
+    Trouble,
 }
 
 #[derive(Serialize)]
@@ -37,7 +37,7 @@ impl Finding {
     }
 
     pub fn trouble(detail: impl Display, advice: &'static str) -> Self {
-        Self { state: State::LinkError, ..Self::note(detail, advice) }
+        Self { state: State::Trouble, ..Self::note(detail, advice) }
     }
 }
 
@@ -66,7 +66,7 @@ impl Report {
             let state = match finding.state {
                 State::Ok => "ok",
                 State::Note => "note",
-                State::LinkError => "TROUBLE",
+                State::Trouble => "TROUBLE",
             };
             let address = address.map(|address| format!("{address}: ")).unwrap_or_default();
             print::line(format_args!("{state:8} {:11} {address}{}", step.replace('_', " "), finding.detail))?;
@@ -77,10 +77,10 @@ impl Report {
     }
 
     pub fn finish(self) -> Result<Exit> {
-        let is_well = self.steps.iter().all(|step| step.finding.state != State::LinkError);
+        let is_well = self.steps.iter().all(|step| step.finding.state != State::Trouble);
         if self.as_json {
             print::json(&json!({"ok": is_well, "steps": self.steps}))?;
         }
-        Ok(if is_well { Exit::AllWell } else { Exit::LinkError })
+        Ok(if is_well { Exit::AllWell } else { Exit::Failed })
     }
 }
