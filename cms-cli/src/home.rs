@@ -9,18 +9,18 @@ use beckon_sys::address::{Addresses, without_secrets};
 use beckon_sys::files;
 
 use crate::arguments::Global;
+use crate::client::{Endpoint, RelayClient};
 use crate::registry::{Cms, Registry};
-use crate::relay::{Endpoint, Relay};
 
 pub struct Home {
     pub registry: Registry,
     pub cms: Cms,
-    pub relay: Relay,
+    pub relay: RelayClient,
     pub json: bool,
     /// Set once the relay has failed this command, so that it is not waited for again over housekeeping.
     pub is_cut_off: bool,
     /// Set once this command has looked for its mark on the relay.
-    pub has_checked_mark: bool,
+    pub has_checked_watermark: bool,
     folder: PathBuf,
 }
 
@@ -37,7 +37,7 @@ impl Home {
             relay,
             json: global.json,
             is_cut_off: false,
-            has_checked_mark: false,
+            has_checked_watermark: false,
             folder: global.home.clone(),
         })
     }
@@ -74,9 +74,9 @@ impl Global {
         self.relay.as_deref().map(Addresses::of_cms_ports).transpose().context("--relay")
     }
 
-    pub fn relay_of(&self, cms: &Cms) -> Result<Relay> {
+    pub fn relay_of(&self, cms: &Cms) -> Result<RelayClient> {
         let (urls, given_token) = (self.relay_urls()?.unwrap_or_else(|| cms.relays.clone()), self.token()?);
-        Ok(Relay::new(urls.iter().map(|url| {
+        Ok(RelayClient::new(urls.iter().map(|url| {
             // The stored token is for the stored relays, and is shown to no other.
             let token =
                 given_token.clone().or_else(|| cms.token.clone().filter(|_| cms.relays.contains(url)));

@@ -3,6 +3,7 @@
 pub mod arguments;
 
 mod actions;
+mod client;
 mod commands;
 mod home;
 mod import;
@@ -11,7 +12,6 @@ mod newcomers;
 mod print;
 mod recovery;
 mod registry;
-mod relay;
 mod sending;
 mod sharing;
 

@@ -13,34 +13,34 @@ use beckon_sys::wall_clock;
 
 use crate::home::Home;
 use crate::print::note;
-use crate::registry::{Display, Recovery};
+use crate::registry::{Display, RecoveryState};
 
 impl Home {
     /// The book that holds this home's mark, and the mark's serial as last seen.
-    fn mark(&self) -> Result<(Tag, i64)> {
-        let Recovery { home_id, mark, .. } = self.registry.recovery()?;
-        Ok((Tag(self.cms.lasting(&[b"mark", &home_id])), mark))
+    fn watermark(&self) -> Result<(Tag, i64)> {
+        let RecoveryState { home_id, watermark, .. } = self.registry.recovery()?;
+        Ok((Tag(self.cms.lasting(&[b"mark", &home_id])), watermark))
     }
 
-    pub fn check_mark(&mut self) -> Result<()> {
-        let (book, mark) = self.mark()?;
-        if !self.has_checked_mark
-            && mark > 0
-            && self.relay.shared(book, mark)?.latest < mark
-            && self.registry.note_lost_mark(mark)?
+    pub fn check_watermark(&mut self) -> Result<()> {
+        let (book, watermark) = self.watermark()?;
+        if !self.has_checked_watermark
+            && watermark > 0
+            && self.relay.shared(book, watermark)?.latest < watermark
+            && self.registry.note_lost_watermark(watermark)?
         {
             note(
                 "the relay has lost some of its records, as after a restore; it will be told again what this home knows",
             );
         }
-        self.has_checked_mark = true;
+        self.has_checked_watermark = true;
         Ok(())
     }
 
-    pub fn leave_mark(&mut self) -> Result<()> {
+    pub fn advance_watermark(&mut self) -> Result<()> {
         // A new mark would hide the loss of the last.
-        self.check_mark()?;
-        let (book, mark) = self.mark()?;
+        self.check_watermark()?;
+        let (book, watermark) = self.watermark()?;
         let records = vec![SharedRecord { key: book, sealed: String::new() }];
         self.relay.tell(FleetRequest::Share {
             fleet: self.cms.fleet(),
@@ -48,11 +48,11 @@ impl Home {
             records,
             labels: Vec::new(),
         })?;
-        self.registry.raise_mark(self.relay.shared(book, mark)?.latest)
+        self.registry.raise_watermark(self.relay.shared(book, watermark)?.latest)
     }
 
     /// What agents need from the relay, apart from messages. Each step changes nothing if the relay has it.
-    pub fn retell(&mut self) -> Result<()> {
+    pub fn resync(&mut self) -> Result<()> {
         if !self.cms.chain.is_empty() {
             self.relay.tell(FleetRequest::Succeed { chain: self.cms.chain.clone() })?;
         }
@@ -73,7 +73,7 @@ impl Home {
             }
         }
         self.order_new_keys(&self.registry.rekeying()?)?;
-        self.registry.note_retold()
+        self.registry.finish_resync()
     }
 
     pub fn order_new_keys(&mut self, agents: &[Display]) -> Result<()> {

@@ -8,10 +8,10 @@ use beckon_proto::{Channel, State, to_json};
 use chacha20poly1305::aead::Aead;
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 
+use crate::client::RelayError;
 use crate::home::Home;
 use crate::print::note;
-use crate::registry::{Cms, Content, Record, Recovery};
-use crate::relay::RelayError;
+use crate::registry::{Cms, RecordContent, RecoveryState, SyncRecord};
 
 /// Records in one request, well inside its limit.
 const BATCH: u32 = 250;
@@ -28,7 +28,7 @@ impl Cms {
         XChaCha20Poly1305::new(&self.current::<32>(&[b"records"]).into())
     }
 
-    fn seal_record(&self, record: &Record) -> Result<SharedRecord> {
+    fn seal_record(&self, record: &SyncRecord) -> Result<SharedRecord> {
         let nonce: [u8; 24] = rand::random();
         let sealed = self
             .cipher()
@@ -41,7 +41,7 @@ impl Cms {
         })
     }
 
-    fn open_record(&self, shared: &SharedRecord) -> Option<Record> {
+    fn open_record(&self, shared: &SharedRecord) -> Option<SyncRecord> {
         let bytes = BASE64_STANDARD.decode(&shared.sealed).ok()?;
         let (nonce, sealed) = bytes.split_first_chunk::<24>()?;
         serde_json::from_slice(&self.cipher().decrypt(&(*nonce).into(), sealed).ok()?).ok()
@@ -63,7 +63,7 @@ impl Home {
     /// Whether anyone else could have changed the fleet.
     fn may_be_behind(&self) -> Result<bool> {
         Ok(self.cms.is_shared
-            || self.registry.recovery()?.must_retell
+            || self.registry.recovery()?.must_resync
             || !self.registry.open_invites()?.is_empty()
             || !self.registry.rekeying()?.is_empty())
     }
@@ -92,17 +92,17 @@ impl Home {
     }
 
     pub fn pull(&mut self) -> Result<()> {
-        self.check_mark()?;
-        let Recovery { must_retell, restored, .. } = self.registry.recovery()?;
+        self.check_watermark()?;
+        let RecoveryState { must_resync, restored, .. } = self.registry.recovery()?;
         // Nobody else writes to a lone home's book. A backup may be from before the home was shared.
-        if !self.cms.is_shared && self.cms.chain.is_empty() && !must_retell && restored.is_none() {
+        if !self.cms.is_shared && self.cms.chain.is_empty() && !must_resync && restored.is_none() {
             return Ok(());
         }
         let (mut after, known_born) = self.registry.bookmark()?;
         let mut page = self.relay.shared(self.cms.book(), after)?;
         let (born, was_lost) = (
             page.born,
-            must_retell || page.born == 0 || page.latest < after || ![0, page.born].contains(&known_born),
+            must_resync || page.born == 0 || page.latest < after || ![0, page.born].contains(&known_born),
         );
         if was_lost && after > 0 {
             (after, page) = (0, self.relay.shared(self.cms.book(), 0)?);
@@ -110,7 +110,10 @@ impl Home {
         while page.through > after {
             let records: Vec<_> =
                 page.records.iter().filter_map(|record| self.cms.open_record(record)).collect();
-            ensure!(!records.iter().any(|record| matches!(record.content, Content::Superseded)), SUPERSEDED);
+            ensure!(
+                !records.iter().any(|record| matches!(record.content, RecordContent::Superseded)),
+                SUPERSEDED
+            );
             after = page.through;
             self.registry.take_shared(records, after, if was_lost { known_born } else { born })?;
             if after < page.latest {
@@ -119,7 +122,7 @@ impl Home {
         }
         if was_lost {
             self.registry.share_everything_again(born)?;
-            self.retell()?;
+            self.resync()?;
         }
         Ok(())
     }
@@ -149,7 +152,7 @@ impl Home {
                 records,
                 labels,
             })?;
-            self.leave_mark()?;
+            self.advance_watermark()?;
             self.registry.mark_shared(&unshared)?;
         }
     }
@@ -181,10 +184,10 @@ impl Home {
 
     /// Tells any home that still has the `old` key why it hears no more.
     pub fn close_book(&mut self, old: &Cms) -> Result<()> {
-        let records = vec![old.seal_record(&Record {
+        let records = vec![old.seal_record(&SyncRecord {
             subject: Vec::new(),
             revision: 0,
-            content: Content::Superseded,
+            content: RecordContent::Superseded,
         })?];
         Ok(self.relay.tell(FleetRequest::Share {
             fleet: old.fleet(),
@@ -201,12 +204,12 @@ impl Home {
     }
 }
 
-fn label(content: &Content) -> Option<Label> {
+fn label(content: &RecordContent) -> Option<Label> {
     match content {
-        Content::Display { entry, .. } => {
+        RecordContent::Display { entry, .. } => {
             Some(Label { channel: entry.channel.clone(), name: Some(entry.name.clone()) })
         }
-        Content::Removed(channel) => Some(Label { channel: channel.clone(), name: None }),
-        Content::Invite(_) | Content::Superseded => None,
+        RecordContent::Removed(channel) => Some(Label { channel: channel.clone(), name: None }),
+        RecordContent::Invite(_) | RecordContent::Superseded => None,
     }
 }

@@ -13,7 +13,7 @@ use crate::home::Home;
 use crate::print::{self, count, local_time, note};
 
 #[derive(Serialize)]
-struct Entry {
+struct HistoryItem {
     #[serde(serialize_with = "as_text")]
     accepted: Timestamp,
     #[serde(serialize_with = "as_text")]
@@ -50,7 +50,7 @@ pub fn run(home: &mut Home, arguments: HistoryArguments) -> Result<()> {
     if home.json {
         return print::json(&json!({"messages": entries, "before": next}));
     }
-    let row = |entry: Entry| {
+    let row = |entry: HistoryItem| {
         [
             local_time(entry.accepted),
             entry.name,
@@ -70,10 +70,10 @@ pub fn run(home: &mut Home, arguments: HistoryArguments) -> Result<()> {
     Ok(())
 }
 
-fn entry(home: &Home, message: MessageStatus, names: &BTreeMap<Channel, Name>) -> Result<Entry> {
+fn entry(home: &Home, message: MessageStatus, names: &BTreeMap<Channel, Name>) -> Result<HistoryItem> {
     let send = home.registry.send(SendId(std::array::from_fn(|index| message.id.0[index])))?;
     let by_channel = || message.channel.as_ref().and_then(|channel| names.get(channel)).map(Name::to_string);
-    Ok(Entry {
+    Ok(HistoryItem {
         accepted: message.accepted,
         updated: message.updated,
         name: home.registry.name_of_message(message.id)?.or_else(by_channel).unwrap_or_default(),

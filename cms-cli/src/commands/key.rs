@@ -8,10 +8,10 @@ use beckon_sys::wall_clock;
 use serde_json::json;
 
 use crate::arguments::{KeyCommand, Targets};
+use crate::client::RelayError;
 use crate::home::Home;
 use crate::print::{count, note};
-use crate::registry::{Cms, Kind};
-use crate::relay::RelayError;
+use crate::registry::{Cms, DisplayKind};
 
 pub fn run(home: &mut Home, command: &KeyCommand) -> Result<()> {
     if let KeyCommand::Rotate { revoke } = *command
@@ -96,7 +96,7 @@ fn rotate_displays(home: &mut Home, targets: &Targets) -> Result<()> {
         .registry
         .select(&targets.display, &targets.group)?
         .into_iter()
-        .partition(|display| display.kind() == Kind::Agent);
+        .partition(|display| display.kind() == DisplayKind::Agent);
     if !stock.is_empty() {
         note(format_args!(
             "left out {}, since Xibo's make their own keys",

@@ -10,11 +10,11 @@ use serde_json::json;
 
 use crate::Exit;
 use crate::arguments::{Manner, SendArguments, Wait};
+use crate::client::RelayError;
 use crate::home::Home;
 use crate::print::{count, note};
-use crate::registry::{Send, Stage};
-use crate::relay::RelayError;
-use crate::sending::{Detail, Order, Standing};
+use crate::registry::{SendRecord, SubmitStage};
+use crate::sending::{Detail, Order, Status};
 
 /// How long `cancel` waits for agents to say that they have dropped a send.
 const ANSWER_TIME: Duration = Duration::from_millis(1500);
@@ -65,7 +65,7 @@ pub fn cancel(home: &mut Home, id: &str, wait: Wait) -> Result<Exit> {
     home.follow(&send, &mut rows, &wait)?;
     let exit = home.report(&send, &rows, Detail::Cancellation)?;
     let (ended, open): (Vec<_>, Vec<_>) =
-        rows.iter().filter(|row| !row.standing.never_runs()).partition(|row| row.is_final);
+        rows.iter().filter(|row| !row.status.never_runs()).partition(|row| row.is_final);
     if !ended.is_empty() {
         note(format_args!("it may have been too late to cancel for {}", count(ended.len(), "display")));
     }
@@ -80,7 +80,7 @@ pub fn cancel(home: &mut Home, id: &str, wait: Wait) -> Result<Exit> {
     Ok(exit)
 }
 
-fn withdraw(home: &mut Home, id: &str) -> Result<Send> {
+fn withdraw(home: &mut Home, id: &str) -> Result<SendRecord> {
     let _lock = home.lock_spool()?;
     let mut send = home.find_send(id)?;
     let _send_lock = home.lock_send(send.id)?;
@@ -91,9 +91,10 @@ fn withdraw(home: &mut Home, id: &str) -> Result<Send> {
     let told =
         home.withdraw(&send, &mut rows).context("the relay may still send what it has; cancel it again");
     // That the relay has no record of a message does not show that it never had it, or never will.
-    let doubt = Stage::Doubtful("it went to the relay, which did not answer and has no record of it".into());
-    let cancelled = Stage::Settled(State::Cancelled, "it never reached the relay".into());
-    let unsubmitted = rows.iter().filter(|row| row.standing == Standing::Unsubmitted);
+    let doubt =
+        SubmitStage::Doubtful("it went to the relay, which did not answer and has no record of it".into());
+    let cancelled = SubmitStage::Settled(State::Cancelled, "it never reached the relay".into());
+    let unsubmitted = rows.iter().filter(|row| row.status == Status::Unsubmitted);
     home.registry.set_stages(
         unsubmitted.map(|row| (row.message.id, if row.is_open() { &doubt } else { &cancelled })),
     )?;
@@ -106,12 +107,12 @@ pub fn retry(home: &mut Home, id: &str, force: bool, ttl: Option<Ttl>, manner: &
     home.refresh(&earlier, &mut rows)?;
     let (mut retries, mut displays, mut unconfirmed, mut retried_as) = (Vec::new(), Vec::new(), 0, None);
     for row in rows {
-        match (row.standing, row.message.retry) {
-            (Standing::Known(state), _) if !state.is_unsuccessful() => {}
-            (Standing::Spooled | Standing::Unsubmitted, _) => {}
+        match (row.status, row.message.retry) {
+            (Status::Known(state), _) if !state.is_unsuccessful() => {}
+            (Status::Spooled | Status::Unsubmitted, _) => {}
             // That retry may have worked, so this one could run it twice.
             (_, Some(later)) => retried_as = Some(later),
-            (Standing::Known(State::Unconfirmed), None) if !force => unconfirmed += 1,
+            (Status::Known(State::Unconfirmed), None) if !force => unconfirmed += 1,
             (_, None) if earlier.has_lost_past && !force => unconfirmed += 1,
             (_, None) => {
                 if let Some(display) = home.registry.display_at(row.message.display)? {
@@ -153,7 +154,7 @@ pub fn retry(home: &mut Home, id: &str, force: bool, ttl: Option<Ttl>, manner: &
 pub fn flush(home: &mut Home) -> Result<Exit> {
     let (flushed, exit) = match home.flush() {
         Ok(flushed) => (flushed, Exit::AllWell),
-        Err(error) if error.downcast_ref().is_some_and(RelayError::may_pass) => {
+        Err(error) if error.downcast_ref().is_some_and(RelayError::is_transient) => {
             note(error);
             (Vec::new(), Exit::Spooled)
         }
@@ -164,7 +165,7 @@ pub fn flush(home: &mut Home) -> Result<Exit> {
         lost |= home
             .rows(send)?
             .iter()
-            .any(|row| matches!(row.standing, Standing::Known(state) if state.is_unsuccessful()));
+            .any(|row| matches!(row.status, Status::Known(state) if state.is_unsuccessful()));
     }
     let (ids, left) =
         (flushed.iter().map(|send| send.id).collect::<Vec<_>>(), home.registry.spooled_sends()?.len());

@@ -11,10 +11,10 @@ use url::Url;
 
 use crate::Exit;
 use crate::arguments::{Global, WatchArguments};
+use crate::client::admin::{AdminClient, AdminError, EventPage};
 use crate::home::{Home, read_token};
 use crate::print::{self, local_time, note};
 use crate::registry::Registry;
-use crate::relay::admin::{Admin, Failure, Page};
 
 const ADMIN_PORT: u16 = 8082;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -46,13 +46,15 @@ pub fn run(global: &Global, arguments: &WatchArguments) -> Result<Exit> {
     let token = read_token(arguments.admin_token_file.as_deref(), "BECKON_ADMIN_TOKEN")?.context(
         "give the token that `beckon-relay token` prints, in --admin-token-file FILE or in BECKON_ADMIN_TOKEN",
     )?;
-    let admin = Admin::new(&url, token, global.deadline)?;
+    let admin = AdminClient::new(&url, token, global.deadline)?;
     // A wrong address is an error at the start, and an outage only later.
-    let mut cursor =
-        admin.events(None).map_err(|(Failure::MayPass(error) | Failure::Lasting(error))| error)?.next;
+    let mut cursor = admin
+        .events(None)
+        .map_err(|(AdminError::Transient(error) | AdminError::Permanent(error))| error)?
+        .next;
     note(format_args!("watching {}", admin.address));
     loop {
-        let Page { events, next, missed } = next_page(&admin, &cursor)?;
+        let EventPage { events, next, missed } = next_page(&admin, &cursor)?;
         if missed {
             note("some events were missed, because the relay restarted or they came too fast");
         }
@@ -75,7 +77,7 @@ fn beside_the_relay(global: &Global) -> Result<Url> {
     admin_url(&format!("{scheme}://{host}:{ADMIN_PORT}"))
 }
 
-fn next_page(admin: &Admin, cursor: &str) -> Result<Page> {
+fn next_page(admin: &AdminClient, cursor: &str) -> Result<EventPage> {
     let mut pause = FIRST_PAUSE;
     loop {
         match admin.events(Some(cursor)) {
@@ -85,11 +87,11 @@ fn next_page(admin: &Admin, cursor: &str) -> Result<Page> {
                 }
                 return Ok(page);
             }
-            Err(Failure::Lasting(error)) => return Err(error),
-            Err(Failure::MayPass(error)) if pause == FIRST_PAUSE => {
+            Err(AdminError::Permanent(error)) => return Err(error),
+            Err(AdminError::Transient(error)) if pause == FIRST_PAUSE => {
                 note(format_args!("{error:#}; still trying"))
             }
-            Err(Failure::MayPass(_)) => {}
+            Err(AdminError::Transient(_)) => {}
         }
         std::thread::sleep(pause);
         pause = (2 * pause).min(LONGEST_PAUSE);

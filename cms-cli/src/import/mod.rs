@@ -19,12 +19,12 @@ use crate::arguments::ImportArguments;
 use crate::home::Home;
 use crate::print::{self, note};
 use plan::{Plan, Verb};
-use row::{Row, Version};
+use row::{CmsVersion, SourceRow};
 
 const MAX_BYTES: u64 = 256 << 20;
 
 pub fn run(home: &mut Home, arguments: &ImportArguments) -> Result<Exit> {
-    let mut version = arguments.cms_version.as_deref().map(Version::parse).transpose()?;
+    let mut version = arguments.cms_version.as_deref().map(CmsVersion::parse).transpose()?;
     let rows = if arguments.source.starts_with("http://") || arguments.source.starts_with("https://") {
         xibo::fetch(arguments, &mut version)?
     } else {
@@ -58,7 +58,7 @@ pub fn run(home: &mut Home, arguments: &ImportArguments) -> Result<Exit> {
     Ok(if bad > 0 { Exit::NotAllSucceeded } else { Exit::AllWell })
 }
 
-fn read_file(path: &str) -> Result<Vec<Row>> {
+fn read_file(path: &str) -> Result<Vec<SourceRow>> {
     let source: Box<dyn Read> =
         if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
     let text = files::decode(source, MAX_BYTES)?;
@@ -70,7 +70,7 @@ fn read_file(path: &str) -> Result<Vec<Row>> {
 }
 
 /// A list of objects, one object with such a list in it, or one object after another.
-fn rows_of_json(text: &str) -> Result<Vec<Row>> {
+fn rows_of_json(text: &str) -> Result<Vec<SourceRow>> {
     let mut items = Vec::new();
     for value in serde_json::Deserializer::from_str(text).into_iter() {
         let value: Value = value.context("it is not valid JSON")?;
@@ -80,7 +80,7 @@ fn rows_of_json(text: &str) -> Result<Vec<Row>> {
         let wrapped = value.as_object().and_then(|object| object.iter().find(is_list)).map(|(_, list)| list);
         items.extend(wrapped.unwrap_or(&value).as_array().cloned().unwrap_or_else(|| vec![value.clone()]));
     }
-    Ok((1..).zip(&items).map(|(number, item)| Row::from_json(format!("item {number}"), item)).collect())
+    Ok((1..).zip(&items).map(|(number, item)| SourceRow::from_json(format!("item {number}"), item)).collect())
 }
 
 pub fn export(home: &Home) -> Result<()> {

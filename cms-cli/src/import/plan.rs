@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use rayon::prelude::*;
 use serde::{Serialize, Serializer};
 
-use super::row::{Field, Row, Version};
+use super::row::{CmsVersion, Field, SourceRow};
 use crate::names::normalised;
-use crate::registry::{Change, Display, Entry};
+use crate::registry::{Display, DisplayChange, DisplaySpec};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -37,7 +37,7 @@ impl Serialize for Verb {
 }
 
 #[derive(Serialize)]
-pub struct Line {
+pub struct PlanLine {
     pub verb: Verb,
     pub place: String,
     pub name: String,
@@ -45,14 +45,14 @@ pub struct Line {
 }
 
 pub struct Plan {
-    pub lines: Vec<Line>,
-    pub changes: Vec<Change>,
+    pub lines: Vec<PlanLine>,
+    pub changes: Vec<DisplayChange>,
 }
 
 /// A good row, and the display that it describes if the fleet has it.
-struct Match<'a> {
+struct MatchedRow<'a> {
     line: usize,
-    entry: Entry,
+    entry: DisplaySpec,
     known: Option<&'a Display>,
 }
 
@@ -62,12 +62,12 @@ fn folded(name: &beckon_proto::Name) -> String {
 
 impl Plan {
     pub fn make(
-        rows: &[Row],
-        version: Option<Version>,
+        rows: &[SourceRow],
+        version: Option<CmsVersion>,
         fleet: Vec<Display>,
         memberships: HashMap<i64, Vec<String>>,
     ) -> Self {
-        let line = |row: &Row| Line {
+        let line = |row: &SourceRow| PlanLine {
             verb: Verb::Same,
             place: row.place.clone(),
             name: row.get(Field::Name).into(),
@@ -77,7 +77,7 @@ impl Plan {
         let mut matches = plan.read(rows, version);
         find_known(&mut matches, &fleet);
         let lacks_key =
-            |found: &mut Match<'_>| found.entry.channel.is_agent() && found.entry.public_key.is_empty();
+            |found: &mut MatchedRow<'_>| found.entry.channel.is_agent() && found.entry.public_key.is_empty();
         for stranger in matches.extract_if(.., lacks_key) {
             plan.say(
                 stranger.line,
@@ -86,7 +86,7 @@ impl Plan {
             );
         }
         plan.refuse_taken_names(&mut matches, &fleet);
-        for Match { line, entry, known } in matches {
+        for MatchedRow { line, entry, known } in matches {
             let groups = known.and_then(|known| memberships.get(&known.row)).map_or(&[][..], Vec::as_slice);
             match known.map(|known| differences(known, groups, &entry)) {
                 Some(differences) if differences.is_empty() => continue,
@@ -102,7 +102,7 @@ impl Plan {
         (self.lines[line].verb, self.lines[line].detail) = (verb, detail);
     }
 
-    fn read<'a>(&mut self, rows: &[Row], version: Option<Version>) -> Vec<Match<'a>> {
+    fn read<'a>(&mut self, rows: &[SourceRow], version: Option<CmsVersion>) -> Vec<MatchedRow<'a>> {
         let (mut matches, mut names, mut subjects) = (Vec::new(), HashMap::new(), HashMap::new());
         for (line, entry) in
             rows.par_iter().map(|row| row.entry(version)).collect::<Vec<_>>().into_iter().enumerate()
@@ -116,7 +116,7 @@ impl Plan {
                         (None, None) => {
                             names.insert(folded(&entry.name), line);
                             subjects.insert(entry.subject(), line);
-                            matches.push(Match { line, entry, known: None });
+                            matches.push(MatchedRow { line, entry, known: None });
                         }
                         (Some(first), _) => {
                             self.say(line, Verb::Bad, format!("{} has the same name", rows[first].place))
@@ -132,7 +132,7 @@ impl Plan {
     }
 
     /// A name is free only if its holder is given another. Refusing one row can take a name from the next.
-    fn refuse_taken_names(&mut self, matches: &mut Vec<Match<'_>>, fleet: &[Display]) {
+    fn refuse_taken_names(&mut self, matches: &mut Vec<MatchedRow<'_>>, fleet: &[Display]) {
         loop {
             let described: HashSet<_> = matches.iter().filter_map(|found| Some(found.known?.row)).collect();
             let taken: HashSet<_> = fleet
@@ -153,7 +153,7 @@ impl Plan {
 }
 
 /// By channel and key; or else, for a stock player that was set up afresh, by name.
-fn find_known<'a>(matches: &mut [Match<'a>], fleet: &'a [Display]) {
+fn find_known<'a>(matches: &mut [MatchedRow<'a>], fleet: &'a [Display]) {
     let mut by_subject: HashMap<_, _> = fleet.iter().map(|display| (display.subject(), display)).collect();
     matches.iter_mut().for_each(|found| found.known = by_subject.remove(&found.entry.subject()));
     let stock = by_subject.into_values().filter(|display| !display.channel.is_agent());
@@ -162,14 +162,14 @@ fn find_known<'a>(matches: &mut [Match<'a>], fleet: &'a [Display]) {
         found.known = found.known.or_else(|| by_name.remove(&folded(&found.entry.name)));
     }
     // An agent's key comes from the agent, and the one in an old export may have been replaced since.
-    for Match { entry, known, .. } in matches {
+    for MatchedRow { entry, known, .. } in matches {
         if let Some(agent) = known.filter(|known| known.channel.is_agent()) {
             entry.public_key.clone_from(&agent.public_key);
         }
     }
 }
 
-fn describe(entry: &Entry) -> String {
+fn describe(entry: &DisplaySpec) -> String {
     let groups: Vec<_> = entry.groups.iter().flatten().map(|group| group.as_str()).collect();
     format!(
         "{} on {}{}{}",
@@ -180,7 +180,7 @@ fn describe(entry: &Entry) -> String {
     )
 }
 
-fn differences(known: &Display, known_groups: &[String], entry: &Entry) -> Vec<String> {
+fn differences(known: &Display, known_groups: &[String], entry: &DisplaySpec) -> Vec<String> {
     let mut differences = Vec::new();
     differences.extend((known.name != entry.name).then(|| format!("was {}", known.name)));
     differences.extend((known.channel != entry.channel).then(|| "new channel".into()));

@@ -10,7 +10,7 @@ use beckon_proto::{Channel, Name};
 use serde_json::Value;
 
 use crate::names::normalised;
-use crate::registry::Entry;
+use crate::registry::DisplaySpec;
 
 const GROUP_SEPARATORS: [char; 4] = [';', ',', '|', '\n'];
 
@@ -49,9 +49,9 @@ impl Field {
 
 /// Of a Xibo CMS.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version([u32; 3]);
+pub struct CmsVersion([u32; 3]);
 
-impl Version {
+impl CmsVersion {
     pub fn parse(text: &str) -> Result<Self> {
         let mut numbers = text
             .split(|letter: char| !letter.is_ascii_digit())
@@ -74,14 +74,14 @@ impl Version {
     }
 }
 
-pub struct Row {
+pub struct SourceRow {
     /// Where in the source it is.
     pub place: String,
     cells: HashMap<Field, String>,
     flaw: Option<&'static str>,
 }
 
-impl Row {
+impl SourceRow {
     pub fn new(
         place: String,
         given: impl Iterator<Item = (Field, String)>,
@@ -116,7 +116,7 @@ impl Row {
     }
 
     /// Nothing, for a display that its CMS has not authorised.
-    pub fn entry(&self, version: Option<Version>) -> Result<Option<Entry>> {
+    pub fn entry(&self, version: Option<CmsVersion>) -> Result<Option<DisplaySpec>> {
         if let Some(flaw) = self.flaw {
             bail!(flaw);
         }
@@ -142,7 +142,7 @@ impl Row {
             text => Some(SealingKey::parse(text)?),
         };
         key.iter().try_for_each(|key| check_key(&channel, Some(key)))?;
-        Ok(Some(Entry {
+        Ok(Some(DisplaySpec {
             name,
             channel,
             public_key: key.map(|key| key.to_der()).unwrap_or_default(),
@@ -150,12 +150,12 @@ impl Row {
         }))
     }
 
-    fn is_websocket(&self, version: Option<Version>) -> Result<bool> {
+    fn is_websocket(&self, version: Option<CmsVersion>) -> Result<bool> {
         let (client_type, code) =
             (self.get(Field::ClientType), self.get(Field::ClientCode).parse::<f64>().unwrap_or(0.0) as u32);
         let might = [[4, 4, 0], [4, 4, 2]]
             .into_iter()
-            .any(|version| Version(version).uses_websocket(client_type, code));
+            .any(|version| CmsVersion(version).uses_websocket(client_type, code));
         match self.get(Field::Kind).to_lowercase().as_str() {
             "xibo-websocket" | "websocket" | "ws" => Ok(true),
             "xibo" | "zeromq" | "zmq" => Ok(false),

@@ -5,14 +5,14 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use csv::{ReaderBuilder, StringRecord};
 
-use super::row::{Field, Row};
+use super::row::{Field, SourceRow};
 
 /// How far down the header may be, below titles and empty rows.
 const MAX_PREAMBLE_ROWS: usize = 50;
 const NO_HEADER: &str = "it does not begin as JSON does, and as CSV no row has the headings `name` and `channel` \
     together. Xibo's own export has no channels; import through its API, by giving the CMS's address and --client-id";
 
-pub fn read(text: &str) -> Result<Vec<Row>> {
+pub fn read(text: &str) -> Result<Vec<SourceRow>> {
     let records = |separator| {
         ReaderBuilder::new()
             .delimiter(separator)
@@ -46,7 +46,7 @@ pub fn read(text: &str) -> Result<Vec<Row>> {
             Some(((*field)?, unguard(record.get(index).unwrap_or_default().trim()).to_owned()))
         });
         let overflows = record.iter().skip(columns.len()).any(|cell| !cell.trim().is_empty());
-        Row::new(
+        SourceRow::new(
             format!("line {line}"),
             cells,
             overflows.then_some(

@@ -15,7 +15,7 @@ use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
-use super::row::{Row, Version, text_of};
+use super::row::{CmsVersion, SourceRow, text_of};
 use crate::arguments::ImportArguments;
 use crate::names::normalised;
 
@@ -30,7 +30,7 @@ struct Api {
     token: String,
 }
 
-pub fn fetch(arguments: &ImportArguments, version: &mut Option<Version>) -> Result<Vec<Row>> {
+pub fn fetch(arguments: &ImportArguments, version: &mut Option<CmsVersion>) -> Result<Vec<SourceRow>> {
     let api = Api::sign_in(arguments)?;
     if version.is_none() {
         *version = Some(api.version().context("cannot learn the CMS's version; give --cms-version")?);
@@ -47,7 +47,7 @@ pub fn fetch(arguments: &ImportArguments, version: &mut Option<Version>) -> Resu
         if name.parse().is_ok_and(|name| !names.insert(normalised(&name).as_str().to_ascii_lowercase())) {
             display["display"] = format!("{} ({id})", name.trim()).into();
         }
-        rows.push(Row::from_json(format!("display {id}"), display));
+        rows.push(SourceRow::from_json(format!("display {id}"), display));
     }
     Ok(rows)
 }
@@ -91,10 +91,10 @@ impl Api {
     }
 
     /// From 4.5 on it is outside the API.
-    fn version(&self) -> Result<Version> {
+    fn version(&self) -> Result<CmsVersion> {
         let about =
             self.get("about").or_else(|_| answer(self.client.get(self.base.join("../about/config")?)))?;
-        Version::parse(&text_of(&about["version"]))
+        CmsVersion::parse(&text_of(&about["version"]))
     }
 
     fn get(&self, path: &str) -> Result<Value> {

@@ -9,7 +9,7 @@ use beckon_proto::rotation::Succession;
 use beckon_sys::wall_clock;
 use rusqlite::{Connection, params};
 
-use super::{Cms, FILE, FORMAT, Record, Registry, Send, Stage, home_lock, sends};
+use super::{Cms, FILE, FORMAT, Registry, SendRecord, SubmitStage, SyncRecord, home_lock, sends};
 use crate::print::note;
 
 /// Changes that were waiting have probably been shared since, and must not outrank those that followed them.
@@ -21,14 +21,14 @@ pub struct Restored {
     pub replaced: Option<PathBuf>,
     pub kept_newer_key: bool,
     /// The sends that the backup had not finished submitting.
-    pub withheld: Vec<Send>,
+    pub withheld: Vec<SendRecord>,
 }
 
 /// What can still be read of the home that is being replaced.
 struct Predecessor {
     cms: Cms,
     rotation: Option<(SigningKey, Succession)>,
-    records: Vec<Record>,
+    records: Vec<SyncRecord>,
     has_displays: bool,
 }
 
@@ -105,9 +105,11 @@ impl Registry {
     }
 
     /// Any send may since have been submitted, cancelled or retried. Returns those that were still to be submitted.
-    fn doubt_the_past(&mut self, relay_is_intact: bool) -> Result<Vec<Send>> {
+    fn doubt_the_past(&mut self, relay_is_intact: bool) -> Result<Vec<SendRecord>> {
         let withheld = self.unfinished_sends()?;
-        [Stage::Unsent, Stage::Offered].iter().try_for_each(|stage| sends::doubt(&self.0, stage))?;
+        [SubmitStage::Unsent, SubmitStage::Offered]
+            .iter()
+            .try_for_each(|stage| sends::doubt(&self.0, stage))?;
         self.0.execute("UPDATE sends SET spooled = 0, has_lost_past = 1", [])?;
         self.0.execute(
             "UPDATE cms SET restored = ?, relay_was_intact = ?, must_retell = 1,

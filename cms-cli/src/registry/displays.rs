@@ -31,13 +31,13 @@ pub struct Display {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum DisplayKind {
     Agent,
     XiboZeroMq,
     XiboWebSocket,
 }
 
-impl Kind {
+impl DisplayKind {
     fn of(channel: &Channel, public_key: &[u8]) -> Self {
         match public_key {
             _ if channel.is_agent() => Self::Agent,
@@ -60,8 +60,8 @@ impl Display {
         subject(&self.channel, &self.public_key)
     }
 
-    pub fn kind(&self) -> Kind {
-        Kind::of(&self.channel, &self.public_key)
+    pub fn kind(&self) -> DisplayKind {
+        DisplayKind::of(&self.channel, &self.public_key)
     }
 
     fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
@@ -120,8 +120,8 @@ pub(super) fn insert(
 }
 
 /// Gives the display in `row`, or else a new one, all that `entry` says. Returns its row.
-pub(super) fn put(connection: &Connection, row: Option<i64>, entry: &Entry) -> Result<i64> {
-    let Entry { name, channel, public_key, groups } = entry;
+pub(super) fn put(connection: &Connection, row: Option<i64>, entry: &DisplaySpec) -> Result<i64> {
+    let DisplaySpec { name, channel, public_key, groups } = entry;
     let row = match row {
         None => insert(connection, name, channel, public_key)?,
         Some(row) => {
@@ -147,7 +147,7 @@ pub(super) fn set_name_aside(connection: &Connection, row: i64) -> Result<()> {
 
 /// A display as an import or another home describes it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct DisplaySpec {
     pub name: Name,
     pub channel: Channel,
     #[serde(with = "hex")]
@@ -156,18 +156,18 @@ pub struct Entry {
     pub groups: Option<Vec<Name>>,
 }
 
-impl Entry {
+impl DisplaySpec {
     pub fn subject(&self) -> [u8; 16] {
         subject(&self.channel, &self.public_key)
     }
 
-    pub fn kind(&self) -> Kind {
-        Kind::of(&self.channel, &self.public_key)
+    pub fn kind(&self) -> DisplayKind {
+        DisplayKind::of(&self.channel, &self.public_key)
     }
 }
 
 /// An entry, and the row of the display that it replaces.
-pub type Change = (Option<i64>, Entry);
+pub type DisplayChange = (Option<i64>, DisplaySpec);
 
 impl Registry {
     pub fn display(&self, name: &Name) -> Result<Display> {
@@ -222,7 +222,7 @@ impl Registry {
     }
 
     /// All or none.
-    pub fn apply(&mut self, changes: &[Change]) -> Result<()> {
+    pub fn apply(&mut self, changes: &[DisplayChange]) -> Result<()> {
         let transaction = self.0.transaction()?;
         changes.iter().filter_map(|(row, _)| *row).try_for_each(|row| set_name_aside(&transaction, row))?;
         changes.iter().try_for_each(|(row, entry)| put(&transaction, *row, entry).map(drop))?;

@@ -21,11 +21,11 @@ use rusqlite::{Connection, TransactionBehavior};
 
 pub use backup::Restored;
 pub use cms::Cms;
-pub use displays::{Change, Display, Entry, Kind};
+pub use displays::{Display, DisplayChange, DisplayKind, DisplaySpec};
 pub use invites::{Enrolment, Invite};
-pub use recovery::Recovery;
-pub use sends::{LOST_IN_RESTORE, Message, Send, Stage};
-pub use sharing::{Content, Record};
+pub use recovery::RecoveryState;
+pub use sends::{LOST_IN_RESTORE, MessageRecord, SendRecord, SubmitStage};
+pub use sharing::{RecordContent, SyncRecord};
 
 const FORMAT: Format = Format {
     name: "the fleet's registry",

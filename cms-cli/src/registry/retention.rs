@@ -7,7 +7,7 @@ use beckon_sys::store::Json;
 use rusqlite::{Connection, params};
 
 use super::Registry;
-use super::sends::{Message, Send, Stage, delete_messages, delete_send, select_sends};
+use super::sends::{MessageRecord, SendRecord, SubmitStage, delete_messages, delete_send, select_sends};
 
 #[derive(Clone, Copy)]
 struct Bound {
@@ -21,7 +21,12 @@ const MAX_CATCH_UP: i64 = 200_000;
 
 impl Registry {
     /// Stores a new send, and marks the messages that it `retries`. Returns false if its id is taken.
-    pub fn add_send(&mut self, send: &Send, messages: &[Message], retries: &[Message]) -> Result<bool> {
+    pub fn add_send(
+        &mut self,
+        send: &SendRecord,
+        messages: &[MessageRecord],
+        retries: &[MessageRecord],
+    ) -> Result<bool> {
         let Instruction { action, created, ttl, act_at } = &send.instruction;
         let transaction = self.0.transaction()?;
         let remembered = "WHERE id = ? AND created + 1000 * ttl >= ?";
@@ -87,7 +92,7 @@ fn make_room(connection: &Connection, bound: Bound, messages: usize, now: Timest
 }
 
 /// The oldest send that has timed out, or else the oldest that the relay has all of.
-fn least_needed(connection: &Connection, now: Timestamp) -> Result<Option<Send>> {
+fn least_needed(connection: &Connection, now: Timestamp) -> Result<Option<SendRecord>> {
     let timed_out = "WHERE message_count > 0 AND created + 1000 * ttl < ? ORDER BY sequence LIMIT 1";
     if let Some(send) = select_sends(connection, timed_out, [now.0])?.pop() {
         return Ok(Some(send));
@@ -96,11 +101,12 @@ fn least_needed(connection: &Connection, now: Timestamp) -> Result<Option<Send>>
             SELECT 1 FROM messages WHERE stage IN (?, ?)
             AND messages.id BETWEEN sends.id AND CAST(sends.id || x'ffffffffffffffff' AS BLOB)
         ) ORDER BY sequence LIMIT 1";
-    Ok(select_sends(connection, submitted, params![Json(Stage::Unsent), Json(Stage::Offered)])?.pop())
+    Ok(select_sends(connection, submitted, params![Json(SubmitStage::Unsent), Json(SubmitStage::Offered)])?
+        .pop())
 }
 
 /// A key stays, so that using it again still sends nothing.
-fn forget_messages(connection: &Connection, send: &Send) -> Result<()> {
+fn forget_messages(connection: &Connection, send: &SendRecord) -> Result<()> {
     if !send.is_keyed {
         return delete_send(connection, send.id);
     }
@@ -119,12 +125,12 @@ mod tests {
 
     const START: Timestamp = Timestamp(1_800_000_000_000);
 
-    fn add(registry: &mut Registry, number: u8, ttl: u64, is_keyed: bool, stage: &Stage, count: u32) {
+    fn add(registry: &mut Registry, number: u8, ttl: u64, is_keyed: bool, stage: &SubmitStage, count: u32) {
         let (id, ttl) = (SendId([number; 8]), Ttl::try_from(ttl).unwrap());
         let instruction = Instruction { action: Action::COLLECT_NOW, created: START, ttl, act_at: None };
         let send =
-            Send { id, instruction, qos: Qos::HIGHEST, spooled: false, has_lost_past: false, is_keyed };
-        let message = |index: u32| Message {
+            SendRecord { id, instruction, qos: Qos::HIGHEST, spooled: false, has_lost_past: false, is_keyed };
+        let message = |index: u32| MessageRecord {
             id: MessageId((u128::from(u64::from_be_bytes(id.0)) << 64 | u128::from(index)).to_be_bytes()),
             display: index.into(),
             name: "a-display-with-a-name-as-long-as-this".parse().unwrap(),
@@ -138,9 +144,9 @@ mod tests {
     fn the_bound_takes_what_is_least_needed_and_keeps_keys_and_unsent_messages() {
         let home = tempfile::tempdir().unwrap();
         let mut registry = Registry::open(home.path()).unwrap();
-        add(&mut registry, 1, 3600, false, &Stage::Unsent, 10);
-        add(&mut registry, 2, 3600, false, &Stage::Accepted, 10);
-        add(&mut registry, 3, 1, true, &Stage::Accepted, 10);
+        add(&mut registry, 1, 3600, false, &SubmitStage::Unsent, 10);
+        add(&mut registry, 2, 3600, false, &SubmitStage::Accepted, 10);
+        add(&mut registry, 3, 1, true, &SubmitStage::Accepted, 10);
         let make_room = |messages| {
             make_room(&registry.0, Bound { messages: 30, sends: 9 }, messages, START + Duration::from_mins(1))
         };
@@ -160,12 +166,12 @@ mod tests {
     fn the_file_shrinks_when_old_sends_go() {
         let home = tempfile::tempdir().unwrap();
         let size = || std::fs::metadata(home.path().join(crate::registry::FILE)).unwrap().len();
-        add(&mut Registry::open(home.path()).unwrap(), 1, 1, false, &Stage::Accepted, 190_000);
+        add(&mut Registry::open(home.path()).unwrap(), 1, 1, false, &SubmitStage::Accepted, 190_000);
         let before = size();
 
         let mut registry = Registry::open(home.path()).unwrap();
         registry.0.execute("UPDATE sends SET created = 0", []).unwrap();
-        add(&mut registry, 2, 1, false, &Stage::Accepted, 1);
+        add(&mut registry, 2, 1, false, &SubmitStage::Accepted, 1);
         drop(registry);
         assert!(before > 12 << 20 && size() < 9 << 20, "{before} -> {}", size());
     }

@@ -12,7 +12,7 @@ pub const LOST_IN_RESTORE: &str =
     "a restore lost the record of whether it has gone; `beckon retry --force` sends it";
 
 #[derive(Clone)]
-pub struct Send {
+pub struct SendRecord {
     pub id: SendId,
     pub instruction: Instruction,
     pub qos: Qos,
@@ -23,17 +23,17 @@ pub struct Send {
 }
 
 #[derive(Clone)]
-pub struct Message {
+pub struct MessageRecord {
     pub id: MessageId,
     pub display: i64,
     pub name: Name,
-    pub stage: Stage,
+    pub stage: SubmitStage,
     pub retry: Option<SendId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Stage {
+pub enum SubmitStage {
     Unsent,
     /// It went to the relay, and no answer is on record.
     Offered,
@@ -46,7 +46,7 @@ pub enum Stage {
     Settled(State, String),
 }
 
-impl Stage {
+impl SubmitStage {
     pub fn is_pending(&self) -> bool {
         matches!(self, Self::Unsent | Self::Offered)
     }
@@ -57,11 +57,15 @@ fn id_range(send: SendId) -> [Vec<u8>; 2] {
     [0, 0xFF].map(|filler| [send.0, [filler; 8]].concat())
 }
 
-pub(super) fn select_sends(connection: &Connection, filter: &str, values: impl Params) -> Result<Vec<Send>> {
+pub(super) fn select_sends(
+    connection: &Connection,
+    filter: &str,
+    values: impl Params,
+) -> Result<Vec<SendRecord>> {
     let read = |row: &Row<'_>| {
         let (id, Json(action), created, Json(ttl), Json(qos), spooled, act_at, has_lost_past, is_keyed) =
             row.try_into()?;
-        Ok(Send {
+        Ok(SendRecord {
             id: SendId(id),
             instruction: Instruction {
                 action,
@@ -97,12 +101,12 @@ pub(super) fn delete_send(connection: &Connection, send: SendId) -> Result<()> {
 fn has_left(connection: &Connection, send: SendId) -> Result<bool> {
     let [first, last] = id_range(send);
     let mut select = connection.prepare("SELECT 1 FROM messages WHERE id BETWEEN ? AND ? AND stage != ?")?;
-    Ok(select.exists(params![first, last, Json(Stage::Unsent)])?)
+    Ok(select.exists(params![first, last, Json(SubmitStage::Unsent)])?)
 }
 
 /// Keeps every message at this stage from being submitted.
-pub(super) fn doubt(connection: &Connection, stage: &Stage) -> Result<()> {
-    let doubtful = Stage::Doubtful(LOST_IN_RESTORE.into());
+pub(super) fn doubt(connection: &Connection, stage: &SubmitStage) -> Result<()> {
+    let doubtful = SubmitStage::Doubtful(LOST_IN_RESTORE.into());
     Ok(connection
         .execute("UPDATE messages SET stage = ? WHERE stage = ?", [Json(&doubtful), Json(stage)])
         .map(drop)?)
@@ -144,29 +148,29 @@ impl Registry {
             .exists([send.0])?)
     }
 
-    pub fn send(&self, id: SendId) -> Result<Option<Send>> {
+    pub fn send(&self, id: SendId) -> Result<Option<SendRecord>> {
         Ok(select_sends(&self.0, "WHERE id = ?", [id.0])?.pop())
     }
 
-    pub fn latest_send(&self) -> Result<Option<Send>> {
+    pub fn latest_send(&self) -> Result<Option<SendRecord>> {
         Ok(select_sends(&self.0, "ORDER BY sequence DESC LIMIT 1", [])?.pop())
     }
 
     /// At most two of the sends whose ids hold these digits.
-    pub fn sends_holding(&self, digits: &str) -> Result<Vec<Send>> {
+    pub fn sends_holding(&self, digits: &str) -> Result<Vec<SendRecord>> {
         select_sends(&self.0, "WHERE instr(hex(id), upper(?)) LIMIT 2", [digits])
     }
 
     /// Oldest first.
-    pub fn spooled_sends(&self) -> Result<Vec<Send>> {
+    pub fn spooled_sends(&self) -> Result<Vec<SendRecord>> {
         select_sends(&self.0, "WHERE spooled ORDER BY sequence", [])
     }
 
     /// Those with a message that the relay is not known to have, oldest first.
-    pub fn unfinished_sends(&self) -> Result<Vec<Send>> {
+    pub fn unfinished_sends(&self) -> Result<Vec<SendRecord>> {
         let filter =
             "WHERE id IN (SELECT substr(id, 1, 8) FROM messages WHERE stage IN (?, ?)) ORDER BY sequence";
-        select_sends(&self.0, filter, [Json(Stage::Unsent), Json(Stage::Offered)])
+        select_sends(&self.0, filter, [Json(SubmitStage::Unsent), Json(SubmitStage::Offered)])
     }
 
     pub fn set_spooled(&self, send: SendId, spooled: bool) -> Result<()> {
@@ -178,13 +182,13 @@ impl Registry {
     }
 
     /// In order of id.
-    pub fn messages(&self, send: SendId) -> Result<Vec<Message>> {
+    pub fn messages(&self, send: SendId) -> Result<Vec<MessageRecord>> {
         let [first, last] = id_range(send);
         let mut select =
             self.0.prepare_cached("SELECT * FROM messages WHERE id BETWEEN ? AND ? ORDER BY id")?;
         let messages = select.query_map([first, last], |row| {
             let (id, display, Parsed(name), Json(stage), retry): (_, _, _, _, Option<_>) = row.try_into()?;
-            Ok(Message { id: MessageId(id), display, name, stage, retry: retry.map(SendId) })
+            Ok(MessageRecord { id: MessageId(id), display, name, stage, retry: retry.map(SendId) })
         })?;
         Ok(messages.collect::<Result<_, _>>()?)
     }
@@ -201,7 +205,10 @@ impl Registry {
         Ok(self.0.prepare_cached(select)?.exists([id.0])?)
     }
 
-    pub fn set_stages<'a>(&mut self, stages: impl IntoIterator<Item = (MessageId, &'a Stage)>) -> Result<()> {
+    pub fn set_stages<'a>(
+        &mut self,
+        stages: impl IntoIterator<Item = (MessageId, &'a SubmitStage)>,
+    ) -> Result<()> {
         let transaction = self.0.transaction()?;
         for (id, stage) in stages {
             transaction

@@ -7,25 +7,25 @@ use beckon_sys::store::Parsed;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Invite, Registry, displays, invites};
+use super::{DisplaySpec, Invite, Registry, displays, invites};
 
 /// At the revision that it has now, so that it outranks nothing newer.
 const SHARE_AGAIN: &str = "UPDATE shared SET revision = revision - 1, changes = 1 WHERE changes = 0";
 
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct SyncRecord {
     #[serde(with = "hex")]
     pub subject: Vec<u8>,
     /// A relay that served an old record would otherwise undo a change.
     pub revision: i64,
-    pub content: Content,
+    pub content: RecordContent,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Content {
+pub enum RecordContent {
     Display {
-        entry: Entry,
+        entry: DisplaySpec,
         is_rekeying: bool,
     },
     Removed(Channel),
@@ -35,8 +35,8 @@ pub enum Content {
 }
 
 /// A record that the relay does not have yet.
-pub struct Unshared {
-    pub record: Record,
+pub struct PendingRecord {
+    pub record: SyncRecord,
     changes: i64,
 }
 
@@ -57,7 +57,7 @@ impl Registry {
     }
 
     /// Displays before invites, so that no home passes over a join whose display it has yet to get.
-    pub fn unshared(&mut self, limit: u32) -> Result<Vec<Unshared>> {
+    pub fn unshared(&mut self, limit: u32) -> Result<Vec<PendingRecord>> {
         let snapshot = self.0.transaction_with_behavior(rusqlite::TransactionBehavior::Deferred)?;
         let mut unshared = Vec::new();
         for kind in ["NOT NULL", "IS NULL"] {
@@ -69,14 +69,14 @@ impl Registry {
     }
 
     /// Every display and invite, as the relay has it or is about to.
-    pub(super) fn records(&self) -> Result<Vec<Record>> {
+    pub(super) fn records(&self) -> Result<Vec<SyncRecord>> {
         Ok(select(&self.0, "")?.into_iter().map(|unshared| unshared.record).collect())
     }
 
     /// What has changed again meanwhile stays to be shared.
-    pub fn mark_shared(&mut self, shared: &[Unshared]) -> Result<()> {
+    pub fn mark_shared(&mut self, shared: &[PendingRecord]) -> Result<()> {
         let transaction = self.0.transaction()?;
-        for Unshared { record, changes } in shared {
+        for PendingRecord { record, changes } in shared {
             transaction
                 .prepare_cached("UPDATE shared SET revision = max(revision, ?), changes = max(changes - ?, 0) WHERE subject = ?")?
                 .execute(params![record.revision, changes, record.subject])?;
@@ -85,7 +85,7 @@ impl Registry {
     }
 
     /// Takes in other homes' changes, except to displays that this home has changed since.
-    pub fn take_shared(&mut self, records: Vec<Record>, through: i64, born: i64) -> Result<()> {
+    pub fn take_shared(&mut self, records: Vec<SyncRecord>, through: i64, born: i64) -> Result<()> {
         let transaction = self.0.transaction()?;
         let mut taken = Vec::new();
         for record in records {
@@ -96,7 +96,9 @@ impl Registry {
                 .query_row(params![record.revision, record.subject], |row| row.try_into())
                 .optional()?;
             let (revision, changes): (i64, i64) = known.unwrap_or((record.revision, 0));
-            if matches!(record.content, Content::Invite(_)) || (changes == 0 && revision == record.revision) {
+            if matches!(record.content, RecordContent::Invite(_))
+                || (changes == 0 && revision == record.revision)
+            {
                 let row = displays::with_subject(&transaction, &record.subject)?.map(|display| display.row);
                 row.map_or(Ok(()), |row| displays::set_name_aside(&transaction, row))?;
                 taken.push((row, record, changes));
@@ -107,7 +109,7 @@ impl Registry {
                     .execute([&record.subject])?;
             }
         }
-        for (row, Record { subject, revision, content }, changes) in taken {
+        for (row, SyncRecord { subject, revision, content }, changes) in taken {
             let (channel, is_altered) = take(&transaction, row, &subject, content)?;
             transaction
                 .prepare_cached("INSERT INTO shared VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET revision = max(revision, ?3), changes = ?4")?
@@ -118,32 +120,33 @@ impl Registry {
     }
 }
 
-fn select(connection: &Connection, filter: &str) -> Result<Vec<Unshared>> {
+fn select(connection: &Connection, filter: &str) -> Result<Vec<PendingRecord>> {
     let mut select = connection.prepare(&format!("SELECT * FROM shared {filter}"))?;
     let read = |row: rusqlite::Result<_>| {
         let (subject, channel, revision, changes): (Vec<u8>, Option<Parsed<Channel>>, i64, i64) = row?;
         let content = content_of(connection, &subject, channel.map(|channel| channel.0))?;
-        Ok(Unshared {
-            record: Record { subject, revision: revision + i64::from(changes > 0), content },
+        Ok(PendingRecord {
+            record: SyncRecord { subject, revision: revision + i64::from(changes > 0), content },
             changes,
         })
     };
     select.query_map([], |row| row.try_into())?.map(read).collect()
 }
 
-fn content_of(connection: &Connection, subject: &[u8], channel: Option<Channel>) -> Result<Content> {
+fn content_of(connection: &Connection, subject: &[u8], channel: Option<Channel>) -> Result<RecordContent> {
     let Some(channel) = channel else {
-        return Ok(Content::Invite(invites::select(connection, "WHERE key = ?", [subject])?.remove(0)));
+        return Ok(RecordContent::Invite(invites::select(connection, "WHERE key = ?", [subject])?.remove(0)));
     };
     let Some(display) = displays::with_subject(connection, subject)? else {
-        return Ok(Content::Removed(channel));
+        return Ok(RecordContent::Removed(channel));
     };
     let mut select = connection.prepare_cached("SELECT group_name FROM members WHERE display = ?")?;
     let groups = select
         .query_map([display.row], |row| Ok(row.get::<_, Parsed<_>>(0)?.0))?
         .collect::<Result<_, _>>()?;
-    let entry = Entry { name: display.name, channel, public_key: display.public_key, groups: Some(groups) };
-    Ok(Content::Display { entry, is_rekeying: display.is_rekeying })
+    let entry =
+        DisplaySpec { name: display.name, channel, public_key: display.public_key, groups: Some(groups) };
+    Ok(RecordContent::Display { entry, is_rekeying: display.is_rekeying })
 }
 
 /// Returns the record's channel, and whether it had to be altered to fit.
@@ -151,10 +154,10 @@ fn take(
     connection: &Connection,
     row: Option<i64>,
     subject: &[u8],
-    content: Content,
+    content: RecordContent,
 ) -> Result<(Option<Channel>, bool)> {
     Ok(match content {
-        Content::Display { mut entry, is_rekeying } => {
+        RecordContent::Display { mut entry, is_rekeying } => {
             // Two homes gave one name to two displays.
             let clashes = displays::find(connection, &entry.name)?.is_some();
             if clashes {
@@ -171,10 +174,10 @@ fn take(
                 .execute(params![is_rekeying, row])?;
             (Some(entry.channel), clashes)
         }
-        Content::Removed(channel) => connection
+        RecordContent::Removed(channel) => connection
             .execute("DELETE FROM displays WHERE display = ?", [row])
             .map(|_| (Some(channel), false))?,
-        Content::Invite(invite) => invites::merge(connection, &invite).map(|()| (None, false))?,
-        Content::Superseded => (None, false),
+        RecordContent::Invite(invite) => invites::merge(connection, &invite).map(|()| (None, false))?,
+        RecordContent::Superseded => (None, false),
     })
 }

@@ -13,15 +13,17 @@ use beckon_proto::{Action, Code, Instruction, Qos, SendId, Timestamp, Ttl};
 use beckon_sys::wall_clock;
 
 pub use ids::fresh as fresh_send_id;
-pub use outcomes::Standing;
+pub use outcomes::Status;
 pub use report::Detail;
 
 use crate::Exit;
 use crate::arguments::Manner;
+use crate::client::RelayError;
 use crate::home::Home;
 use crate::print::note;
-use crate::registry::{Display, Kind, LOST_IN_RESTORE, Message, Recovery, Send, Stage};
-use crate::relay::RelayError;
+use crate::registry::{
+    Display, DisplayKind, LOST_IN_RESTORE, MessageRecord, RecoveryState, SendRecord, SubmitStage,
+};
 
 pub struct Order<'a> {
     pub action: Action,
@@ -31,7 +33,7 @@ pub struct Order<'a> {
     pub displays: Vec<Display>,
     pub key: Option<Code>,
     /// The earlier messages that this send tries again.
-    pub retries: &'a [Message],
+    pub retries: &'a [MessageRecord],
 }
 
 impl Home {
@@ -43,7 +45,7 @@ impl Home {
         }
         match self.flush().and_then(|_| self.submit(&send)) {
             Ok(_) => send.spooled = false,
-            Err(error) if error.downcast_ref().is_some_and(RelayError::may_pass) && !manner.no_spool => {
+            Err(error) if error.downcast_ref().is_some_and(RelayError::is_transient) && !manner.no_spool => {
                 send = self.spool(send, order)?;
                 note(format_args!("{error}; the send is spooled for `beckon flush` or the next send"));
             }
@@ -56,7 +58,7 @@ impl Home {
             }
         }
         let mut rows = self.rows(&send)?;
-        let is_doubtful = rows.iter().any(|row| matches!(row.message.stage, Stage::Doubtful(_)));
+        let is_doubtful = rows.iter().any(|row| matches!(row.message.stage, SubmitStage::Doubtful(_)));
         if !send.spooled && (manner.wait.is_wanted() || !is_new || is_doubtful) {
             self.follow(&send, &mut rows, &manner.wait)?;
         }
@@ -64,7 +66,7 @@ impl Home {
     }
 
     /// Returns the send, and whether this is the first with its key.
-    fn record(&mut self, order: &Order<'_>) -> Result<(Send, bool)> {
+    fn record(&mut self, order: &Order<'_>) -> Result<(SendRecord, bool)> {
         let instruction = Instruction {
             action: order.action.clone(),
             created: wall_clock(),
@@ -77,23 +79,23 @@ impl Home {
         };
         // The key may have been used between the backup and the restore. An agent would know, and so would a
         // relay that has lost nothing.
-        let Recovery { restored, relay_was_intact, .. } = self.registry.recovery()?;
+        let RecoveryState { restored, relay_was_intact, .. } = self.registry.recovery()?;
         let has_lost_past =
             order.key.is_some() && restored.is_some_and(|at| instruction.created < at + SendId::REMEMBERED);
         let could_run_twice = has_lost_past && !relay_was_intact && !order.action.is_harmless();
-        let message = |display: &Display| Message {
+        let message = |display: &Display| MessageRecord {
             id: ids::message(&self.cms, id, display),
             display: display.row,
             name: display.name.clone(),
-            stage: match could_run_twice && display.kind() != Kind::Agent {
-                true => Stage::Doubtful(LOST_IN_RESTORE.into()),
-                false => Stage::Unsent,
+            stage: match could_run_twice && display.kind() != DisplayKind::Agent {
+                true => SubmitStage::Doubtful(LOST_IN_RESTORE.into()),
+                false => SubmitStage::Unsent,
             },
             retry: None,
         };
         let mut messages: Vec<_> = order.displays.iter().map(message).collect();
         messages.sort_unstable_by_key(|message| message.id);
-        let send = Send {
+        let send = SendRecord {
             id,
             instruction,
             qos: order.qos,
@@ -117,8 +119,9 @@ impl Home {
         self.check_is_detailed(&earlier)
             .with_context(|| format!("the key {key} was used before, so nothing is sent"))?;
         let reached = self.registry.messages(id)?;
-        let is_left_out =
-            |message: &&Message| reached.binary_search_by_key(&message.id, |earlier| earlier.id).is_err();
+        let is_left_out = |message: &&MessageRecord| {
+            reached.binary_search_by_key(&message.id, |earlier| earlier.id).is_err()
+        };
         if let Some(left_out) = messages.iter().find(is_left_out) {
             note(format_args!(
                 "{} was not in the earlier send, and gets nothing; use a new key for it",
@@ -126,27 +129,27 @@ impl Home {
             ));
         }
         note(format_args!("the key {key} was used before, so this is send {id} again"));
-        Ok((Send { spooled: false, ..earlier }, false))
+        Ok((SendRecord { spooled: false, ..earlier }, false))
     }
 
-    fn check_is_detailed(&self, send: &Send) -> Result<()> {
+    fn check_is_detailed(&self, send: &SendRecord) -> Result<()> {
         let (id, is_detailed) = (send.id, self.registry.has_messages(send.id)?);
         ensure!(is_detailed, "newer sends have displaced the outcomes of send {id}; see `beckon history`");
         Ok(())
     }
 
     /// Finds a send by its key, its id or a part of its id.
-    pub fn find_send(&self, typed: &str) -> Result<Send> {
+    pub fn find_send(&self, typed: &str) -> Result<SendRecord> {
         let send = self.find_any_send(typed.trim())?;
         self.check_is_detailed(&send)?;
         Ok(send)
     }
 
-    fn find_any_send(&self, typed: &str) -> Result<Send> {
+    fn find_any_send(&self, typed: &str) -> Result<SendRecord> {
         if let Some(send) = self.registry.send(ids::keyed(&self.cms, typed))? {
             return Ok(send);
         }
-        match <[Send; 1]>::try_from(self.registry.sends_holding(typed)?) {
+        match <[SendRecord; 1]>::try_from(self.registry.sends_holding(typed)?) {
             Ok([send]) if typed.len() >= 4 => Ok(send),
             Err(none) if none.is_empty() => {
                 bail!(

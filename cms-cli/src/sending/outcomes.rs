@@ -12,10 +12,10 @@ use serde::{Serialize, Serializer};
 use super::report::tally;
 use super::seal::time_left;
 use crate::arguments::Wait;
+use crate::client::RelayError;
 use crate::home::Home;
 use crate::print;
-use crate::registry::{Message, Send, Stage};
-use crate::relay::RelayError;
+use crate::registry::{MessageRecord, SendRecord, SubmitStage};
 
 const FIRST_POLL: Duration = Duration::from_millis(5);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
@@ -23,7 +23,7 @@ const LONGEST_POLL: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum Status {
     /// Waiting on this machine for the relay to come back.
     Spooled,
     /// Neither with the relay nor spooled: another process is submitting it, or was interrupted.
@@ -31,7 +31,7 @@ pub enum Standing {
     Known(State),
 }
 
-impl Standing {
+impl Status {
     pub fn never_runs(self) -> bool {
         matches!(self, Self::Known(State::Cancelled | State::Expired | State::Rejected))
     }
@@ -45,15 +45,15 @@ impl Standing {
     }
 }
 
-impl Serialize for Standing {
+impl Serialize for Status {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.as_str())
     }
 }
 
-pub struct Row {
-    pub message: Message,
-    pub standing: Standing,
+pub struct DisplayOutcome {
+    pub message: MessageRecord,
+    pub status: Status,
     pub is_final: bool,
     pub reason: Option<String>,
     pub exit_status: Option<i32>,
@@ -61,20 +61,24 @@ pub struct Row {
     pub content_version: Option<u64>,
 }
 
-impl Row {
+impl DisplayOutcome {
     /// As far as this machine knows.
-    fn new(message: Message, send: &Send) -> Self {
+    fn new(message: MessageRecord, send: &SendRecord) -> Self {
         let has_timed_out = time_left(send, wall_clock()).is_none();
-        let (standing, is_final, reason) = match &message.stage {
-            Stage::Settled(state, reason) => (Standing::Known(*state), true, Some(reason.as_str())),
-            Stage::Accepted | Stage::Finished(_) => (Standing::Known(State::Queued), false, None),
-            Stage::Doubtful(reason) => (Standing::Known(State::Unconfirmed), false, Some(reason.as_str())),
-            Stage::Unsent if has_timed_out => (Standing::Known(State::Expired), true, Some(NEVER_SUBMITTED)),
-            _ if send.spooled => (Standing::Spooled, false, None),
-            _ => (Standing::Unsubmitted, false, None),
+        let (status, is_final, reason) = match &message.stage {
+            SubmitStage::Settled(state, reason) => (Status::Known(*state), true, Some(reason.as_str())),
+            SubmitStage::Accepted | SubmitStage::Finished(_) => (Status::Known(State::Queued), false, None),
+            SubmitStage::Doubtful(reason) => {
+                (Status::Known(State::Unconfirmed), false, Some(reason.as_str()))
+            }
+            SubmitStage::Unsent if has_timed_out => {
+                (Status::Known(State::Expired), true, Some(NEVER_SUBMITTED))
+            }
+            _ if send.spooled => (Status::Spooled, false, None),
+            _ => (Status::Unsubmitted, false, None),
         };
         Self {
-            standing,
+            status,
             is_final,
             reason: reason.map(Into::into),
             exit_status: None,
@@ -86,34 +90,35 @@ impl Row {
 
     /// Whether only the relay can tell more.
     pub fn is_open(&self) -> bool {
-        !self.is_final && self.message.stage != Stage::Unsent
+        !self.is_final && self.message.stage != SubmitStage::Unsent
     }
 
     fn settle(&mut self, state: State, reason: &str) {
-        (self.standing, self.is_final, self.reason) = (Standing::Known(state), true, Some(reason.into()));
+        (self.status, self.is_final, self.reason) = (Status::Known(state), true, Some(reason.into()));
     }
 }
 
 const NEVER_SUBMITTED: &str = "it timed out before it reached the relay";
 
 /// Brings the open rows up to date with what the relay said of them.
-pub fn update(rows: &mut [Row], send: &Send, statuses: Vec<MessageStatus>) {
+pub fn update(rows: &mut [DisplayOutcome], send: &SendRecord, statuses: Vec<MessageStatus>) {
     let mut statuses: HashMap<_, _> = statuses.into_iter().map(|status| (status.id, status)).collect();
     let has_timed_out = time_left(send, wall_clock()).is_none();
     for row in rows.iter_mut().filter(|row| row.is_open()) {
         // A restored relay doubts outcomes that it once knew.
-        let has_run = matches!(row.message.stage, Stage::Finished(State::Sent | State::Done | State::Failed));
+        let has_run =
+            matches!(row.message.stage, SubmitStage::Finished(State::Sent | State::Done | State::Failed));
         let is_stale = |status: &MessageStatus| has_run && status.state == State::Unconfirmed;
         match statuses.remove(&row.message.id).filter(|status| !is_stale(status)) {
             Some(MessageStatus { state, is_final, reason, exit_status, output, content_version, .. }) => {
-                (row.standing, row.is_final) = (Standing::Known(state), is_final);
+                (row.status, row.is_final) = (Status::Known(state), is_final);
                 (row.reason, row.exit_status, row.output) = (reason, exit_status, output);
                 row.content_version = content_version;
             }
             None => match row.message.stage.clone() {
-                Stage::Finished(state) => row.settle(state, "the relay no longer has the details"),
-                Stage::Doubtful(reason) => row.settle(State::Unconfirmed, &reason),
-                Stage::Offered if !has_timed_out => {}
+                SubmitStage::Finished(state) => row.settle(state, "the relay no longer has the details"),
+                SubmitStage::Doubtful(reason) => row.settle(State::Unconfirmed, &reason),
+                SubmitStage::Offered if !has_timed_out => {}
                 _ => row.settle(
                     State::Unconfirmed,
                     "the relay has no record of it; its history may not reach so far",
@@ -125,31 +130,36 @@ pub fn update(rows: &mut [Row], send: &Send, statuses: Vec<MessageStatus>) {
 
 impl Home {
     /// In order of name, from this machine's records alone.
-    pub fn rows(&self, send: &Send) -> Result<Vec<Row>> {
-        let mut rows: Vec<_> =
-            self.registry.messages(send.id)?.into_iter().map(|message| Row::new(message, send)).collect();
+    pub fn rows(&self, send: &SendRecord) -> Result<Vec<DisplayOutcome>> {
+        let mut rows: Vec<_> = self
+            .registry
+            .messages(send.id)?
+            .into_iter()
+            .map(|message| DisplayOutcome::new(message, send))
+            .collect();
         rows.sort_by_cached_key(|row| row.message.name.as_str().to_ascii_lowercase());
         Ok(rows)
     }
 
-    fn ask_about(&mut self, send: &Send, rows: &mut [Row]) -> Result<(), RelayError> {
+    fn ask_about(&mut self, send: &SendRecord, rows: &mut [DisplayOutcome]) -> Result<(), RelayError> {
         let mut open: Vec<_> = rows.iter().filter(|row| row.is_open()).map(|row| row.message.id).collect();
         open.sort_unstable();
         update(rows, send, self.relay.status(&open)?);
         Ok(())
     }
 
-    pub fn refresh(&mut self, send: &Send, rows: &mut [Row]) -> Result<()> {
+    pub fn refresh(&mut self, send: &SendRecord, rows: &mut [DisplayOutcome]) -> Result<()> {
         self.ask_about(send, rows)?;
         self.remember(rows)
     }
 
-    fn remember(&mut self, rows: &[Row]) -> Result<()> {
-        let finished = |row: &Row| match (row.standing, &row.message.stage) {
-            (Standing::Known(state), Stage::Accepted | Stage::Offered | Stage::Doubtful(_))
-                if row.is_final && state != State::Unconfirmed =>
-            {
-                Some((row.message.id, Stage::Finished(state)))
+    fn remember(&mut self, rows: &[DisplayOutcome]) -> Result<()> {
+        let finished = |row: &DisplayOutcome| match (row.status, &row.message.stage) {
+            (
+                Status::Known(state),
+                SubmitStage::Accepted | SubmitStage::Offered | SubmitStage::Doubtful(_),
+            ) if row.is_final && state != State::Unconfirmed => {
+                Some((row.message.id, SubmitStage::Finished(state)))
             }
             _ => None,
         };
@@ -157,14 +167,14 @@ impl Home {
         self.registry.set_stages(stages.iter().map(|(id, stage)| (*id, stage)))
     }
 
-    pub fn withdraw(&mut self, send: &Send, rows: &mut [Row]) -> Result<(), RelayError> {
+    pub fn withdraw(&mut self, send: &SendRecord, rows: &mut [DisplayOutcome]) -> Result<(), RelayError> {
         let open: Vec<_> = rows.iter().filter(|row| row.is_open()).map(|row| row.message.id).collect();
         update(rows, send, self.relay.cancel(&open)?);
         Ok(())
     }
 
     /// Asks the relay once or, if told to wait, until every outcome is in. A restart of the relay is sat out.
-    pub fn follow(&mut self, send: &Send, rows: &mut [Row], wait: &Wait) -> Result<()> {
+    pub fn follow(&mut self, send: &SendRecord, rows: &mut [DisplayOutcome], wait: &Wait) -> Result<()> {
         if !wait.is_wanted() {
             return self.refresh(send, rows);
         }
@@ -178,11 +188,11 @@ impl Home {
                 wait.wait_for.map_or(Duration::MAX, |limit| limit.saturating_sub(started.elapsed()));
             let is_hopeless = time_left.is_zero() || send.instruction.expires() + PATIENCE < wall_clock();
             match refreshed {
-                Ok(()) if time_left.is_zero() || !rows.iter().any(Row::is_open) => {
+                Ok(()) if time_left.is_zero() || !rows.iter().any(DisplayOutcome::is_open) => {
                     return self.remember(rows);
                 }
                 Ok(()) => progress.set_message(tally(rows)),
-                Err(error) if error.may_pass() && !is_hopeless => {
+                Err(error) if error.is_transient() && !is_hopeless => {
                     progress.set_message("the relay is out of reach")
                 }
                 Err(error) => {

@@ -6,11 +6,11 @@ use anyhow::Result;
 use beckon_proto::{MessageId, Name, SendId, State};
 use serde::Serialize;
 
-use super::outcomes::{Row, Standing};
+use super::outcomes::{DisplayOutcome, Status};
 use crate::Exit;
 use crate::home::Home;
 use crate::print::{self, count};
-use crate::registry::Send;
+use crate::registry::SendRecord;
 
 /// How much to say, and what counts as going well.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,13 +29,13 @@ pub enum Detail {
 struct Report<'a> {
     id: SendId,
     action: &'static str,
-    displays: Vec<Entry<'a>>,
+    displays: Vec<OutcomeView<'a>>,
 }
 
 #[derive(Serialize)]
-struct Entry<'a> {
+struct OutcomeView<'a> {
     name: &'a Name,
-    state: Standing,
+    state: Status,
     #[serde(rename = "final")]
     is_final: bool,
     message_id: MessageId,
@@ -49,46 +49,46 @@ struct Entry<'a> {
     content_version: Option<u64>,
 }
 
-fn is_unsuccessful(row: &Row) -> bool {
-    matches!(row.standing, Standing::Known(state) if state.is_unsuccessful())
+fn is_unsuccessful(row: &DisplayOutcome) -> bool {
+    matches!(row.status, Status::Known(state) if state.is_unsuccessful())
 }
 
 /// "2 done, 1 expired".
-pub fn tally(rows: &[Row]) -> String {
+pub fn tally(rows: &[DisplayOutcome]) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
-    rows.iter().for_each(|row| *counts.entry(row.standing).or_default() += 1);
+    rows.iter().for_each(|row| *counts.entry(row.status).or_default() += 1);
     counts
         .into_iter()
-        .map(|(standing, count)| format!("{count} {}", standing.as_str()))
+        .map(|(status, count)| format!("{count} {}", status.as_str()))
         .collect::<Vec<_>>()
         .join(", ")
 }
 
 impl Home {
-    pub fn report(&self, send: &Send, rows: &[Row], detail: Detail) -> Result<Exit> {
+    pub fn report(&self, send: &SendRecord, rows: &[DisplayOutcome], detail: Detail) -> Result<Exit> {
         if self.json {
             let displays = rows.iter().map(entry).collect();
             print::json(&Report { id: send.id, action: send.instruction.action.name(), displays })?;
         } else {
             print_text(send, rows, detail)?;
         }
-        let falls_short = |row: &Row| match detail {
+        let falls_short = |row: &DisplayOutcome| match detail {
             Detail::Problems | Detail::Progress => is_unsuccessful(row),
             Detail::Outcomes => is_unsuccessful(row) || !row.is_final,
-            Detail::Cancellation => !row.standing.never_runs(),
+            Detail::Cancellation => !row.status.never_runs(),
         };
         Ok(match rows {
-            _ if rows.iter().any(|row| row.standing == Standing::Spooled) => Exit::Spooled,
+            _ if rows.iter().any(|row| row.status == Status::Spooled) => Exit::Spooled,
             _ if rows.iter().any(falls_short) => Exit::NotAllSucceeded,
             _ => Exit::AllWell,
         })
     }
 }
 
-fn entry(row: &Row) -> Entry<'_> {
-    Entry {
+fn entry(row: &DisplayOutcome) -> OutcomeView<'_> {
+    OutcomeView {
         name: &row.message.name,
-        state: row.standing,
+        state: row.status,
         is_final: row.is_final,
         message_id: row.message.id,
         reason: row.reason.as_deref(),
@@ -98,11 +98,11 @@ fn entry(row: &Row) -> Entry<'_> {
     }
 }
 
-fn print_text(send: &Send, rows: &[Row], detail: Detail) -> Result<()> {
-    let lines = |row: &Row| {
-        let remark = match (&row.reason, row.standing) {
+fn print_text(send: &SendRecord, rows: &[DisplayOutcome], detail: Detail) -> Result<()> {
+    let lines = |row: &DisplayOutcome| {
+        let remark = match (&row.reason, row.status) {
             (Some(reason), _) => reason,
-            (None, Standing::Known(State::Sent)) if !row.is_final => "written, and not yet acknowledged",
+            (None, Status::Known(State::Sent)) if !row.is_final => "written, and not yet acknowledged",
             (None, _) => "",
         };
         let remark = match (row.content_version, remark) {
@@ -112,7 +112,7 @@ fn print_text(send: &Send, rows: &[Row], detail: Detail) -> Result<()> {
         };
         let output = row.output.iter().flat_map(|output| output.lines());
         let output = output.map(|line| [String::new(), String::new(), format!("| {line}")]);
-        [[row.message.name.to_string(), row.standing.as_str().into(), remark]]
+        [[row.message.name.to_string(), row.status.as_str().into(), remark]]
             .into_iter()
             .chain(output)
             .collect::<Vec<_>>()

@@ -8,9 +8,9 @@ use beckon_proto::seal::beckon::Recipient;
 use beckon_proto::seal::{beckon, xibo};
 use beckon_proto::{Action, Envelope, Instruction, MessageId, Timestamp, Transport, Ttl};
 
-use crate::registry::{Display, Kind, Send};
+use crate::registry::{Display, DisplayKind, SendRecord};
 
-pub fn envelope(send: &Send, id: MessageId, display: &Display, cms: &SigningKey) -> Result<Envelope> {
+pub fn envelope(send: &SendRecord, id: MessageId, display: &Display, cms: &SigningKey) -> Result<Envelope> {
     let (instruction, channel, rng) = (&send.instruction, &display.channel, &mut rand::rng());
     // Xibo's players are given Xibo's fields and no others.
     let stock = || match instruction.action {
@@ -18,17 +18,17 @@ pub fn envelope(send: &Send, id: MessageId, display: &Display, cms: &SigningKey)
         _ => instruction.clone(),
     };
     ensure!(
-        instruction.act_at.is_none() || display.kind() == Kind::Agent,
+        instruction.act_at.is_none() || display.kind() == DisplayKind::Agent,
         "a stock player cannot act at a set time"
     );
     let key = || SealingKey::from_der(&display.public_key);
     let (body, transport) = match display.kind() {
-        Kind::Agent => (
+        DisplayKind::Agent => (
             beckon::seal(instruction, id, &Recipient { channel, key: &key()? }, cms, rng)?,
             Transport::ZeroMq,
         ),
-        Kind::XiboZeroMq => (xibo::seal(&stock(), &key()?, rng)?, Transport::ZeroMq),
-        Kind::XiboWebSocket => (xibo::unsealed(&stock()), Transport::WebSocket),
+        DisplayKind::XiboZeroMq => (xibo::seal(&stock(), &key()?, rng)?, Transport::ZeroMq),
+        DisplayKind::XiboWebSocket => (xibo::unsealed(&stock()), Transport::WebSocket),
     };
     let harmless = instruction.action.is_harmless();
     Ok(Envelope {
@@ -45,7 +45,7 @@ pub fn envelope(send: &Send, id: MessageId, display: &Display, cms: &SigningKey)
 }
 
 /// What is left of a send's timeout, to the nearest second, or nothing once that is 0.
-pub fn time_left(send: &Send, now: Timestamp) -> Option<Ttl> {
+pub fn time_left(send: &SendRecord, now: Timestamp) -> Option<Ttl> {
     let left = send.instruction.expires().since(now).min(send.instruction.ttl.duration());
     (left + Duration::from_millis(500)).as_secs().try_into().ok()
 }

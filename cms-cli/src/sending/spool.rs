@@ -10,11 +10,11 @@ use super::submit::KeyIsTaken;
 use super::{Order, seal};
 use crate::home::Home;
 use crate::print::{count, note};
-use crate::registry::{Send, Stage};
+use crate::registry::{SendRecord, SubmitStage};
 
 impl Home {
     /// Returns the send that now waits: this one, or an identical one that another process has just spooled.
-    pub(super) fn spool(&mut self, send: Send, order: &Order<'_>) -> Result<Send> {
+    pub(super) fn spool(&mut self, send: SendRecord, order: &Order<'_>) -> Result<SendRecord> {
         if send.spooled {
             return Ok(send);
         }
@@ -23,12 +23,16 @@ impl Home {
             return Ok(twin);
         }
         self.registry.set_spooled(send.id, true)?;
-        Ok(Send { spooled: true, ..send })
+        Ok(SendRecord { spooled: true, ..send })
     }
 
     /// Someone who types a command again, because the relay was down, means it once. So if an identical
     /// send is spooled, that one stands for both, and is returned.
-    pub(super) fn merge_into_twin(&mut self, send: &Send, order: &Order<'_>) -> Result<Option<Send>> {
+    pub(super) fn merge_into_twin(
+        &mut self,
+        send: &SendRecord,
+        order: &Order<'_>,
+    ) -> Result<Option<SendRecord>> {
         if self.registry.spooled_sends()?.is_empty() {
             return Ok(None);
         }
@@ -36,7 +40,7 @@ impl Home {
         self.merge_while_locked(send, order)
     }
 
-    fn merge_while_locked(&mut self, send: &Send, order: &Order<'_>) -> Result<Option<Send>> {
+    fn merge_while_locked(&mut self, send: &SendRecord, order: &Order<'_>) -> Result<Option<SendRecord>> {
         // A key and a retry each have their own record of what is the same send.
         if send.is_keyed || !order.retries.is_empty() {
             return Ok(None);
@@ -50,8 +54,8 @@ impl Home {
         self.registry.send(twin.id)
     }
 
-    fn spooled_twin(&self, send: &Send) -> Result<Option<Send>> {
-        let displays_of = |send: &Send| -> Result<HashSet<i64>> {
+    fn spooled_twin(&self, send: &SendRecord) -> Result<Option<SendRecord>> {
+        let displays_of = |send: &SendRecord| -> Result<HashSet<i64>> {
             Ok(self.registry.messages(send.id)?.iter().map(|message| message.display).collect())
         };
         let (displays, mut is_overtaken) = (displays_of(send)?, false);
@@ -72,7 +76,7 @@ impl Home {
     }
 
     /// Submits the spooled sends in order, and returns them. Stops at the first that cannot go.
-    pub fn flush(&mut self) -> Result<Vec<Send>> {
+    pub fn flush(&mut self) -> Result<Vec<SendRecord>> {
         if self.registry.spooled_sends()?.is_empty() {
             return Ok(Vec::new());
         }
@@ -96,9 +100,9 @@ impl Home {
         Ok(sends)
     }
 
-    fn reject(&mut self, send: &Send, reason: &str) -> Result<()> {
+    fn reject(&mut self, send: &SendRecord, reason: &str) -> Result<()> {
         let (messages, rejected) =
-            (self.registry.messages(send.id)?, Stage::Settled(State::Rejected, reason.into()));
+            (self.registry.messages(send.id)?, SubmitStage::Settled(State::Rejected, reason.into()));
         self.registry.set_stages(messages.iter().map(|message| (message.id, &rejected)))
     }
 }

@@ -9,15 +9,15 @@ use beckon_sys::wall_clock;
 use rayon::prelude::*;
 
 use super::seal;
+use crate::client::RelayError;
 use crate::home::Home;
 use crate::print;
-use crate::registry::{Display, Message, Send, Stage};
-use crate::relay::RelayError;
+use crate::registry::{Display, MessageRecord, SendRecord, SubmitStage};
 
 const BATCH: usize = 500;
 
 /// A message, and its envelope or the reason that it will never have one.
-type Sealed<'a> = (&'a Message, Result<Envelope, Stage>);
+type Sealed<'a> = (&'a MessageRecord, Result<Envelope, SubmitStage>);
 
 /// Another home has used a send's key for another instruction.
 #[derive(Debug, thiserror::Error)]
@@ -34,15 +34,16 @@ fn unless_stock_xmr(result: Result<()>) -> Result<()> {
 impl Home {
     /// Submits whatever of `send` the relay may not have, and returns how many messages that was.
     /// Ids stay the same, so the relay drops those that it has.
-    pub(super) fn submit(&mut self, send: &Send) -> Result<usize> {
+    pub(super) fn submit(&mut self, send: &SendRecord) -> Result<usize> {
         let (_lock, mut pending) = (self.lock_send(send.id)?, Vec::new());
         let mut messages = self.registry.messages(send.id)?;
         // A relay that has been restored would not drop a repeat.
-        if messages.iter().any(|message| message.stage == Stage::Offered) {
-            unless_stock_xmr(self.check_mark())?;
+        if messages.iter().any(|message| message.stage == SubmitStage::Offered) {
+            unless_stock_xmr(self.check_watermark())?;
             messages = self.registry.messages(send.id)?;
         }
-        let is_unclaimed = |message: &Message| matches!(message.stage, Stage::Unsent | Stage::Doubtful(_));
+        let is_unclaimed =
+            |message: &MessageRecord| matches!(message.stage, SubmitStage::Unsent | SubmitStage::Doubtful(_));
         if send.is_keyed && messages.iter().all(is_unclaimed) {
             unless_stock_xmr(self.claim_key(send))?;
         }
@@ -50,11 +51,12 @@ impl Home {
             pending.push((self.registry.display_at(message.display)?, message));
         }
         let cms = self.cms.key.clone();
-        let seal_one = |display: &Option<Display>, message: &Message| match display {
-            Some(display) => seal::envelope(send, message.id, display, &cms)
-                .map_err(|error| Stage::Settled(State::Rejected, format!("it could not be sealed: {error}"))),
-            None if message.stage == Stage::Offered => Err(Stage::Offered),
-            None => Err(Stage::Settled(State::Cancelled, "the display was removed".into())),
+        let seal_one = |display: &Option<Display>, message: &MessageRecord| match display {
+            Some(display) => seal::envelope(send, message.id, display, &cms).map_err(|error| {
+                SubmitStage::Settled(State::Rejected, format!("it could not be sealed: {error}"))
+            }),
+            None if message.stage == SubmitStage::Offered => Err(SubmitStage::Offered),
+            None => Err(SubmitStage::Settled(State::Cancelled, "the display was removed".into())),
         };
         let progress =
             (pending.len() > BATCH).then(|| print::progress("Sending", pending.len())).transpose()?;
@@ -95,7 +97,7 @@ impl Home {
         })
     }
 
-    fn claim_key(&mut self, send: &Send) -> Result<()> {
+    fn claim_key(&mut self, send: &SendRecord) -> Result<()> {
         let Some(ttl) = seal::time_left(send, wall_clock()) else { return Ok(()) };
         let action = &send.instruction.action;
         let digest = Tag(self.cms.lasting(&[b"instruction", to_json(action).as_bytes()]));
@@ -112,12 +114,12 @@ impl Home {
         }
     }
 
-    fn submit_batch(&mut self, messages: &[&Message], envelopes: &[Envelope]) -> Result<()> {
+    fn submit_batch(&mut self, messages: &[&MessageRecord], envelopes: &[Envelope]) -> Result<()> {
         let ids = || messages.iter().map(|message| message.id);
         if envelopes.iter().any(|envelope| !envelope.harmless) {
-            unless_stock_xmr(self.leave_mark())?;
+            unless_stock_xmr(self.advance_watermark())?;
         }
-        self.registry.set_stages(ids().map(|id| (id, &Stage::Offered)))?;
+        self.registry.set_stages(ids().map(|id| (id, &SubmitStage::Offered)))?;
         let refused = match self.relay.submit(envelopes.to_vec()) {
             Ok(refused) => refused,
             Err(error @ RelayError::NoAnswer { .. }) => return Err(error.into()),
@@ -130,30 +132,30 @@ impl Home {
                 };
             }
         };
-        let mut stages = vec![Stage::Accepted; messages.len()];
+        let mut stages = vec![SubmitStage::Accepted; messages.len()];
         for item in refused {
             let Some(message) = messages.get(item.index) else { continue };
             // One relay of a cluster may refuse what another is still storing.
             let may_be_elsewhere = self.relay.was_repeated() || self.may_be_at_another_address(message);
             stages[item.index] = if may_be_elsewhere {
-                Stage::Doubtful(format!(
+                SubmitStage::Doubtful(format!(
                     "one attempt got no answer, and the next was refused: {}",
                     item.reason
                 ))
             } else {
-                Stage::Settled(State::Rejected, format!("the relay refused it: {}", item.reason))
+                SubmitStage::Settled(State::Rejected, format!("the relay refused it: {}", item.reason))
             };
         }
         self.registry.set_stages(ids().zip(&stages))
     }
 
-    fn may_be_at_another_address(&self, message: &Message) -> bool {
-        message.stage == Stage::Offered && self.relay.has_several_addresses()
+    fn may_be_at_another_address(&self, message: &MessageRecord) -> bool {
+        message.stage == SubmitStage::Offered && self.relay.has_several_addresses()
     }
 
     /// XMR drops no repeats, so the doubt is on disk before the message leaves.
-    fn offer_to_stock_xmr(&mut self, message: &Message, envelope: &Envelope) -> Result<()> {
-        let settled = |state, reason: &str| Stage::Settled(state, reason.into());
+    fn offer_to_stock_xmr(&mut self, message: &MessageRecord, envelope: &Envelope) -> Result<()> {
+        let settled = |state, reason: &str| SubmitStage::Settled(state, reason.into());
         if !envelope.harmless {
             if self.may_be_at_another_address(message) {
                 let doubt = "an attempt got no answer, and a stock XMR would not drop a repeat";

@@ -58,7 +58,7 @@ impl Home {
             return None;
         }
         let asked = self.relay.pace();
-        self.is_cut_off = asked.as_ref().is_err_and(|error| error.may_pass());
+        self.is_cut_off = asked.as_ref().is_err_and(|error| error.is_transient());
         asked.ok().filter(|pace| pace.ceiling > 0.0)
     }
 }

@@ -11,10 +11,10 @@ use beckon_sys::address::{Addresses, is_loopback, without_secrets};
 
 use crate::Exit;
 use crate::arguments::Global;
+use crate::client::{RelayClient, RelayError};
 use crate::home::Home;
 use crate::print::count;
 use crate::registry::Registry;
-use crate::relay::{Relay, RelayError};
 use probe::Probe;
 use report::{Finding, Report};
 
@@ -95,7 +95,7 @@ fn examine(home: &mut Home, global: &Global, display_urls: &Addresses, report: &
     Ok(())
 }
 
-fn round_trip(home: &Home, probe: &mut Probe, working: &mut [Relay]) -> Finding {
+fn round_trip(home: &Home, probe: &mut Probe, working: &mut [RelayClient]) -> Finding {
     let Some((first, others)) = working.split_first_mut() else {
         return Finding::trouble("not tried, since no relay address works", "see the relay's lines above");
     };

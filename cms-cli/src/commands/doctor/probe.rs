@@ -17,8 +17,8 @@ use url::Url;
 
 use super::relay_trouble;
 use super::report::Finding;
+use crate::client::{RelayClient, RelayError};
 use crate::registry::Cms;
-use crate::relay::{Relay, RelayError};
 use crate::sending::fresh_send_id;
 
 const POLL: Duration = Duration::from_millis(20);
@@ -56,7 +56,7 @@ impl Probe {
     }
 
     /// A channel that has a label with no name is not listed as a display.
-    pub fn hide(cms: &Cms, relay: &mut Relay) -> Result<(), RelayError> {
+    pub fn hide(cms: &Cms, relay: &mut RelayClient) -> Result<(), RelayError> {
         let labels = vec![Label { channel: Self::channel_of(cms), name: None }];
         relay.tell(FleetRequest::Share { fleet: cms.fleet(), book: cms.book(), records: Vec::new(), labels })
     }
@@ -90,8 +90,8 @@ impl Probe {
     pub fn round_trip(
         &mut self,
         cms: &Cms,
-        relay: &mut Relay,
-        others: &mut [Relay],
+        relay: &mut RelayClient,
+        others: &mut [RelayClient],
     ) -> Result<Finding, Finding> {
         let (id, started) = (MessageId(rand::random()), Instant::now());
         let envelope = envelope(cms, id);
@@ -139,7 +139,7 @@ impl Probe {
         runtime.block_on(async { tokio::time::timeout(*deadline, waiting).await }).map_err(too_late)?
     }
 
-    fn read_back(&self, relay: &mut Relay, id: MessageId) -> Result<(), Finding> {
+    fn read_back(&self, relay: &mut RelayClient, id: MessageId) -> Result<(), Finding> {
         let started = Instant::now();
         loop {
             let state = relay.status(&[id])?.pop().map(|status| status.state);

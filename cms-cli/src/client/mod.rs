@@ -40,7 +40,7 @@ pub enum RelayError {
 
 impl RelayError {
     /// Whether the same request may work later.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::NoAnswer { .. } => true,
             Self::Refused(refusal) => refusal.kind == RefusalKind::Unavailable,
@@ -54,7 +54,7 @@ impl RelayError {
             (Self::NoAnswer { relay, cause }, other) | (other, Self::NoAnswer { relay, cause }) => {
                 Self::NoAnswer { relay, cause: format!("{cause}; {other}") }
             }
-            (_, lasting) if !lasting.may_pass() => lasting,
+            (_, lasting) if !lasting.is_transient() => lasting,
             (Self::Unreachable { relay, cause }, other) | (other, Self::Unreachable { relay, cause }) => {
                 Self::Unreachable { relay, cause: format!("{cause}; {other}") }
             }
@@ -74,7 +74,7 @@ enum Exchange {
 }
 
 /// The addresses are of one cluster, so any of them answers alike, and a request may be repeated at another.
-pub struct Relay {
+pub struct RelayClient {
     /// The one in use is first.
     endpoints: VecDeque<Endpoint>,
     /// Whether the last request was answered only after an attempt that may also have arrived.
@@ -83,7 +83,7 @@ pub struct Relay {
 
 type Result<T> = std::result::Result<T, RelayError>;
 
-impl Relay {
+impl RelayClient {
     /// There must be at least one.
     pub fn new(endpoints: impl IntoIterator<Item = Endpoint>) -> Self {
         Self { endpoints: endpoints.into_iter().collect(), was_repeated: false }
@@ -121,7 +121,7 @@ impl Relay {
             let answer =
                 endpoint.ask(request).and_then(|reply| pick(reply).ok_or_else(|| endpoint.not_a_relay()));
             let Err(error) = answer else { return answer };
-            let moves_on = error.may_pass();
+            let moves_on = error.is_transient();
             let error = match failure {
                 Some(earlier) => earlier.followed_by(error),
                 None => error,

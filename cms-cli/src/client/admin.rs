@@ -16,20 +16,20 @@ use super::http;
 const LONG_POLL: Duration = Duration::from_secs(25);
 
 #[derive(Deserialize)]
-pub struct Page {
+pub struct EventPage {
     pub events: Vec<Value>,
     pub next: String,
     #[serde(default)]
     pub missed: bool,
 }
 
-pub enum Failure {
+pub enum AdminError {
     /// As while the relay restarts.
-    MayPass(anyhow::Error),
-    Lasting(anyhow::Error),
+    Transient(anyhow::Error),
+    Permanent(anyhow::Error),
 }
 
-pub struct Admin {
+pub struct AdminClient {
     client: Client,
     events: Url,
     token: String,
@@ -37,7 +37,7 @@ pub struct Admin {
     pub address: String,
 }
 
-impl Admin {
+impl AdminClient {
     pub fn new(url: &Url, token: String, deadline: Duration) -> Result<Self> {
         let mut events = url.clone();
         events.set_path(&format!("{}/api/v1/events", url.path().trim_end_matches('/')));
@@ -50,7 +50,7 @@ impl Admin {
     }
 
     /// Waits for what comes `after` a cursor. With none, returns the cursor for now.
-    pub fn events(&self, after: Option<&str>) -> Result<Page, Failure> {
+    pub fn events(&self, after: Option<&str>) -> Result<EventPage, AdminError> {
         let (mut url, address) = (self.events.clone(), &self.address);
         if let Some(after) = after {
             url.query_pairs_mut().append_pair("after", after).append_pair("wait", "true");
@@ -59,11 +59,11 @@ impl Admin {
         let (status, body) =
             answer.and_then(|response| Ok((response.status(), response.bytes()?))).map_err(|error| {
                 if error.is_builder() {
-                    return Failure::Lasting(anyhow!(
+                    return AdminError::Permanent(anyhow!(
                         "the admin token must be one line, as `beckon-relay token` prints it"
                     ));
                 }
-                Failure::MayPass(
+                AdminError::Transient(
                     http::root_cause(error).context(format!("cannot reach the admin port at {address}")),
                 )
             })?;
@@ -74,16 +74,16 @@ impl Admin {
         };
         match status {
             StatusCode::OK => serde_json::from_slice(&body).map_err(|_| {
-                Failure::Lasting(anyhow!("{address} does not answer as a relay's admin port does"))
+                AdminError::Permanent(anyhow!("{address} does not answer as a relay's admin port does"))
             }),
-            StatusCode::UNAUTHORIZED => Err(Failure::Lasting(anyhow!(
+            StatusCode::UNAUTHORIZED => Err(AdminError::Permanent(anyhow!(
                 "{}; give the token that `beckon-relay token` prints",
                 refusal()
             ))),
             _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                Err(Failure::MayPass(anyhow!(refusal())))
+                Err(AdminError::Transient(anyhow!(refusal())))
             }
-            _ => Err(Failure::Lasting(anyhow!("{}; is that the relay's admin port?", refusal()))),
+            _ => Err(AdminError::Permanent(anyhow!("{}; is that the relay's admin port?", refusal()))),
         }
     }
 }
