@@ -44,6 +44,7 @@ mod settings;
 mod simulation;
 mod sources;
 mod starting;
+mod structure;
 mod timing;
 mod vectors;
 mod watching;
