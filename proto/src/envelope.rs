@@ -1,67 +1,10 @@
 //! A sealed instruction with its address: what a CMS hands the relay.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Channel, Code, Instruction, Invalid, MessageId, SendId, Ttl};
-
-/// Xibo's priority, 1 to 10.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "i64")]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-pub struct Qos(u8);
-
-impl Qos {
-    pub const HIGHEST: Self = Self(10);
-
-    pub(crate) const fn known(level: u8) -> Self {
-        Self(level)
-    }
-
-    pub fn level(self) -> u8 {
-        self.0
-    }
-
-    /// What a Xibo CMS sends at this level, for a message whose seal hides its action.
-    pub fn suggested_action(self) -> &'static str {
-        match self.0 {
-            1 => "collection, data update or rekey",
-            2 => "purge or clearing of logs",
-            3 => "webhook or alert",
-            4 => "licence check",
-            5 => "collection, screenshot or data update",
-            8 => "command",
-            10 => "change of layout or criteria",
-            _ => "custom instruction",
-        }
-    }
-
-    /// Urgent messages skip the pace. Xibo sends emergency alerts at 3.
-    pub fn is_urgent(self) -> bool {
-        matches!(self.0, 3 | 8..)
-    }
-}
-
-impl TryFrom<i64> for Qos {
-    type Error = Invalid;
-
-    fn try_from(level: i64) -> Result<Self, Invalid> {
-        match u8::try_from(level) {
-            Ok(level @ 1..=10) => Ok(Self(level)),
-            _ => Err(Invalid::new("qos is a whole number from 1 to 10")),
-        }
-    }
-}
-
-impl FromStr for Qos {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        text.parse::<i64>().unwrap_or(0).try_into()
-    }
-}
+use crate::{Channel, Code, Instruction, Invalid, MessageId, Qos, SendId, Ttl};
 
 /// How a display is connected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -145,12 +88,15 @@ impl TryFrom<Fields> for Envelope {
             return Err(Invalid::new(format!("key and message are over {} bytes", Body::MAX_BYTES)));
         }
         let qos = fields.qos.unwrap_or(Qos::HIGHEST);
-        let is_json = fields.is_web_socket == Some(true) && body.message.starts_with('{');
-        let unsealed = is_json.then(|| serde_json::from_str::<Instruction>(&body.message).ok()).flatten();
-        let (transport, ttl) = match fields.is_web_socket {
-            Some(true) => (Transport::WebSocket, fields.ttl.or_else(|| unsealed_ttl(&body.message))),
-            _ => (Transport::ZeroMq, fields.ttl),
-        };
+        let mut transport = Transport::ZeroMq;
+        let mut ttl = fields.ttl;
+        let mut label = fields.label;
+        // A message for a WebSocket is not sealed, so it can supply what the envelope leaves out.
+        if fields.is_web_socket == Some(true) {
+            transport = Transport::WebSocket;
+            ttl = ttl.or_else(|| unsealed_ttl(&body.message));
+            label = label.or_else(|| unsealed_label(&body.message));
+        }
         Ok(Self {
             channel: fields.channel,
             body,
@@ -159,11 +105,19 @@ impl TryFrom<Fields> for Envelope {
             id: fields.id,
             ttl: ttl.unwrap_or(Ttl::DEFAULT),
             // Xibo uses these two levels for collections and screenshots.
-            harmless: fields.harmless.unwrap_or(matches!(qos.0, 1 | 5)),
+            harmless: fields.harmless.unwrap_or(matches!(qos.level(), 1 | 5)),
             send: fields.send,
-            label: fields.label.or_else(|| unsealed.map(|instruction| instruction.action.label())),
+            label,
         })
     }
+}
+
+fn unsealed_label(message: &str) -> Option<Code> {
+    if !message.starts_with('{') {
+        return None;
+    }
+    let instruction: Instruction = serde_json::from_str(message).ok()?;
+    Some(instruction.action.label())
 }
 
 fn unsealed_ttl(message: &str) -> Option<Ttl> {

@@ -17,13 +17,15 @@ mod envelope;
 mod id;
 mod instruction;
 mod outcome;
+mod qos;
 mod time;
 
 pub use channel::Channel;
-pub use envelope::{Body, Envelope, Qos, Transport};
+pub use envelope::{Body, Envelope, Transport};
 pub use id::{MessageId, SendId};
 pub use instruction::{Action, ChangeMode, Criterion, Instruction};
 pub use outcome::{Outcome, State, Verdict};
+pub use qos::Qos;
 pub use text::{Code, Name};
 pub use time::{Now, Timestamp, Ttl};
 

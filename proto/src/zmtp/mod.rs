@@ -1,16 +1,16 @@
 //! ZMTP 2.0, 3.0 and 3.1 with the NULL mechanism: as much of ZeroMQ as a relay needs.
 
+mod error;
 mod frame;
 mod greeting;
 
+pub use error::Error;
 pub use frame::{put_message, put_message_head};
 pub use greeting::SocketType;
 
+use error::MAX_FRAMES;
 use frame::{Frame, FrameReader, Read};
 use greeting::{Greeting, Revision};
-
-/// Room for the routing frames of a request, even behind a chain of proxies.
-const MAX_FRAMES: usize = 16;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
@@ -23,22 +23,7 @@ pub enum Event {
     Cancel(Vec<u8>),
 }
 
-/// After any of these, close the connection and send nothing: libzmq never reconnects after an ERROR.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    #[error("the peer does not speak ZMTP 2.0 or later")]
-    NotZmtp,
-    #[error("the peer wants a security mechanism other than NULL")]
-    Mechanism,
-    #[error("the peer's kind of ZeroMQ socket does not belong on this port")]
-    SocketType,
-    #[error("the peer sent a malformed frame")]
-    Malformed,
-    #[error("the peer sent a message of over {MAX_FRAMES} frames")]
-    TooManyFrames,
-}
-
-enum Stage {
+enum ConnectionState {
     Greeting(Greeting),
     AwaitingIdentity,
     AwaitingReady,
@@ -49,7 +34,7 @@ enum Stage {
 /// One end of a connection. Between messages it holds no buffer.
 pub struct Connection {
     ours: SocketType,
-    stage: Stage,
+    stage: ConnectionState,
     reader: FrameReader,
     frames: Vec<Vec<u8>>,
     max_message_bytes: usize,
@@ -58,16 +43,16 @@ pub struct Connection {
 impl Connection {
     /// Starts a connection, and appends the first bytes to send to `out`.
     pub fn new(ours: SocketType, max_message_bytes: usize, out: &mut Vec<u8>) -> Self {
-        let stage = Stage::Greeting(Greeting::start(out));
+        let stage = ConnectionState::Greeting(Greeting::start(out));
         Self { ours, stage, reader: FrameReader::default(), frames: Vec::new(), max_message_bytes }
     }
 
     /// Consumes `input` up to the next event, and appends to `out` whatever the protocol answers.
     pub fn receive(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Result<Option<Event>, Error> {
-        if let Stage::Greeting(greeting) = &mut self.stage {
+        if let ConnectionState::Greeting(greeting) = &mut self.stage {
             self.stage = match greeting.receive(self.ours, input, out)? {
-                Some(Revision::Two) => Stage::AwaitingIdentity,
-                Some(Revision::Three) => Stage::AwaitingReady,
+                Some(Revision::Two) => ConnectionState::AwaitingIdentity,
+                Some(Revision::Three) => ConnectionState::AwaitingReady,
                 None => return Ok(None),
             };
         }
@@ -90,22 +75,26 @@ impl Connection {
 
     fn room(&self) -> usize {
         match self.stage {
-            Stage::Open => self.max_message_bytes.saturating_sub(self.frames.iter().map(Vec::len).sum()),
-            Stage::Skipping => 0,
+            ConnectionState::Open => {
+                self.max_message_bytes.saturating_sub(self.frames.iter().map(Vec::len).sum())
+            }
+            ConnectionState::Skipping => 0,
             _ => greeting::MAX_READY_BYTES,
         }
     }
 
     fn take_frame(&mut self, frame: Frame, out: &mut Vec<u8>) -> Result<Option<Event>, Error> {
         match self.stage {
-            Stage::Open if frame.is_command => return take_command(&frame.body, out),
-            Stage::Open => return self.take_part(frame),
-            Stage::Skipping => return self.skip_frame(frame.more),
-            Stage::AwaitingReady if frame.is_command => greeting::check_ready(self.ours, &frame.body)?,
-            Stage::AwaitingIdentity if !frame.is_command => {}
+            ConnectionState::Open if frame.is_command => return take_command(&frame.body, out),
+            ConnectionState::Open => return self.take_part(frame),
+            ConnectionState::Skipping => return self.skip_frame(frame.more),
+            ConnectionState::AwaitingReady if frame.is_command => {
+                greeting::check_ready(self.ours, &frame.body)?
+            }
+            ConnectionState::AwaitingIdentity if !frame.is_command => {}
             _ => return Err(Error::Malformed),
         }
-        self.stage = Stage::Open;
+        self.stage = ConnectionState::Open;
         Ok(Some(Event::Ready))
     }
 
@@ -125,10 +114,10 @@ impl Connection {
     }
 
     fn skip_frame(&mut self, more: bool) -> Result<Option<Event>, Error> {
-        let next = if more { Stage::Skipping } else { Stage::Open };
+        let next = if more { ConnectionState::Skipping } else { ConnectionState::Open };
         match std::mem::replace(&mut self.stage, next) {
-            Stage::Open => Ok(Some(Event::Oversized(std::mem::take(&mut self.frames)))),
-            Stage::Skipping => Ok(None),
+            ConnectionState::Open => Ok(Some(Event::Oversized(std::mem::take(&mut self.frames)))),
+            ConnectionState::Skipping => Ok(None),
             _ => Err(Error::Malformed),
         }
     }
