@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-/// Each pause is twice the last, from `first` up to `longest`. It reads no clock and draws no random number,
-/// so that the simulation can replay it. Callers that must not retry in step scale each pause at random.
+use rand::{Rng, RngExt};
+
+/// Each pause is twice the last, from `first` up to `longest`. It reads no clock and has no random numbers of
+/// its own, so that the simulation can replay it.
 #[derive(Clone, Copy, Debug)]
 pub struct Backoff {
     first: Duration,
@@ -27,6 +29,12 @@ impl Backoff {
         pause
     }
 
+    /// The next pause, cut at random to as little as `least_share` of itself, so that many who failed together
+    /// do not retry together.
+    pub fn next_jittered(&mut self, least_share: f64, rng: &mut impl Rng) -> Duration {
+        self.next_pause().mul_f64(rng.random_range(least_share..1.0))
+    }
+
     /// Call it after a success.
     pub fn reset(&mut self) {
         self.next = self.first;
@@ -43,5 +51,14 @@ mod tests {
         assert_eq!([(); 5].map(|()| backoff.next_pause().as_secs()), [1, 2, 4, 5, 5]);
         backoff.reset();
         assert_eq!(backoff.next_pause(), Duration::from_secs(1));
+    }
+
+    #[test]
+    fn jitter_shortens_a_pause_but_not_those_after_it() {
+        let mut backoff = Backoff::new(Duration::from_secs(4), Duration::from_secs(16));
+        for seconds in [4, 8, 16, 16] {
+            let full = Duration::from_secs(seconds);
+            assert!((full / 4..=full).contains(&backoff.next_jittered(0.25, &mut rand::rng())));
+        }
     }
 }

@@ -45,7 +45,8 @@ impl Format {
 
         let replaced = path.exists().then(|| self.set_aside(path)).transpose()?;
         // Through SQLite, so that a process that has the store open sees one whole state or the other.
-        let (source, mut store) = (Connection::open(draft.path())?, self.open(path)?);
+        let source = Connection::open(draft.path())?;
+        let mut store = self.open(path)?;
         ensure!(Backup::new(&source, &mut store)?.step(-1)? == StepResult::Done, "{} is busy", self.name);
         Ok(replaced)
     }

@@ -121,8 +121,9 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
 
 /// A file's size and hash.
 pub fn hash<D: Digest>(path: &Path) -> std::io::Result<(u64, Output<D>)> {
-    let (mut reader, mut hasher, mut size) =
-        (BufReader::with_capacity(64 * 1024, File::open(path)?), D::new(), 0);
+    let mut reader = BufReader::with_capacity(64 * 1024, File::open(path)?);
+    let mut hasher = D::new();
+    let mut size = 0;
     while let chunk @ [_, ..] = reader.fill_buf()? {
         hasher.update(chunk);
         let length = chunk.len();

@@ -20,7 +20,8 @@ pub struct Service {
 impl Service {
     /// The service's folder for root and for the folder's owner, if there is one. Otherwise the user's own.
     pub fn default_folder(&self) -> PathBuf {
-        let (folder, me) = (self.folder(), Uid::effective());
+        let folder = self.folder();
+        let me = Uid::effective();
         match owner(&folder) {
             Some((owner, _)) if me.is_root() || me == owner => folder,
             _ => files::default_folder(self.program),

@@ -1,5 +1,6 @@
-//! Giving a store's free pages back to the disk. Left alone, a SQLite file never shrinks.
+//! Free disk, and giving a store's free pages back to it. Left alone, a SQLite file never shrinks.
 
+use std::io;
 use std::path::Path;
 
 use rusqlite::{Connection, Result};
@@ -11,6 +12,12 @@ const SLACK_BYTES: u64 = 8 << 20;
 const STEP_PAGES: u32 = 1024;
 /// Copying this much delays a start by a fraction of a second.
 const QUICK_COPY_BYTES: u64 = 64 << 20;
+
+/// What a user other than root may still write on the file system that holds `path`.
+pub fn free_bytes(path: &Path) -> io::Result<u64> {
+    let disk = statvfs(path)?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
 
 pub struct Space {
     pub used: u64,
@@ -56,8 +63,7 @@ pub(crate) fn allow_shrinking(connection: &Connection) -> Result<()> {
 pub(crate) fn convert(connection: &Connection, path: &Path) -> Result<()> {
     let space = Space::of(connection)?;
     // The copy is made once in a temporary file, and once in the log.
-    let fits =
-        || statvfs(path).is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) > 3 * space.used);
+    let fits = || free_bytes(path).is_ok_and(|free| free > 3 * space.used);
     if space.can_shrink || space.used > QUICK_COPY_BYTES + 3 * space.free || !fits() {
         return Ok(());
     }

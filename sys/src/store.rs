@@ -65,7 +65,8 @@ impl Format {
 
     /// Names the store in an error, and says what to do if it is damaged.
     pub fn explain(&self, error: anyhow::Error, path: &Path) -> anyhow::Error {
-        let (name, path) = (self.name, path.display());
+        let name = self.name;
+        let path = path.display();
         match error.downcast_ref() {
             Some(cause) if is_damage(cause) => Unreadable(format!(
                 "{name} at {path} is damaged ({cause}) and was left as it is; restore a backup, or move it away to start afresh"

@@ -22,8 +22,10 @@ const EARLIEST: Duration = Duration::from_secs(1_798_761_600);
 
 /// From two PEM files: the certificate with its chain, and its key.
 pub fn server_config(certificate: &Path, key: &Path) -> Result<ServerConfig> {
-    let (chain, secret) = (files::read_text(certificate)?, files::read_text(key)?);
-    let (certificate, key) = (certificate.display(), key.display());
+    let chain = files::read_text(certificate)?;
+    let secret = files::read_text(key)?;
+    let certificate = certificate.display();
+    let key = key.display();
     let chain: Vec<_> = CertificateDer::pem_slice_iter(chain.as_bytes())
         .collect::<Result<_, _>>()
         .with_context(|| format!("{certificate} is not a whole PEM file"))?;
@@ -55,7 +57,8 @@ pub fn trusting_config() -> Result<ClientConfig> {
 }
 
 fn config_with(roots: RootCertStore) -> Result<ClientConfig> {
-    let (provider, roots) = (Arc::new(rustls::crypto::aws_lc_rs::default_provider()), Arc::new(roots));
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let roots = Arc::new(roots);
     let builder =
         ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
     let builder = match WebPkiServerVerifier::builder_with_provider(roots.clone(), provider).build() {
