@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum ErrorKind {
     Address,
     Dns,
     Refused,
@@ -24,7 +24,7 @@ pub enum Kind {
     Other,
 }
 
-impl Kind {
+impl ErrorKind {
     pub fn advice(self) -> &'static str {
         match self {
             Self::Address => {
@@ -76,23 +76,23 @@ impl Kind {
                 _ => Self::of(error.get_ref()?),
             };
         }
-        cause
-            .downcast_ref::<LinkError>()
-            .map(|trouble| trouble.kind)
-            .or(cause.is::<rustls::Error>().then_some(Self::Tls))
+        if let Some(error) = cause.downcast_ref::<LinkError>() {
+            return Some(error.kind);
+        }
+        cause.is::<rustls::Error>().then_some(Self::Tls)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LinkError {
-    pub kind: Kind,
+    pub kind: ErrorKind,
     pub reason: String,
 }
 
 impl LinkError {
     /// The outermost cause that has a kind decides.
-    pub fn of(error: &anyhow::Error, otherwise: Kind) -> Self {
-        error.chain().find_map(Kind::of).unwrap_or(otherwise).because(format_args!("{error:#}"))
+    pub fn of(error: &anyhow::Error, otherwise: ErrorKind) -> Self {
+        error.chain().find_map(ErrorKind::of).unwrap_or(otherwise).because(format_args!("{error:#}"))
     }
 }
 

@@ -8,6 +8,8 @@ use beckon_proto::{Now, Timestamp};
 const DRIFT: u32 = 10_000;
 /// Of a time that was not asked for, nothing is known but that it has passed.
 const UNMEASURED: Duration = Duration::from_secs(3600);
+/// Each of two times that are compared is in whole milliseconds.
+const ROUNDING: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy)]
 struct Reading {
@@ -17,6 +19,8 @@ struct Reading {
     error: Duration,
 }
 
+/// Keeps the one reading with the least error, until a later one shows that the relay's clock has stepped.
+/// It runs on uptime, so the device's own wall clock plays no part.
 #[derive(Default)]
 pub struct RelayClock(Option<Reading>);
 
@@ -27,10 +31,12 @@ impl RelayClock {
 
     /// From a frame, which may have been held up. Only a step back longer than any such delay is believed.
     pub fn note_stamp(&mut self, time: Timestamp, longest_delay: Duration, now: Now) {
-        let (expected, error) = (self.time(now).unwrap_or(time), self.error(now));
-        let is_ahead = time.since(expected)
-            > if error < UNMEASURED { error + Duration::from_millis(2) } else { Duration::ZERO };
-        if self.0.is_none() || is_ahead || expected.since(time) > longest_delay {
+        let expected = self.time(now).unwrap_or(time);
+        let error = self.error(now);
+        let tolerance = if error < UNMEASURED { error + ROUNDING } else { Duration::ZERO };
+        let is_ahead = time.since(expected) > tolerance;
+        let has_stepped_back = expected.since(time) > longest_delay;
+        if self.0.is_none() || is_ahead || has_stepped_back {
             self.0 = Some(Reading { time, at: now.uptime, error: UNMEASURED });
         }
     }
@@ -38,11 +44,12 @@ impl RelayClock {
     /// From the answer to a ping. The quickest round trip leaves the least doubt.
     pub fn note_round_trip(&mut self, sent: Duration, time: Timestamp, now: Now) {
         let error = now.uptime.saturating_sub(sent) / 2;
-        let disagreement =
-            self.time(now).map_or(0, |expected| (time + error).ahead_of_ms(expected).unsigned_abs());
-        if error <= self.error(now)
-            || Duration::from_millis(disagreement.saturating_sub(2)) > error + self.error(now)
-        {
+        let measured = time + error;
+        let expected = self.time(now).unwrap_or(measured);
+        let disagreement = Duration::from_millis(measured.ahead_of_ms(expected).unsigned_abs());
+        let is_more_exact = error <= self.error(now);
+        let has_stepped = disagreement > error + self.error(now) + ROUNDING;
+        if is_more_exact || has_stepped {
             self.0 = Some(Reading { time, at: now.uptime - error, error });
         }
     }

@@ -2,86 +2,43 @@
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
 use beckon_proto::keys::{SigningKey, VerifyingKey};
 use beckon_proto::link::{Downstream, Hello, Nonce, Upstream, VERSION};
-use beckon_proto::rotation::{RekeyOrder, Succession};
 use beckon_proto::text::show_duration;
-use beckon_proto::{Body, MessageId, Now, Timestamp};
-use rand::RngExt;
+use beckon_proto::{Now, Timestamp};
+use beckon_sys::Backoff;
 use rand::rngs::StdRng;
 
-use super::relay_clock::RelayClock;
-use crate::error::{Kind, LinkError};
+use crate::error::{ErrorKind, LinkError};
+use crate::interface::{LinkEvent, TransportCommand, TransportEvent};
+use crate::relay_clock::RelayClock;
 
 const PINGS: u8 = 8;
-const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 /// XMR's, and the one to assume until a relay states its own.
 const DEFAULT_HEARTBEAT: Duration = Duration::from_secs(30);
 
-/// From the transport.
-#[derive(Clone, Debug)]
-pub enum TransportEvent {
-    Frame(Downstream),
-    /// What a stock XMR sends.
-    Heartbeat,
-    Bare(Body),
-    Closed(LinkError),
-}
-
-/// For the transport.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum TransportCommand {
-    Connect,
-    Send(Upstream),
-    Disconnect,
-}
-
-/// For whoever uses the link.
-pub enum LinkEvent {
-    Online {
-        receipts: bool,
-    },
-    /// Given once for each kind of trouble, however many attempts fail.
-    Offline(LinkError),
-    Heartbeat,
-    /// Call [`Link::acknowledge`] once it is on disk. `id` is absent behind a stock XMR.
-    Delivery {
-        id: Option<MessageId>,
-        body: Arc<Body>,
-    },
-    Stored(MessageId),
-    Withdraw(Vec<MessageId>),
-    Missed(Timestamp),
-    Joined {
-        name_is_taken: bool,
-    },
-    Succession(Succession),
-    Rekey(RekeyOrder),
-    /// Another device has this identity, and had it first.
-    Twin,
-    /// The estimate of the relay's clock has changed.
-    Timed,
-    Refused {
-        reason: String,
-    },
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    Resting,
+    Disconnected,
     Connecting,
     /// Connected to a relay that has sent no challenge.
     Stock,
+    /// Waiting for the relay to accept our answer to its challenge.
     Answered,
     Linked {
+        /// How many deliveries have been acknowledged on this connection.
         receipted: u64,
     },
 }
 
+/// The rules of one display's link. It has at most one connection, and passes on a relay's deliveries in
+/// order: the next only after [`Self::acknowledge`] of the last.
+///
+/// Call [`Self::handle`] with each event from the transport, and [`Self::advance`] at [`Self::wake_at`].
+/// After any call, give the transport all that [`Self::next_command`] returns.
 pub struct Link {
     pub identity: SigningKey,
     pub cms_key: Option<VerifyingKey>,
@@ -97,13 +54,13 @@ pub struct Link {
     phase: Phase,
     /// When to connect or, once connected, when to give up on a silent relay.
     deadline: Duration,
-    backoff: Duration,
+    backoff: Backoff,
     heartbeat: Duration,
     relay_clock: RelayClock,
     has_been_online: bool,
-    /// In this outage.
-    troubles_told: Vec<Kind>,
-    traffic: VecDeque<TransportCommand>,
+    /// The kinds that have been reported in this outage.
+    reported_errors: Vec<ErrorKind>,
+    commands: VecDeque<TransportCommand>,
 }
 
 impl Link {
@@ -117,14 +74,14 @@ impl Link {
             was_displaced: false,
             pings_left: 0,
             rng,
-            phase: Phase::Resting,
+            phase: Phase::Disconnected,
             deadline: Duration::ZERO,
-            backoff: FIRST_BACKOFF,
+            backoff: BACKOFF,
             heartbeat: DEFAULT_HEARTBEAT,
             relay_clock: RelayClock::default(),
             has_been_online: false,
-            troubles_told: Vec::new(),
-            traffic: VecDeque::new(),
+            reported_errors: Vec::new(),
+            commands: VecDeque::new(),
         }
     }
 
@@ -132,8 +89,8 @@ impl Link {
         self.deadline
     }
 
-    pub fn next_traffic(&mut self) -> Option<TransportCommand> {
-        self.traffic.pop_front()
+    pub fn next_command(&mut self) -> Option<TransportCommand> {
+        self.commands.pop_front()
     }
 
     pub fn has_been_online(&self) -> bool {
@@ -149,10 +106,10 @@ impl Link {
     }
 
     pub fn send(&mut self, frame: Upstream) {
-        self.traffic.push_back(TransportCommand::Send(frame));
+        self.commands.push_back(TransportCommand::Send(frame));
     }
 
-    fn say_alive(&mut self, now: Now) {
+    fn send_alive(&mut self, now: Now) {
         self.send(Upstream::Alive { time: now.wall, fault: self.fault.clone() });
     }
 
@@ -162,10 +119,10 @@ impl Link {
 
     /// The relay is told at once, and again with each heartbeat.
     pub fn set_fault(&mut self, fault: Option<String>, now: Now) {
-        let is_news = self.fault != fault;
+        let has_changed = self.fault != fault;
         self.fault = fault;
-        if is_news && self.takes_results() {
-            self.say_alive(now);
+        if has_changed && self.takes_results() {
+            self.send_alive(now);
         }
     }
 
@@ -177,10 +134,11 @@ impl Link {
     }
 
     /// Ends any connection, and connects again at once.
-    pub fn start_again(&mut self, now: Now) {
-        (self.phase, self.backoff, self.deadline) = (Phase::Resting, FIRST_BACKOFF, now.uptime);
-        self.failures = 0;
-        self.traffic = [TransportCommand::Disconnect].into();
+    pub fn reconnect(&mut self, now: Now) {
+        self.phase = Phase::Disconnected;
+        self.deadline = now.uptime;
+        self.reset_backoff();
+        self.commands = [TransportCommand::Disconnect].into();
     }
 
     /// Makes no attempt until told to start again.
@@ -193,18 +151,15 @@ impl Link {
         if now.uptime < self.deadline {
             return None;
         }
-        if self.phase != Phase::Resting {
-            return self.hang_up(
-                Kind::Silence.because(format_args!(
-                    "the relay was silent for {}",
-                    show_duration(self.silence_limit())
-                )),
-                now,
-            );
+        if self.phase != Phase::Disconnected {
+            let silence = show_duration(self.silence_limit());
+            let error = ErrorKind::Silence.because(format_args!("the relay was silent for {silence}"));
+            return self.disconnect(error, now);
         }
-        (self.phase, self.heartbeat) = (Phase::Connecting, DEFAULT_HEARTBEAT);
+        self.phase = Phase::Connecting;
+        self.heartbeat = DEFAULT_HEARTBEAT;
         self.deadline = now.uptime + self.silence_limit();
-        self.traffic.push_back(TransportCommand::Connect);
+        self.commands.push_back(TransportCommand::Connect);
         None
     }
 
@@ -212,39 +167,49 @@ impl Link {
         self.heartbeat * 5 / 2
     }
 
-    fn hang_up(&mut self, trouble: LinkError, now: Now) -> Option<LinkEvent> {
-        self.phase = Phase::Resting;
-        self.traffic = [TransportCommand::Disconnect].into();
-        // Jitter keeps a fleet that lost its relay at once from returning at once.
-        self.deadline = now.uptime + self.next_pause().mul_f64(self.rng.random_range(0.25..1.0));
-        let is_new = !self.troubles_told.contains(&trouble.kind);
-        self.troubles_told.extend(is_new.then_some(trouble.kind));
-        is_new.then_some(LinkEvent::Offline(trouble))
+    fn disconnect(&mut self, error: LinkError, now: Now) -> Option<LinkEvent> {
+        self.phase = Phase::Disconnected;
+        self.commands = [TransportCommand::Disconnect].into();
+        self.deadline = now.uptime + self.next_pause();
+        if self.reported_errors.contains(&error.kind) {
+            return None;
+        }
+        self.reported_errors.push(error.kind);
+        Some(LinkEvent::Offline(error))
     }
 
-    /// Every address gets its turn before the back-off grows.
+    /// Jitter keeps a fleet that lost its relay at once from returning at once.
     fn next_pause(&mut self) -> Duration {
+        const LEAST_SHARE: f64 = 0.25;
         self.failures += 1;
+        // Every address gets its turn before the back-off grows.
         if self.failures < self.addresses {
-            return FIRST_BACKOFF;
+            let mut shortest = BACKOFF;
+            return shortest.next_jittered(LEAST_SHARE, &mut self.rng);
         }
-        let pause = self.backoff;
-        (self.failures, self.backoff) = (0, (2 * pause).min(LONGEST_BACKOFF));
-        pause
+        self.failures = 0;
+        self.backoff.next_jittered(LEAST_SHARE, &mut self.rng)
+    }
+
+    fn reset_backoff(&mut self) {
+        self.backoff.reset();
+        self.failures = 0;
     }
 
     fn come_online(&mut self, phase: Phase) -> Option<LinkEvent> {
-        (self.phase, self.backoff, self.failures) = (phase, FIRST_BACKOFF, 0);
-        (self.has_been_online, self.was_displaced) = (true, false);
-        self.troubles_told.clear();
+        self.phase = phase;
+        self.has_been_online = true;
+        self.was_displaced = false;
+        self.reset_backoff();
+        self.reported_errors.clear();
         Some(LinkEvent::Online { receipts: self.takes_results() })
     }
 
-    pub fn hear(&mut self, heard: TransportEvent, now: Now) -> Option<LinkEvent> {
-        let news = match (heard, self.phase) {
-            (_, Phase::Resting) => None,
-            (TransportEvent::Closed(trouble), _) => self.hang_up(trouble, now),
-            (TransportEvent::Frame(frame), _) => self.hear_frame(frame, now),
+    pub fn handle(&mut self, event: TransportEvent, now: Now) -> Option<LinkEvent> {
+        let link_event = match (event, self.phase) {
+            (_, Phase::Disconnected) => None,
+            (TransportEvent::Closed(error), _) => self.disconnect(error, now),
+            (TransportEvent::Frame(frame), _) => self.handle_frame(frame, now),
             (TransportEvent::Heartbeat, Phase::Connecting) => self.come_online(Phase::Stock),
             (TransportEvent::Bare(body), Phase::Connecting | Phase::Stock) => {
                 self.has_been_online = true;
@@ -252,13 +217,13 @@ impl Link {
             }
             (TransportEvent::Heartbeat | TransportEvent::Bare(_), _) => None,
         };
-        if self.phase != Phase::Resting {
+        if self.phase != Phase::Disconnected {
             self.deadline = now.uptime + self.silence_limit();
         }
-        news
+        link_event
     }
 
-    fn hear_frame(&mut self, frame: Downstream, now: Now) -> Option<LinkEvent> {
+    fn handle_frame(&mut self, frame: Downstream, now: Now) -> Option<LinkEvent> {
         match (frame, self.phase) {
             (Downstream::Challenge { versions, nonce }, Phase::Connecting | Phase::Stock) => {
                 self.answer(&versions, &nonce, now)
@@ -268,14 +233,15 @@ impl Link {
                 self.relay_clock = RelayClock::default();
                 self.note_relay_time(time, now);
                 if self.fault.is_some() {
-                    self.say_alive(now);
+                    self.send_alive(now);
                 }
                 self.come_online(Phase::Linked { receipted: 0 })
             }
             (Downstream::Refused { reason }, Phase::Linked { .. }) => Some(LinkEvent::Refused { reason }),
-            (Downstream::Refused { reason }, _) => {
-                self.hang_up(Kind::BadKey.because(format_args!("the relay refused the link: {reason}")), now)
-            }
+            (Downstream::Refused { reason }, _) => self.disconnect(
+                ErrorKind::BadKey.because(format_args!("the relay refused the link: {reason}")),
+                now,
+            ),
             (Downstream::Deliver { seq, id, time, body }, Phase::Linked { receipted }) => {
                 self.note_relay_time(time, now);
                 match seq.cmp(&(receipted + 1)) {
@@ -288,7 +254,7 @@ impl Link {
             }
             (Downstream::Heartbeat { time }, Phase::Linked { .. }) => {
                 self.note_relay_time(time, now);
-                self.say_alive(now);
+                self.send_alive(now);
                 Some(LinkEvent::Heartbeat)
             }
             (Downstream::Stored { id }, Phase::Linked { .. }) => Some(LinkEvent::Stored(id)),
@@ -300,31 +266,29 @@ impl Link {
             (Downstream::Succession(link), Phase::Linked { .. }) => Some(LinkEvent::Succession(link)),
             (Downstream::Rekey(order), Phase::Linked { .. }) => Some(LinkEvent::Rekey(order)),
             // We close each connection before we open the next, so the newcomer is not us.
-            (Downstream::Displaced { by_incumbent: true }, Phase::Linked { .. }) => Some(LinkEvent::Twin),
+            (Downstream::Displaced { by_incumbent: true }, Phase::Linked { .. }) => {
+                Some(LinkEvent::DuplicateIdentity)
+            }
             (Downstream::Displaced { by_incumbent: false }, Phase::Linked { .. }) => {
                 self.was_displaced = true;
-                self.hang_up(
-                    Kind::Device.because("another device has connected with this display's keys"),
+                self.disconnect(
+                    ErrorKind::Device.because("another device has connected with this display's keys"),
                     now,
                 )
             }
             (Downstream::Pong { sent, time }, Phase::Linked { .. }) => {
                 self.relay_clock.note_round_trip(Duration::from_micros(sent), time, now);
                 self.ping(now);
-                Some(LinkEvent::Timed)
+                Some(LinkEvent::ClockMeasured)
             }
-            _ => self.hang_up(Kind::Other.because("the relay sent a frame out of turn"), now),
+            _ => self.disconnect(ErrorKind::Other.because("the relay sent a frame out of turn"), now),
         }
     }
 
     fn answer(&mut self, versions: &[u16], nonce: &Nonce, now: Now) -> Option<LinkEvent> {
         if !versions.contains(&VERSION) {
-            return self.hang_up(
-                Kind::Other.because(format_args!(
-                    "the relay speaks link versions {versions:?}, and this agent {VERSION}"
-                )),
-                now,
-            );
+            let reason = format!("the relay speaks link versions {versions:?}, and this agent {VERSION}");
+            return self.disconnect(ErrorKind::Other.because(reason), now);
         }
         let version = env!("CARGO_PKG_VERSION").parse().expect("a version is short and printable");
         let hello = Hello::answer(nonce, &self.identity, version, now.wall);
@@ -343,7 +307,7 @@ impl Link {
     }
 
     /// Measures the relay's clock with a few pings, one after another.
-    pub fn take_timings(&mut self, now: Now) {
+    pub fn measure_relay_clock(&mut self, now: Now) {
         self.pings_left = if self.takes_results() { PINGS } else { 0 };
         self.ping(now);
     }

@@ -11,7 +11,7 @@ use beckon_proto::text::parse_duration;
 use beckon_sys::{files, installed};
 use clap::{Args, Parser, Subcommand};
 
-use crate::join::Applicant;
+use crate::join::JoinClient;
 use crate::setup::{NeedsJoin, Setup};
 use crate::state::Identity;
 use crate::{check, config, doctor, run};
@@ -90,11 +90,14 @@ impl Arguments {
         let claim = || files::claim_folder(&self.state_dir, "beckon-agent");
         match &self.command {
             Command::Join(arguments) => {
-                let (invite, setup, _claim) = (read_token(&arguments.token)?.parse()?, setup()?, claim()?);
+                let invite = read_token(&arguments.token)?.parse()?;
+                let setup = setup()?;
+                let _claim = claim()?;
                 block_on(join(&setup, &invite, arguments))?;
             }
             Command::Run { needs_join_status } => {
-                let (setup, _claim) = (setup()?, claim()?);
+                let setup = setup()?;
+                let _claim = claim()?;
                 match block_on(run::run(setup)) {
                     Err(error) if error.is::<NeedsJoin>() => {
                         eprintln!("beckon-agent: {error}");
@@ -107,8 +110,12 @@ impl Arguments {
                 check::run(config.as_deref().context("there is no configuration to check; give --config")?)?
             }
             Command::Status { json } => doctor::status(&self.state_dir, config.as_deref(), *json)?,
-            Command::Doctor { json } if block_on(doctor::doctor(&setup()?, *json))? => {}
-            Command::Doctor { .. } => return Ok(ExitCode::FAILURE),
+            Command::Doctor { json } => {
+                let is_well = block_on(doctor::doctor(&setup()?, *json))?;
+                if !is_well {
+                    return Ok(ExitCode::FAILURE);
+                }
+            }
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -132,22 +139,20 @@ fn read_token(argument: &str) -> Result<String> {
 }
 
 async fn join(setup: &Setup<'_>, invite: &Invite, arguments: &JoinArguments) -> Result<()> {
-    let (store, hardware) = (&setup.open_store()?, &setup.hardware);
+    let store = &setup.open_store()?;
+    let hardware = &setup.hardware;
     let needs_new_keys = arguments.new_keys || store.is_from_other_hardware(hardware)?;
     let identity = if needs_new_keys { Identity::generate(&mut rand::rng()) } else { store.identity()? };
-    let applicant = Applicant { store, hardware, identity, name: hardware.name_from(&arguments.name)? };
+    let client = JoinClient { store, hardware, identity, name: hardware.name_from(&arguments.name)? };
     if !arguments.replace {
-        applicant.check_fleet(invite)?;
+        client.check_fleet(invite)?;
     }
-    let (name, was_taken) = applicant
+    let (name, was_taken) = client
         .join(invite, setup.config.relay(), arguments.deadline, |_| {})
         .await
         .context("could not join")?;
-    let clash = if was_taken {
-        format!(", since another display is called {}", applicant.name)
-    } else {
-        String::new()
-    };
+    let clash =
+        if was_taken { format!(", since another display is called {}", client.name) } else { String::new() };
     let start = if installed::AGENT.uses(setup.state_dir) {
         "sudo systemctl start beckon-agent"
     } else {

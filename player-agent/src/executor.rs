@@ -4,62 +4,70 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use beckon_link::error::{ErrorKind, LinkError};
 use beckon_proto::{Outcome, Ttl, Verdict, to_json};
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
 use crate::config::{CommandLine, Config, Handler, Target};
 use crate::content::Collector;
-use crate::device::{Ending, Job, Request, Task};
+use crate::device::{CollectRequest, Job, JobResult, Task};
 use crate::post::{Call, post};
 use crate::program;
-use beckon_link::error::{Kind, LinkError};
 
-pub struct Performer {
+/// Runs each [`Job`] to a [`JobResult`], and never fails itself. It decides nothing about what may run.
+/// A reload makes a new one, so a running job keeps the configuration that it began with.
+pub struct Executor {
     pub config: Config,
     pub collector: Option<Arc<Collector>>,
 }
 
-fn outcome_of(result: Result<()>) -> Outcome {
-    result
-        .map_or_else(|error| Outcome::because(Verdict::Failed, format_args!("{error:#}")), |()| Outcome::DONE)
+fn failed(error: &anyhow::Error) -> Outcome {
+    Outcome::because(Verdict::Failed, format_args!("{error:#}"))
 }
 
-async fn handle(handler: &Handler, call: Call<'_>) -> Ending {
+async fn run_handler(handler: &Handler, call: Call<'_>) -> JobResult {
     match &handler.target {
         Target::Run(line) => program::run(line, handler, call.json).await,
-        Target::Post(url) => {
-            post(url, &call, handler.timeout).await.unwrap_or_else(|error| outcome_of(Err(error))).into()
-        }
+        Target::Post(url) => match post(url, &call, handler.timeout).await {
+            Ok(outcome) => outcome.into(),
+            Err(error) => failed(&error).into(),
+        },
     }
 }
 
-impl Performer {
-    pub async fn perform(&self, Job { task, id, instruction, time_left, .. }: Job) -> Ending {
+impl Executor {
+    pub async fn execute(&self, job: Job) -> JobResult {
+        let Job { task, id, instruction, time_left, .. } = job;
         let json = to_json(&instruction);
         let call = Call { json: &json, id, is_harmless: instruction.action.is_harmless(), time_left };
-        let ending = match task {
-            Task::Handle(handler) => Ok(handle(&handler, call).await),
+        let result = match task {
+            Task::Handle(handler) => Ok(run_handler(&handler, call).await),
             Task::Collect(request) => self.collect(request, time_left).await,
             Task::CollectThenHandle(request, handler) => {
-                let started = Instant::now();
-                match (self.collect(request, time_left).await, time_left.checked_sub(started.elapsed())) {
-                    (Ok(collected), Some(left)) if collected.outcome.state == Verdict::Done => {
-                        Ok(handle(&handler, Call { time_left: left, ..call }).await)
-                    }
-                    (Ok(collected), None) if collected.outcome.state == Verdict::Done => {
-                        Ok(Outcome::because(
-                            Verdict::Rejected,
-                            "expired: it timed out while its layout was collected",
-                        )
-                        .into())
-                    }
-                    (failed, _) => failed,
-                }
+                self.collect_then_handle(request, &handler, call).await
             }
             Task::Screenshot(line) => self.screenshot(&line).await.map(|()| Outcome::DONE.into()),
         };
-        ending.unwrap_or_else(|error| outcome_of(Err(error)).into())
+        result.unwrap_or_else(|error| failed(&error).into())
+    }
+
+    async fn collect_then_handle(
+        &self,
+        request: CollectRequest,
+        handler: &Handler,
+        call: Call<'_>,
+    ) -> Result<JobResult> {
+        let started = Instant::now();
+        let collected = self.collect(request, call.time_left).await?;
+        if collected.outcome.state != Verdict::Done {
+            return Ok(collected);
+        }
+        let Some(time_left) = call.time_left.checked_sub(started.elapsed()) else {
+            let reason = "expired: it timed out while its layout was collected";
+            return Ok(Outcome::because(Verdict::Rejected, reason).into());
+        };
+        Ok(run_handler(handler, Call { time_left, ..call }).await)
     }
 
     /// A collection is blocking code, on a thread that exists only while it runs.
@@ -71,26 +79,35 @@ impl Performer {
         Ok(spawn_blocking(move || work(&collector)).await?)
     }
 
-    async fn collect(&self, request: Request, time_left: Duration) -> Result<Ending> {
-        let (findings, result) =
-            self.with_collector(move |collector| collector.collect(&request, time_left)).await?;
-        let trouble = result.as_ref().err().map(|error| LinkError::of(error, Kind::Other));
-        let mut outcome = outcome_of(result);
-        if findings.has_news
-            && let Err(error) = self.announce(findings.version).await
-            && outcome.state == Verdict::Done
+    async fn collect(&self, request: CollectRequest, time_left: Duration) -> Result<JobResult> {
+        let (report, result) =
+            self.with_collector(move |collector| collector.collect(request, time_left)).await?;
+        let error = result.as_ref().err().map(|error| LinkError::of(error, ErrorKind::Other));
+        let mut outcome = match &result {
+            Ok(()) => Outcome::DONE,
+            Err(error) => failed(error),
+        };
+        // A collection that failed part of the way may have changed files too.
+        if report.has_changes
+            && let Err(error) = self.announce(report.version).await
+            && result.is_ok()
         {
-            outcome = outcome_of(Err(error));
+            outcome = failed(&error);
         }
-        let mut remark = findings.remark;
-        if let Some(line) = self.config.screenshot_program().filter(|_| findings.wants_screenshot) {
-            remark =
-                remark.or(self.screenshot(line).await.err().map(|error| format!("no screenshot: {error:#}")));
+        outcome.content_version = report.version;
+        outcome.reason = outcome.reason.or(report.remark);
+        if report.wants_screenshot
+            && let Some(line) = self.config.screenshot_program()
+            && let Err(error) = self.screenshot(line).await
+        {
+            outcome.reason.get_or_insert_with(|| format!("no screenshot: {error:#}"));
         }
-        let outcome =
-            Outcome { content_version: findings.version, reason: outcome.reason.or(remark), ..outcome }
-                .clipped();
-        Ok(Ending { outcome, was_killed: false, collect_again_in: findings.again_in, trouble })
+        Ok(JobResult {
+            outcome: outcome.clipped(),
+            was_killed: false,
+            collect_again_in: report.again_in,
+            error,
+        })
     }
 
     /// Until this has worked, each collection tries it again.
@@ -98,7 +115,7 @@ impl Performer {
         if let Some(handler) = self.config.after_collecting() {
             let json = to_json(&json!({"action": "contentChanged", "contentVersion": version}));
             let call = Call { json: &json, id: None, is_harmless: true, time_left: Ttl::DEFAULT.duration() };
-            let outcome = handle(&handler, call).await.outcome;
+            let outcome = run_handler(&handler, call).await.outcome;
             let reason = outcome.reason.unwrap_or_default();
             anyhow::ensure!(
                 outcome.state == Verdict::Done,

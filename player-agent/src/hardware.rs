@@ -78,7 +78,8 @@ pub fn is_in_memory(folder: &Path) -> Result<bool> {
     if kind(folder)? != OVERLAY {
         return Ok(matches!(kind(folder)?, TMPFS | RAMFS));
     }
-    let (folder, mounts) = (folder.canonicalize()?, fs::read_to_string("/proc/self/mounts")?);
+    let folder = folder.canonicalize()?;
+    let mounts = fs::read_to_string("/proc/self/mounts")?;
     let holding = mounts.lines().filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
         [_, point, "overlay", options, ..] if folder.starts_with(point) => Some((point.len(), options)),
         _ => None,

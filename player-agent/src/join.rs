@@ -3,26 +3,25 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use beckon_link::error::{ErrorKind, LinkError};
 use beckon_link::{Link, LinkEvent, Transport, next_news};
 use beckon_proto::Name;
 use beckon_proto::invite::{Invite, Join};
 use beckon_proto::link::Upstream;
 use beckon_proto::rotation::Trust;
 use beckon_sys::address::Addresses;
-use beckon_sys::{Clock, files, wall_clock};
+use beckon_sys::{Backoff, Clock, files, wall_clock};
 use tokio::time::timeout;
 
 use crate::config::{self, Config, relay_addresses};
-use crate::device::Event;
+use crate::device::AgentEvent;
 use crate::hardware::Hardware;
 use crate::printer::Printer;
-use crate::state::{Identity, Membership, Part, Store};
-use beckon_link::error::{Kind, LinkError};
+use crate::state::{Component, Identity, Membership, Store};
 
 /// One try at an unattended join, after which the invite file is read again.
 const ATTEMPT: Duration = Duration::from_secs(120);
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(120));
 
 pub fn read_invite(settings: &config::Join) -> Result<Invite> {
     files::read_text(&settings.invite_file)?
@@ -30,7 +29,8 @@ pub fn read_invite(settings: &config::Join) -> Result<Invite> {
         .with_context(|| settings.invite_file.display().to_string())
 }
 
-pub struct Applicant<'a> {
+/// Asks a relay to take a display into its fleet. The store changes only after the relay has agreed.
+pub struct JoinClient<'a> {
     pub store: &'a Store,
     pub hardware: &'a Hardware,
     /// It replaces the stored one only once the join has worked.
@@ -38,23 +38,24 @@ pub struct Applicant<'a> {
     pub name: Name,
 }
 
-impl Applicant<'_> {
+impl JoinClient<'_> {
     /// Tries for up to `limit`. Returns the name that the fleet will use, and whether the one asked for was taken.
     pub async fn join(
         &self,
         invite: &Invite,
         relay: Option<Result<Addresses, LinkError>>,
         limit: Duration,
-        mut tell: impl FnMut(&LinkError),
+        mut on_error: impl FnMut(&LinkError),
     ) -> Result<(Name, bool)> {
         let display_urls = relay_addresses(&invite.display_urls)?;
         let Identity { signing, opening } = &self.identity;
         let request = invite.join(self.name.clone(), signing.verifying_key(), opening.sealing_key());
         let mut transport =
             Transport::new(relay.unwrap_or_else(|| Ok(display_urls.clone())), self.identity.channel());
-        let (mut link, clock) = (Link::new(signing.clone(), rand::make_rng()), Clock::start());
-        let mut trouble =
-            Kind::Silence.because("no answer came; is it a Beckon relay, and is its port open?");
+        let mut link = Link::new(signing.clone(), rand::make_rng());
+        let clock = Clock::start();
+        let mut last_error =
+            ErrorKind::Silence.because("no answer came; is it a Beckon relay, and is its port open?");
         // An old invite must not make it believe a key that has since been retired.
         let known = self.store.trust()?.filter(|trust| trust.has_known(invite.cms));
         let mut trust = known.unwrap_or_else(|| Trust::new(invite.cms));
@@ -66,14 +67,13 @@ impl Applicant<'_> {
                     LinkEvent::Online { receipts: true } => {
                         link.send(Upstream::Join(Box::new(request.clone())))
                     }
-                    LinkEvent::Offline(latest) => {
-                        tell(&latest);
-                        trouble = latest;
+                    LinkEvent::Offline(error) => {
+                        on_error(&error);
+                        last_error = error;
                     }
                     LinkEvent::Refused { reason } => {
-                        return Err(
-                            Kind::NotAuthorised.because(format_args!("the relay refused the join: {reason}"))
-                        );
+                        return Err(ErrorKind::NotAuthorised
+                            .because(format_args!("the relay refused the join: {reason}")));
                     }
                     LinkEvent::Succession(next) => _ = trust.follow(next),
                     LinkEvent::Joined { name_is_taken } => return Ok(name_is_taken),
@@ -82,7 +82,7 @@ impl Applicant<'_> {
             }
         };
         let answered = timeout(limit, exchange).await;
-        let name_is_taken = answered.unwrap_or(Err(trouble))?;
+        let name_is_taken = answered.unwrap_or(Err(last_error))?;
         let name = if name_is_taken { request.other_name(Join::USUAL_DIGITS) } else { self.name.clone() };
         let membership = Membership { name: name.clone(), trust, display_urls };
         self.store.become_display(&self.identity, Some(&membership), self.hardware)?;
@@ -98,29 +98,29 @@ impl Applicant<'_> {
         Ok(())
     }
 
-    /// Goes on until it has worked, printing each kind of trouble once.
+    /// Goes on until it has worked, printing each kind of error once.
     pub async fn join_unattended(&self, settings: &config::Join, config: &Config, printer: &Printer) {
-        let mut told = Vec::new();
-        let mut tell = |trouble: &LinkError| {
-            if !told.contains(&trouble.kind) {
-                told.push(trouble.kind);
-                printer.print(&Event::offline(trouble.clone()), wall_clock());
+        let mut printed_kinds = Vec::new();
+        let mut on_error = |error: &LinkError| {
+            if !printed_kinds.contains(&error.kind) {
+                printed_kinds.push(error.kind);
+                printer.print(&AgentEvent::offline(error.clone()), wall_clock());
                 // Only `status` would miss it.
-                drop(self.store.set_trouble(Part::Link, Some(trouble)));
+                drop(self.store.set_last_error(Component::Link, Some(error)));
             }
         };
-        let mut pause = FIRST_PAUSE;
+        let mut backoff = BACKOFF;
         loop {
             let attempt =
-                async { self.join(&read_invite(settings)?, config.relay(), ATTEMPT, &mut tell).await };
+                async { self.join(&read_invite(settings)?, config.relay(), ATTEMPT, &mut on_error).await };
             match attempt.await {
                 Ok((name, name_was_taken)) => {
-                    return printer.print(&Event::Joined { name, name_was_taken }, wall_clock());
+                    return printer.print(&AgentEvent::Joined { name, name_was_taken }, wall_clock());
                 }
-                Err(error) => tell(&LinkError::of(&error, Kind::Device)),
+                Err(error) => on_error(&LinkError::of(&error, ErrorKind::Device)),
             }
-            tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
-            pause = (2 * pause).min(LONGEST_PAUSE);
+            let pause = backoff.next_jittered(0.5, &mut rand::rng());
+            tokio::time::sleep(pause).await;
         }
     }
 }

@@ -4,13 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use beckon_proto::{MessageId, Outcome, Verdict};
-use beckon_sys::tls;
+use beckon_sys::{Backoff, tls};
 use reqwest::StatusCode;
 use reqwest::header::CONTENT_TYPE;
 use url::Url;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(5));
 
 /// What a handler is given.
 pub struct Call<'a> {
@@ -21,14 +20,14 @@ pub struct Call<'a> {
 }
 
 /// Why an attempt did not succeed.
-enum Failure {
+enum PostFailure {
     NotSent(String),
     Declined(StatusCode),
     /// The player may have acted on it.
     InDoubt(String),
 }
 
-impl Failure {
+impl PostFailure {
     fn of(answer: reqwest::Result<reqwest::Response>) -> Option<Self> {
         let cause = |error: reqwest::Error| anyhow::Error::from(error.without_url()).root_cause().to_string();
         Some(match answer.map(|response| response.status()) {
@@ -72,18 +71,19 @@ pub async fn post(url: &Url, call: &Call<'_>, limit: Duration) -> Result<Outcome
         .build()?;
     // The same on each attempt, so that a player whose answer was lost can tell.
     let key = call.id.unwrap_or_else(|| MessageId(rand::random())).to_string();
-    let (give_up_at, mut pause) = (Instant::now() + call.time_left, FIRST_PAUSE);
+    let give_up_at = Instant::now() + call.time_left;
+    let mut backoff = BACKOFF;
     loop {
         let request =
             client.post(url.clone()).header(CONTENT_TYPE, "application/json").header("idempotency-key", &key);
-        let Some(failure) = Failure::of(request.body(call.json.to_owned()).send().await) else {
+        let Some(failure) = PostFailure::of(request.body(call.json.to_owned()).send().await) else {
             return Ok(Outcome::DONE);
         };
-        let may_repeat = call.is_harmless || matches!(failure, Failure::NotSent(_));
+        let may_repeat = call.is_harmless || matches!(failure, PostFailure::NotSent(_));
+        let pause = backoff.next_pause();
         if !may_repeat || Instant::now() + pause >= give_up_at {
             return Ok(failure.into_outcome(call.is_harmless));
         }
         tokio::time::sleep(pause).await;
-        pause = (2 * pause).min(LONGEST_PAUSE);
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use beckon_proto::{Timestamp, to_json};
 use serde::Serialize;
 
-use crate::device::Event;
+use crate::device::AgentEvent;
 
 /// Past this, lines are dropped.
 const MAX_WAITING_LINES: usize = 4096;
@@ -21,21 +21,23 @@ pub struct Printer {
 
 impl Printer {
     pub fn start() -> Self {
-        let ((lines, waiting), (running, ended)) =
-            (mpsc::sync_channel::<String>(MAX_WAITING_LINES), mpsc::channel());
+        let (lines, waiting) = mpsc::sync_channel::<String>(MAX_WAITING_LINES);
+        let (running, ended) = mpsc::channel();
         std::thread::spawn(move || {
-            waiting.iter().for_each(|line| drop(writeln!(std::io::stdout(), "{line}")));
+            for line in waiting {
+                drop(writeln!(std::io::stdout(), "{line}"));
+            }
             drop(running);
         });
         Self { lines, ended }
     }
 
-    pub fn print(&self, event: &Event, time: Timestamp) {
+    pub fn print(&self, event: &AgentEvent, time: Timestamp) {
         #[derive(Serialize)]
         struct Line<'a> {
             time: String,
             #[serde(flatten)]
-            event: &'a Event,
+            event: &'a AgentEvent,
         }
         drop(self.lines.try_send(to_json(&Line { time: time.to_string(), event })));
     }

@@ -6,22 +6,24 @@ use anyhow::{Result, bail, ensure};
 use beckon_sys::{service, stop_signal, wall_clock};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::device::{Event, IN_MEMORY};
-use crate::join::Applicant;
+use crate::device::{AgentEvent, IN_MEMORY};
+use crate::join::JoinClient;
 use crate::printer::Printer;
 use crate::setup::{NeedsJoin, OTHER_HARDWARE, Setup};
-use crate::shell::{End, Shell, reload_event};
+use crate::shell::{Shell, ShellExit, reload_event};
 use crate::state::{Identity, Store};
 
-const TWIN: &str = "another device is using this display's keys";
+const DUPLICATE_IDENTITY: &str = "another device is using this display's keys";
 
 pub async fn run(mut setup: Setup<'_>) -> Result<()> {
     let mut hangups = signal(SignalKind::hangup())?;
     ensure!(setup.has_fleet()?, NeedsJoin::NoFleet);
-    let (printer, mut stop) = (Printer::start(), pin!(stop_signal()?));
+    let printer = Printer::start();
+    let mut stop = pin!(stop_signal()?);
     let mut copied = setup.open_store()?.is_from_other_hardware(&setup.hardware)?.then_some(OTHER_HARDWARE);
     if !setup.ledger_is_durable()? {
-        printer.print(&Event::Fault { reason: format!("commands are refused: {IN_MEMORY}") }, wall_clock());
+        printer
+            .print(&AgentEvent::Fault { reason: format!("commands are refused: {IN_MEMORY}") }, wall_clock());
     }
     // It is ready with no relay too, so that a display with no network finishes booting.
     service::ready();
@@ -35,12 +37,13 @@ pub async fn run(mut setup: Setup<'_>) -> Result<()> {
             () = &mut stop => break,
         };
         if !is_settled {
-            printer.print(&reload_event(setup.read_again().map(|read| setup = read)), wall_clock());
+            let reloaded = setup.read_again().map(|read| setup = read);
+            printer.print(&reload_event(reloaded), wall_clock());
             continue;
         }
         match Shell::new(&mut setup, store, &printer)?.serve(stop.as_mut(), &mut hangups).await? {
-            End::Stopped => break,
-            End::Twin => copied = Some(TWIN),
+            ShellExit::Stopped => break,
+            ShellExit::DuplicateIdentity => copied = Some(DUPLICATE_IDENTITY),
         }
     }
     printer.finish();
@@ -54,11 +57,12 @@ async fn settle_identity(
     copied: Option<&'static str>,
     printer: &Printer,
 ) -> Result<()> {
-    let (Setup { config, hardware, .. }, membership) = (setup, store.membership()?);
+    let Setup { config, hardware, .. } = setup;
+    let membership = store.membership()?;
     let identity = match copied {
         Some(reason) if membership.is_some() && config.join.is_none() => bail!(NeedsJoin::Copied(reason)),
         Some(reason) => {
-            printer.print(&Event::Copied { reason }, wall_clock());
+            printer.print(&AgentEvent::Copied { reason }, wall_clock());
             Identity::generate(&mut rand::rng())
         }
         None if membership.is_some() => return Ok(()),
@@ -68,6 +72,6 @@ async fn settle_identity(
     };
     let Some(settings) = &config.join else { return store.become_display(&identity, None, hardware) };
     let name = hardware.name_from(&settings.name)?;
-    Applicant { store, hardware, identity, name }.join_unattended(settings, config, printer).await;
+    JoinClient { store, hardware, identity, name }.join_unattended(settings, config, printer).await;
     Ok(())
 }

@@ -4,14 +4,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use beckon_link::Transport;
+use beckon_link::error::ErrorKind;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::config::{Config, Source};
-use crate::content::{Collector, Directions, Origin, Publisher, XiboCms};
+use crate::content::{Collector, LinkSettings, ManifestSource, Origin, XiboCms};
 use crate::device::Authority;
 use crate::hardware::{self, Hardware};
 use crate::state::{self, Store};
-use beckon_link::error::Kind;
 
 pub const NOT_JOINED: &str = "this display has not joined; run `beckon-agent join TOKEN` first, or set join.invite_file or collect.xibo";
 pub const OTHER_HARDWARE: &str = "the agent's state was made on other hardware";
@@ -65,23 +65,18 @@ impl<'a> Setup<'a> {
     /// An agent that has joined a Beckon CMS takes instructions from no other, wherever it collects.
     pub fn authority(&self, store: &Store) -> Result<(Authority, Transport)> {
         if let Some(membership) = store.membership()? {
-            let (identity, urls) =
-                (store.identity()?, self.config.relay().unwrap_or(Ok(membership.display_urls)));
-            let (channel, keys) = (
-                identity.channel(),
-                [identity.opening].into_iter().chain(store.previous_opening_key()?).collect(),
-            );
-            Ok((
-                Authority::Beckon { trust: membership.trust, channel: channel.clone(), keys },
-                Transport::new(urls, channel),
-            ))
+            let identity = store.identity()?;
+            let channel = identity.channel();
+            let urls = self.config.relay().unwrap_or(Ok(membership.display_urls));
+            let transport = Transport::new(urls, channel.clone());
+            let mut keys = vec![identity.opening];
+            keys.extend(store.previous_opening_key()?);
+            Ok((Authority::Beckon { trust: membership.trust, channel, keys }, transport))
         } else if self.config.xibo().is_some() {
-            let (identity, unknown) =
-                (store.xibo_identity()?, Kind::Address.because("the CMS has not given a relay address"));
-            Ok((
-                Authority::Xibo { key: identity.opening, takes_unsealed: false },
-                Transport::new(Err(unknown), identity.channel),
-            ))
+            let identity = store.xibo_identity()?;
+            let no_address = ErrorKind::Address.because("the CMS has not given a relay address");
+            let transport = Transport::new(Err(no_address), identity.channel);
+            Ok((Authority::Xibo { key: identity.opening, takes_unsealed: false }, transport))
         } else {
             bail!(NeedsJoin::NoFleet)
         }
@@ -90,25 +85,22 @@ impl<'a> Setup<'a> {
     pub fn collector(
         &self,
         store: &Store,
-        directions: UnboundedSender<Directions>,
+        link_settings: UnboundedSender<LinkSettings>,
     ) -> Result<Option<Collector>> {
         let origin = match self.config.source() {
             None => return Ok(None),
             Some(Source::Manifest(url)) => {
-                Origin::Manifest(Publisher::new(url, store.trust()?.context(NeedsJoin::NoFleet)?.first)?)
+                let trust = store.trust()?.context(NeedsJoin::NoFleet)?;
+                Origin::Manifest(ManifestSource::new(url, trust.first)?)
             }
             Some(Source::Xibo(xibo)) => {
                 let name = self.hardware.name_from(&xibo.name)?;
-                Origin::Xibo(Box::new(XiboCms::new(
-                    xibo,
-                    name,
-                    self.config.relay(),
-                    &store.xibo_identity()?,
-                    directions,
-                )?))
+                let identity = store.xibo_identity()?;
+                let cms = XiboCms::new(xibo, name, self.config.relay(), &identity, link_settings)?;
+                Origin::Xibo(Box::new(cms))
             }
         };
-        Collector::new(origin, self.config.library().unwrap_or_else(|| self.state_dir.join("library")))
-            .map(Some)
+        let library = self.config.library().unwrap_or_else(|| self.state_dir.join("library"));
+        Collector::new(origin, library).map(Some)
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use beckon_link::Transport;
+use beckon_link::error::ErrorKind;
 use beckon_proto::link::Downstream;
 use beckon_sys::{Clock, files, is_clock_synchronised, service};
 use tokio::signal::unix::Signal;
@@ -14,30 +15,44 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::content::Directions;
-use crate::device::{Authority, Boot, Device, Ending, Event, Input, Job, Output, Registered, TransportEvent};
-use crate::perform::Performer;
+use crate::content::LinkSettings;
+use crate::device::{
+    AgentEvent, Authority, Boot, Device, Input, Job, JobResult, Output, Registered, TransportEvent,
+};
+use crate::executor::Executor;
 use crate::printer::Printer;
 use crate::setup::Setup;
-use crate::state::{self, Lane, Part, Store, XiboRegistration};
-use beckon_link::error::Kind;
+use crate::state::{self, Component, Lane, Store, XiboRegistration};
 
 const BOOT_ID_FILE: &str = "/proc/sys/kernel/random/boot_id";
 /// How long running programs get to finish when the agent is told to stop.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
-pub enum End {
+pub enum ShellExit {
     Stopped,
-    Twin,
+    DuplicateIdentity,
 }
 
-pub fn reload_event(reloaded: Result<()>) -> Event {
+pub fn reload_event(reloaded: Result<()>) -> AgentEvent {
     match reloaded {
-        Ok(()) => Event::Reloaded,
-        Err(error) => Event::Fault { reason: format!("cannot reload, so nothing has changed: {error:#}") },
+        Ok(()) => AgentEvent::Reloaded,
+        Err(error) => {
+            AgentEvent::Fault { reason: format!("cannot reload, so nothing has changed: {error:#}") }
+        }
     }
 }
 
+/// What ended a wait.
+enum Wakeup {
+    Input(Input),
+    LinkSettings(LinkSettings),
+    Reload,
+    Stop,
+    Timer,
+}
+
+/// Does all of a [`Device`]'s I/O but for its store, and decides nothing. Each turn of [`Self::serve`] carries out
+/// every output, waits for one thing to happen, and passes that on.
 pub struct Shell<'a, 's> {
     setup: &'a mut Setup<'s>,
     printer: &'a Printer,
@@ -45,36 +60,41 @@ pub struct Shell<'a, 's> {
     device: Device,
     transport: Transport,
     follows_xibo: bool,
-    performer: Arc<Performer>,
-    director: mpsc::UnboundedSender<Directions>,
-    directions: mpsc::UnboundedReceiver<Directions>,
-    jobs: JoinSet<(Lane, Ending)>,
+    executor: Arc<Executor>,
+    settings_sender: mpsc::UnboundedSender<LinkSettings>,
+    settings_receiver: mpsc::UnboundedReceiver<LinkSettings>,
+    jobs: JoinSet<(Lane, JobResult)>,
 }
 
-fn performer(
+fn new_executor(
     setup: &Setup<'_>,
     store: &Store,
-    director: &mpsc::UnboundedSender<Directions>,
-) -> Result<Arc<Performer>> {
-    let collector = setup.collector(store, director.clone())?.map(Arc::new);
-    Ok(Arc::new(Performer { config: setup.config.clone(), collector }))
+    settings_sender: &mpsc::UnboundedSender<LinkSettings>,
+) -> Result<Arc<Executor>> {
+    let collector = setup.collector(store, settings_sender.clone())?.map(Arc::new);
+    Ok(Arc::new(Executor { config: setup.config.clone(), collector }))
 }
 
 impl<'a, 's> Shell<'a, 's> {
     pub fn new(setup: &'a mut Setup<'s>, store: Store, printer: &'a Printer) -> Result<Self> {
-        let (config, (authority, transport)) = (&setup.config, setup.authority(&store)?);
+        let config = &setup.config;
+        let (authority, transport) = setup.authority(&store)?;
         // It is only for `status`, and a full disk must not stop the start.
-        drop(store.set_trouble(Part::Link, Some(&Kind::Other.because("it has not connected yet"))));
+        drop(
+            store
+                .set_last_error(Component::Link, Some(&ErrorKind::Other.because("it has not connected yet"))),
+        );
         let follows_xibo = matches!(authority, Authority::Xibo { .. });
-        let (director, directions) = mpsc::unbounded_channel();
-        let performer = performer(setup, &store, &director)?;
+        let (settings_sender, settings_receiver) = mpsc::unbounded_channel();
+        let executor = new_executor(setup, &store, &settings_sender)?;
         let boot_id = files::read_text(config.boot_id_file.as_deref().unwrap_or(Path::new(BOOT_ID_FILE)))?;
         let ledger_is_durable = setup.ledger_is_durable()?;
         let boot = Boot { id: boot_id.trim().into(), rng: rand::make_rng(), ledger_is_durable };
-        let (clock, identity) = (Clock::start(), store.identity()?.signing);
+        let clock = Clock::start();
+        let identity = store.identity()?.signing;
         let mut device = Device::new(store, identity, authority, config.clone(), boot, clock.now());
         device.set_addresses(transport.addresses());
-        let jobs = JoinSet::new();
+        device.is_clock_synchronised = is_clock_synchronised();
         Ok(Self {
             setup,
             printer,
@@ -82,10 +102,10 @@ impl<'a, 's> Shell<'a, 's> {
             device,
             transport,
             follows_xibo,
-            performer,
-            director,
-            directions,
-            jobs,
+            executor,
+            settings_sender,
+            settings_receiver,
+            jobs: JoinSet::new(),
         })
     }
 
@@ -93,37 +113,49 @@ impl<'a, 's> Shell<'a, 's> {
         mut self,
         mut stop: Pin<&mut impl Future<Output = ()>>,
         hangups: &mut Signal,
-    ) -> Result<End> {
+    ) -> Result<ShellExit> {
         let mut stop_by = None;
         loop {
-            self.device.is_clock_synchronised = is_clock_synchronised();
             if self.device.is_held_up() {
                 state::keep_room(self.setup.state_dir);
             }
             while let Some(output) = self.device.poll(self.clock.now()) {
                 match output {
-                    Output::Transport(traffic) => self.transport.carry(traffic),
+                    Output::Transport(command) => self.transport.execute(command),
                     Output::Event(event) => self.print(&event),
-                    Output::Twin => return Ok(if stop_by.is_some() { End::Stopped } else { End::Twin }),
+                    Output::DuplicateIdentity if stop_by.is_some() => return Ok(ShellExit::Stopped),
+                    Output::DuplicateIdentity => return Ok(ShellExit::DuplicateIdentity),
                     Output::Start(job) => self.start(*job),
                 }
             }
             let now = self.clock.now().uptime;
             if stop_by.is_some_and(|limit| self.jobs.is_empty() || limit <= now) {
                 self.jobs.shutdown().await;
-                return Ok(End::Stopped);
+                return Ok(ShellExit::Stopped);
             }
             let wake_at = self.device.wake_at().min(stop_by.unwrap_or(Duration::MAX));
-            tokio::select! {
-                heard = self.transport.hear() => self.give(Input::Transport(heard)),
-                Some(ended) = self.jobs.join_next() => ended.map(|(lane, ending)| self.give(Input::Ended(lane, ending)))?,
-                Some(directions) = self.directions.recv() => self.follow(directions),
-                _ = hangups.recv() => {
+            let wakeup = tokio::select! {
+                event = self.transport.next_event() => Wakeup::Input(Input::Transport(event)),
+                Some(ended) = self.jobs.join_next() => {
+                    let (lane, result) = ended?;
+                    Wakeup::Input(Input::Ended(lane, result))
+                }
+                Some(settings) = self.settings_receiver.recv() => Wakeup::LinkSettings(settings),
+                _ = hangups.recv() => Wakeup::Reload,
+                () = &mut stop, if stop_by.is_none() => Wakeup::Stop,
+                () = sleep(wake_at.saturating_sub(now)) => Wakeup::Timer,
+            };
+            // NTP may have set the clock during the wait.
+            self.device.is_clock_synchronised = is_clock_synchronised();
+            match wakeup {
+                Wakeup::Input(input) => self.handle(input),
+                Wakeup::LinkSettings(settings) => self.apply_link_settings(settings),
+                Wakeup::Reload => {
                     let reloaded = self.reload();
                     self.print(&reload_event(reloaded));
                 }
-                () = sleep(wake_at.saturating_sub(now)) => {}
-                () = &mut stop, if stop_by.is_none() => {
+                Wakeup::Timer => {}
+                Wakeup::Stop => {
                     service::stopping();
                     self.device.wind_down();
                     stop_by = Some(self.clock.now().uptime + STOP_GRACE);
@@ -132,35 +164,32 @@ impl<'a, 's> Shell<'a, 's> {
         }
     }
 
-    fn print(&self, event: &Event) {
+    fn print(&self, event: &AgentEvent) {
         self.printer.print(event, self.clock.now().wall);
     }
 
-    fn give(&mut self, input: Input) {
-        // The reserve is spent only on what must be written.
-        if let Input::Ended(..)
-        | Input::Transport(
-            TransportEvent::Bare(_)
-            | TransportEvent::Frame(Downstream::Deliver { .. } | Downstream::Withdraw { .. }),
-        ) = input
-        {
+    fn handle(&mut self, input: Input) {
+        if must_be_written(&input) {
             state::keep_room(self.setup.state_dir);
         }
-        self.device.is_clock_synchronised = is_clock_synchronised();
         self.device.handle(input, self.clock.now());
     }
 
     fn start(&mut self, job: Job) {
-        let (performer, wait) =
-            (self.performer.clone(), job.start_at.saturating_sub(self.clock.now().uptime));
+        let executor = self.executor.clone();
+        let wait = job.start_at.saturating_sub(self.clock.now().uptime);
+        // Made here, so that it counts from now and not from when the task first runs.
         let timer = (!wait.is_zero()).then(|| sleep(wait));
         self.jobs.spawn(async move {
-            futures_util::future::OptionFuture::from(timer).await;
-            (job.lane, performer.perform(job).await)
+            if let Some(timer) = timer {
+                timer.await;
+            }
+            (job.lane, executor.execute(job).await)
         });
     }
 
-    fn follow(&mut self, Directions { name, relay, key, takes_unsealed, cms_time }: Directions) {
+    fn apply_link_settings(&mut self, settings: LinkSettings) {
+        let LinkSettings { name, relay, key, takes_unsealed, cms_time } = settings;
         if !self.follows_xibo {
             return;
         }
@@ -169,16 +198,17 @@ impl<'a, 's> Shell<'a, 's> {
         drop(self.device.store().set_xibo_registration(&registration));
         let has_moved = self.transport.relocate(relay, key);
         self.device.set_addresses(self.transport.addresses());
-        self.give(Input::Registered(Registered { cms_time, has_moved, takes_unsealed }));
+        self.handle(Input::Registered(Registered { cms_time, has_moved, takes_unsealed }));
     }
 
     /// Everything that can fail comes before anything changes.
     fn reload(&mut self) -> Result<()> {
-        let (setup, store) = (self.setup.read_again()?, self.device.store());
+        let setup = self.setup.read_again()?;
+        let store = self.device.store();
         ensure!(!self.follows_xibo || setup.config.xibo().is_some(), "it has no fleet without collect.xibo");
         setup.config.relay().transpose()?;
         let membership = store.membership()?;
-        self.performer = performer(&setup, store, &self.director)?;
+        self.executor = new_executor(&setup, store, &self.settings_sender)?;
         if let Some(membership) = membership {
             let urls = setup.config.relay().unwrap_or(Ok(membership.display_urls));
             if self.transport.relocate(urls, String::new()) {
@@ -189,5 +219,16 @@ impl<'a, 's> Shell<'a, 's> {
         self.device.reconfigure(setup.config.clone(), self.clock.now());
         *self.setup = setup;
         Ok(())
+    }
+}
+
+/// The disk's reserve is spent only on these.
+fn must_be_written(input: &Input) -> bool {
+    match input {
+        Input::Ended(..) | Input::Transport(TransportEvent::Bare(_)) => true,
+        Input::Transport(TransportEvent::Frame(frame)) => {
+            matches!(frame, Downstream::Deliver { .. } | Downstream::Withdraw { .. })
+        }
+        _ => false,
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::time::Duration;
 
-use beckon_link::error::Kind;
+use beckon_link::error::ErrorKind;
 use beckon_link::{Link, TransportEvent};
 use beckon_proto::keys::SigningKey;
 use beckon_proto::{Now, Timestamp};
@@ -180,7 +180,7 @@ fn every_address_is_tried_before_the_back_off_grows() {
     for longest_ms in [500, 500, 500, 500, 500, 1000, 500, 500, 2000, 500, 500, 4000, 500, 500, 8000] {
         let now = Now { wall: Timestamp(0), uptime: link.wake_at() };
         link.advance(now);
-        link.hear(TransportEvent::Closed(Kind::Refused.because("")), now);
+        link.handle(TransportEvent::Closed(ErrorKind::Refused.because("")), now);
         let longest = Duration::from_millis(longest_ms);
         assert!((longest / 4..=longest).contains(&(link.wake_at() - now.uptime)));
     }

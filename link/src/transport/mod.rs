@@ -1,27 +1,28 @@
 //! One connection to the relay at a time, over either transport, and each to the next of its addresses.
 
+mod connection;
 mod websocket;
 mod zeromq;
 
 use std::pin::Pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use beckon_proto::{Channel, to_json};
-use beckon_sys::address::{Addresses, host_and_port, without_secrets};
-use tokio::net::{TcpStream, lookup_host};
+use beckon_sys::address::{Addresses, without_secrets};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
 use url::Url;
 
-use crate::error::{Kind, LinkError};
+use crate::error::{ErrorKind, LinkError};
 use crate::{TransportCommand, TransportEvent};
+use connection::{CLOSED, Never, Queues};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// While another address has yet to be tried. A slow link gets the full limit on the second round.
 const HASTY_LIMIT: Duration = Duration::from_millis(1500);
-const CLOSED: &str = "the relay closed the connection";
 
+/// Holds at most one connection, which makes progress only while [`Self::next_event`] is awaited.
+/// A connection that ends by itself gives all that it received, and then `Closed` until it is replaced.
 pub struct Transport {
     urls: Result<Addresses, LinkError>,
     /// Picks the address. It starts at random, to spread a fleet over its relays.
@@ -36,21 +37,15 @@ pub struct Transport {
 
 /// Dropping it closes the connection.
 struct Attempt {
-    /// Ends only with the reason that the connection did.
-    talking: Pin<Box<dyn Future<Output = Result<Never>>>>,
+    task: Task,
     incoming: mpsc::Receiver<TransportEvent>,
     /// The link's windows bound it.
     outgoing: mpsc::UnboundedSender<String>,
     failure: Option<LinkError>,
 }
 
-type Never = std::convert::Infallible;
-
-/// A connection's ends of the channels.
-struct Ends {
-    heard: mpsc::Sender<TransportEvent>,
-    to_say: mpsc::UnboundedReceiver<String>,
-}
+/// Ends only with the reason that the connection did.
+type Task = Pin<Box<dyn Future<Output = Result<Never>>>>;
 
 impl Transport {
     pub fn new(urls: Result<Addresses, LinkError>, channel: Channel) -> Self {
@@ -70,69 +65,78 @@ impl Transport {
     pub fn relocate(&mut self, urls: Result<Addresses, LinkError>, key: String) -> bool {
         // A connection outlives the key that opened it.
         let has_moved = urls != self.urls || (key != self.key && self.attempt.is_none());
-        (self.urls, self.key) = (urls, key);
+        self.urls = urls;
+        self.key = key;
         has_moved
     }
 
-    pub fn carry(&mut self, traffic: TransportCommand) {
-        match traffic {
-            TransportCommand::Connect => {
-                let ((heard, incoming), (outgoing, to_say)) = (mpsc::channel(1), mpsc::unbounded_channel());
-                let (channel, ends) = (self.channel.clone(), Ends { heard, to_say });
-                let is_hasty = self.addresses() > 1 && self.unanswered < self.addresses();
-                let limit = if is_hasty { HASTY_LIMIT } else { CONNECT_LIMIT };
-                (self.turn, self.unanswered) = (self.turn + 1, self.unanswered + 1);
-                let talking: Pin<Box<dyn Future<Output = _>>> = match self.url() {
-                    Ok(url) if url.scheme() == "tcp" => Box::pin(zeromq::talk(url, channel, limit, ends)),
-                    Ok(url) => Box::pin(websocket::talk(url, self.key.clone(), channel, limit, ends)),
-                    Err(trouble) => Box::pin(async { Err(trouble.into()) }),
-                };
-                self.attempt = Some(Attempt { talking, incoming, outgoing, failure: None });
-            }
-            // If the connection has ended, `hear` is about to say so.
+    pub fn execute(&mut self, command: TransportCommand) {
+        match command {
+            TransportCommand::Connect => self.connect(),
             TransportCommand::Send(frame) => {
-                drop(self.attempt.as_ref().map(|attempt| attempt.outgoing.send(to_json(&frame))))
+                if let Some(attempt) = &self.attempt {
+                    // If the connection has ended, `next_event` is about to say so.
+                    drop(attempt.outgoing.send(to_json(&frame)));
+                }
             }
             TransportCommand::Disconnect => self.attempt = None,
         }
     }
 
-    /// Drives the connection until there is something to hear. It is safe to cancel.
-    pub async fn hear(&mut self) -> TransportEvent {
-        match (self.next_heard().await, self.url()) {
-            (TransportEvent::Closed(trouble), Ok(url)) if self.addresses() > 1 => TransportEvent::Closed(
-                trouble.kind.because(format_args!("{}: {trouble}", without_secrets(&url))),
-            ),
-            (closed @ TransportEvent::Closed(_), _) => closed,
-            (heard, _) => {
+    fn connect(&mut self) {
+        let is_hasty = self.addresses() > 1 && self.unanswered < self.addresses();
+        let limit = if is_hasty { HASTY_LIMIT } else { CONNECT_LIMIT };
+        self.turn += 1;
+        self.unanswered += 1;
+
+        let (events, incoming) = mpsc::channel(1);
+        let (outgoing, frames) = mpsc::unbounded_channel();
+        let queues = Queues { events, frames };
+        let channel = self.channel.clone();
+        let task: Task = match self.url() {
+            Ok(url) if url.scheme() == "tcp" => Box::pin(zeromq::run(url, channel, limit, queues)),
+            Ok(url) => Box::pin(websocket::run(url, self.key.clone(), channel, limit, queues)),
+            Err(error) => Box::pin(async { Err(error.into()) }),
+        };
+        self.attempt = Some(Attempt { task, incoming, outgoing, failure: None });
+    }
+
+    /// Drives the connection until it has an event. It is safe to cancel.
+    pub async fn next_event(&mut self) -> TransportEvent {
+        let Some(attempt) = &mut self.attempt else { return std::future::pending().await };
+        match attempt.next_event().await {
+            TransportEvent::Closed(error) => TransportEvent::Closed(self.with_address(error)),
+            event => {
                 self.unanswered = 0;
-                heard
+                event
             }
         }
     }
 
-    async fn next_heard(&mut self) -> TransportEvent {
-        let Some(attempt) = &mut self.attempt else { return std::future::pending().await };
-        if attempt.failure.is_none() {
-            tokio::select! {
-                biased;
-                Err(error) = &mut attempt.talking => attempt.failure = Some(LinkError::of(&error, Kind::Closed)),
-                Some(heard) = attempt.incoming.recv() => return heard,
+    /// Where there are several addresses, an error says which one failed.
+    fn with_address(&self, error: LinkError) -> LinkError {
+        match self.url() {
+            Ok(url) if self.addresses() > 1 => {
+                error.kind.because(format_args!("{}: {error}", without_secrets(&url)))
             }
+            _ => error,
         }
-        let closed = |_| {
-            TransportEvent::Closed(attempt.failure.clone().unwrap_or_else(|| Kind::Closed.because(CLOSED)))
-        };
-        attempt.incoming.try_recv().unwrap_or_else(closed)
     }
 }
 
-async fn connect_directly(url: &Url, limit: Duration) -> Result<TcpStream> {
-    let (address, timed_out) = (host_and_port(url), |kind: Kind| kind.because("no answer came in time"));
-    let connect = async {
-        let found: Vec<_> =
-            timeout(limit, lookup_host(&address)).await.map_err(|_| timed_out(Kind::Dns))??.collect();
-        anyhow::Ok(timeout(limit, TcpStream::connect(&*found)).await.map_err(|_| timed_out(Kind::TimedOut))??)
-    };
-    connect.await.with_context(|| format!("cannot connect to {address}"))
+impl Attempt {
+    async fn next_event(&mut self) -> TransportEvent {
+        if self.failure.is_none() {
+            tokio::select! {
+                biased;
+                Err(error) = &mut self.task => self.failure = Some(LinkError::of(&error, ErrorKind::Closed)),
+                Some(event) = self.incoming.recv() => return event,
+            }
+        }
+        // What arrived before the failure comes first.
+        if let Ok(event) = self.incoming.try_recv() {
+            return event;
+        }
+        TransportEvent::Closed(self.failure.clone().unwrap_or_else(|| ErrorKind::Closed.because(CLOSED)))
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use beckon_proto::link::{MAX_DOWNSTREAM_BYTES, Opening};
 use beckon_proto::seal::xibo::UNSEALED;
 use beckon_proto::{Body, Channel, to_json};
@@ -24,59 +24,72 @@ use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use tower_service::Service;
 use url::Url;
 
-use super::{CLOSED, Ends, Never, connect_directly};
+use super::connection::{CLOSED, Never, Queues, connect_directly};
 use crate::TransportEvent;
-use crate::error::Kind;
+use crate::error::ErrorKind;
+
+const UNKNOWN_KEY: &str =
+    "the relay does not know the CMS's WebSocket key; run the CMS's Daily Maintenance task";
 
 trait Stream: AsyncRead + AsyncWrite + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
 
-pub async fn talk(url: Url, key: String, channel: Channel, limit: Duration, mut ends: Ends) -> Result<Never> {
+pub async fn run(
+    url: Url,
+    key: String,
+    channel: Channel,
+    limit: Duration,
+    mut queues: Queues,
+) -> Result<Never> {
     let tcp = connect(&url, limit).await?;
     let opened = tokio::time::timeout(limit, open(&url, tcp)).await;
-    let mut socket = opened
-        .map_err(|_| Kind::Silence.because("the server accepted the connection, and then said nothing"))??;
+    let mut socket = opened.map_err(|_| {
+        ErrorKind::Silence.because("the server accepted the connection, and then said nothing")
+    })??;
     let is_stock = !channel.is_agent();
     socket.send(Message::text(to_json(&Opening::Init { key, channel }))).await?;
-    let mut has_heard = false;
+    let mut has_received = false;
     loop {
-        // Neither XMR nor we say why we hang up on a player.
-        let closed = match is_stock && !has_heard {
-            true => Kind::BadKey.because(
-                "the relay does not know the CMS's WebSocket key; run the CMS's Daily Maintenance task",
-            ),
-            false => Kind::Closed.because(CLOSED),
-        };
-        tokio::select! {
+        let message = tokio::select! {
             biased;
-            Some(frame) = ends.to_say.recv() => socket.send(Message::text(frame)).await?,
-            message = socket.next() => match message.and_then(Result::ok).inspect(|message| has_heard |= !message.is_close()).ok_or(closed.clone())? {
-                Message::Text(text) if text == Channel::HEARTBEAT => ends.heard.send(TransportEvent::Heartbeat).await?,
-                Message::Text(text) if is_stock => {
-                    ends.heard.send(TransportEvent::Bare(Body { key: UNSEALED.into(), message: text.to_string() })).await?;
-                }
-                Message::Text(text) => {
-                    let frame = serde_json::from_str(&text).context("the relay sent a malformed link frame")?;
-                    ends.heard.send(TransportEvent::Frame(frame)).await?;
-                }
-                Message::Close(_) => return Err(closed.into()),
-                _ => {}
-            },
+            Some(frame) = queues.frames.recv() => {
+                socket.send(Message::text(frame)).await?;
+                continue;
+            }
+            message = socket.next() => message,
+        };
+        match message {
+            Some(Ok(Message::Text(text))) => queues.events.send(interpret(&text, is_stock)?).await?,
+            // Neither XMR nor we say why we hang up on a player.
+            None | Some(Err(_) | Ok(Message::Close(_))) if is_stock && !has_received => {
+                bail!(ErrorKind::BadKey.because(UNKNOWN_KEY))
+            }
+            None | Some(Err(_) | Ok(Message::Close(_))) => bail!(ErrorKind::Closed.because(CLOSED)),
+            Some(Ok(_)) => {}
         }
+        has_received = true;
     }
+}
+
+fn interpret(text: &str, is_stock: bool) -> Result<TransportEvent> {
+    if text == Channel::HEARTBEAT {
+        return Ok(TransportEvent::Heartbeat);
+    }
+    if is_stock {
+        return Ok(TransportEvent::Bare(Body { key: UNSEALED.into(), message: text.into() }));
+    }
+    let frame = serde_json::from_str(text).context("the relay sent a malformed link frame")?;
+    Ok(TransportEvent::Frame(frame))
 }
 
 async fn open(url: &Url, tcp: TcpStream) -> Result<WebSocketStream<Box<dyn Stream>>> {
     tcp.set_nodelay(true)?;
     let stream: Box<dyn Stream> = if url.scheme() == "wss" {
-        let name =
-            ServerName::try_from(url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned())?;
-        Box::new(
-            TlsConnector::from(Arc::new(tls::client_config(url)?))
-                .connect(name, tcp)
-                .await
-                .map_err(|error| Kind::Tls.because(format_args!("TLS failed: {error}")))?,
-        )
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let name = ServerName::try_from(host.to_owned())?;
+        let connector = TlsConnector::from(Arc::new(tls::client_config(url)?));
+        let secured = connector.connect(name, tcp).await;
+        Box::new(secured.map_err(|error| ErrorKind::Tls.because(format_args!("TLS failed: {error}")))?)
     } else {
         Box::new(tcp)
     };
@@ -86,7 +99,7 @@ async fn open(url: &Url, tcp: TcpStream) -> Result<WebSocketStream<Box<dyn Strea
         .max_message_size(Some(MAX_DOWNSTREAM_BYTES));
     match client_async_with_config(url.as_str(), stream, Some(config)).await {
         Ok((socket, _)) => Ok(socket),
-        Err(Error::Http(response)) => Err(Kind::HttpStatus
+        Err(Error::Http(response)) => Err(ErrorKind::HttpStatus
             .because(format_args!("the server answered {} in place of a WebSocket", response.status()))
             .into()),
         Err(error) => Err(error).context("there is no WebSocket there"),
@@ -104,7 +117,7 @@ async fn connect(url: &Url, limit: Duration) -> Result<TcpStream> {
         tunnel = tunnel.with_auth(credentials.clone());
     }
     let failed = |cause: &dyn std::fmt::Display| {
-        Kind::Proxy.because(format_args!("the proxy at {} failed: {cause:#}", proxy.uri()))
+        ErrorKind::Proxy.because(format_args!("the proxy at {} failed: {cause:#}", proxy.uri()))
     };
     let tunnelled =
         tokio::time::timeout(2 * limit, tunnel.call(target)).await.map_err(|error| failed(&error))?;

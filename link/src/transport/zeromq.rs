@@ -11,11 +11,11 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use url::Url;
 
-use super::{CLOSED, Ends, Never, connect_directly};
+use super::connection::{CLOSED, Never, Queues, connect_directly};
 use crate::TransportEvent;
-use crate::error::Kind;
+use crate::error::ErrorKind;
 
-pub async fn talk(url: Url, channel: Channel, limit: Duration, mut ends: Ends) -> Result<Never> {
+pub async fn run(url: Url, channel: Channel, limit: Duration, mut queues: Queues) -> Result<Never> {
     let address = url.clone();
     let open = move || Connection::open(zmq::XSUB, &address, MAX_DOWNSTREAM_BYTES, limit);
     let started = Instant::now();
@@ -23,7 +23,7 @@ pub async fn talk(url: Url, channel: Channel, limit: Duration, mut ends: Ends) -
         Ok(connection) => connection,
         Err(error) => {
             // libzmq does not say why, so find out with a plain connection.
-            let kind = if started.elapsed() < limit { Kind::Closed } else { Kind::Silence };
+            let kind = if started.elapsed() < limit { ErrorKind::Closed } else { ErrorKind::Silence };
             connect_directly(&url, limit / 3).await?;
             return Err(kind.because(error).into());
         }
@@ -34,28 +34,29 @@ pub async fn talk(url: Url, channel: Channel, limit: Duration, mut ends: Ends) -
     }
     // A stock channel gets no challenge, and its first heartbeat may be half a minute off.
     if !channel.is_agent() {
-        ends.heard.send(TransportEvent::Heartbeat).await?;
+        queues.events.send(TransportEvent::Heartbeat).await?;
     }
-    let (socket_stirs, monitor_stirs) = (watch(socket)?, watch(&connection.monitor)?);
+    let socket_fd = watch(socket)?;
+    let monitor_fd = watch(&connection.monitor)?;
     // libzmq's descriptors only say that something may have changed, so look before each wait.
     loop {
-        while let Ok(frame) = ends.to_say.try_recv() {
+        while let Ok(frame) = queues.frames.try_recv() {
             socket.send(&frame, zmq::DONTWAIT)?;
         }
         let has_ended = connection.has_ended()?;
         match socket.recv_multipart(zmq::DONTWAIT) {
             Err(zmq::Error::EAGAIN) => ensure!(!has_ended, CLOSED),
             frames => {
-                if let Some(heard) = interpret(&frames?, &channel)? {
-                    ends.heard.send(heard).await?;
+                if let Some(event) = interpret(&frames?, &channel)? {
+                    queues.events.send(event).await?;
                 }
                 continue;
             }
         }
         tokio::select! {
-            stirred = socket_stirs.readable() => stirred?.clear_ready(),
-            stirred = monitor_stirs.readable() => stirred?.clear_ready(),
-            Some(frame) = ends.to_say.recv() => socket.send(&frame, zmq::DONTWAIT)?,
+            ready = socket_fd.readable() => ready?.clear_ready(),
+            ready = monitor_fd.readable() => ready?.clear_ready(),
+            Some(frame) = queues.frames.recv() => socket.send(&frame, zmq::DONTWAIT)?,
         }
     }
 }

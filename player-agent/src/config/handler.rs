@@ -17,13 +17,13 @@ pub struct Handler {
     pub timeout: Duration,
     /// Further attempts after a program's non-zero exit status.
     pub retries: u8,
-    pub output: Returned,
+    pub output: OutputPolicy,
     pub reboots: bool,
 }
 
 /// What the sender gets of a program's output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Returned {
+pub enum OutputPolicy {
     Nothing,
     ErrorsIfItFails,
     Everything,
@@ -53,7 +53,7 @@ impl TryFrom<Vec<String>> for CommandLine {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Table {
+struct HandlerTable {
     run: Option<CommandLine>,
     post: Option<WebUrl>,
     timeout: Option<Time>,
@@ -62,60 +62,59 @@ struct Table {
     reboots: bool,
 }
 
-/// A [`Table`], or just its `run`.
+/// A [`HandlerTable`], or just its `run`.
 #[derive(Clone, Debug)]
-pub(super) struct Entry(Target, Table);
+pub(super) struct HandlerConfig {
+    target: Target,
+    table: HandlerTable,
+}
 
-impl Entry {
+impl HandlerConfig {
     pub fn post(url: WebUrl) -> Self {
-        Self(Target::Post(url.0), Table::default())
+        Self { target: Target::Post(url.0), table: HandlerTable::default() }
     }
 
     pub fn program(&self) -> Option<&CommandLine> {
-        if let Target::Run(line) = &self.0 { Some(line) } else { None }
+        if let Target::Run(line) = &self.target { Some(line) } else { None }
     }
 
     pub fn handler(&self, default_timeout: Duration, may_reboot: bool) -> Handler {
-        let (Self(target, table), reboots) = (self, self.1.reboots && may_reboot);
-        let timeout =
-            table.timeout.map_or(if reboots { REBOOT_TIMEOUT } else { default_timeout }, |time| time.0);
-        Handler {
-            target: target.clone(),
-            timeout,
-            retries: table.retries,
-            output: match table.output {
-                None => Returned::ErrorsIfItFails,
-                Some(false) => Returned::Nothing,
-                Some(true) => Returned::Everything,
-            },
-            reboots,
-        }
+        let reboots = self.table.reboots && may_reboot;
+        let timeout = match self.table.timeout {
+            Some(time) => time.0,
+            None if reboots => REBOOT_TIMEOUT,
+            None => default_timeout,
+        };
+        let output = match self.table.output {
+            None => OutputPolicy::ErrorsIfItFails,
+            Some(false) => OutputPolicy::Nothing,
+            Some(true) => OutputPolicy::Everything,
+        };
+        Handler { target: self.target.clone(), timeout, retries: self.table.retries, output, reboots }
     }
 }
 
-impl<'de> Deserialize<'de> for Entry {
+impl<'de> Deserialize<'de> for HandlerConfig {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Either;
 
         impl<'de> de::Visitor<'de> for Either {
-            type Value = Entry;
+            type Value = HandlerConfig;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str(r#"a list of arguments such as ["systemctl", "reboot"], since no shell is used"#)
             }
 
-            fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Entry, A::Error> {
-                Ok(Entry(
-                    Target::Run(CommandLine::deserialize(SeqAccessDeserializer::new(list))?),
-                    Table::default(),
-                ))
+            fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<HandlerConfig, A::Error> {
+                let line = CommandLine::deserialize(SeqAccessDeserializer::new(list))?;
+                Ok(HandlerConfig { target: Target::Run(line), table: HandlerTable::default() })
             }
 
-            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<Entry, A::Error> {
-                let mut table = Table::deserialize(MapAccessDeserializer::new(table))?;
+            fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<HandlerConfig, A::Error> {
+                let mut table = HandlerTable::deserialize(MapAccessDeserializer::new(table))?;
                 match (table.run.take(), table.post.take()) {
-                    (Some(line), None) => Ok(Entry(Target::Run(line), table)),
-                    (None, Some(url)) => Ok(Entry(Target::Post(url.0), table)),
+                    (Some(line), None) => Ok(HandlerConfig { target: Target::Run(line), table }),
+                    (None, Some(url)) => Ok(HandlerConfig { target: Target::Post(url.0), table }),
                     _ => Err(de::Error::custom("the table needs either `run` or `post`")),
                 }
             }

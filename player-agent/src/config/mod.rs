@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use beckon_link::error::{ErrorKind, LinkError};
 use beckon_proto::text::printable;
 use beckon_proto::{Action, Code};
 use beckon_sys::address::Addresses;
@@ -14,10 +15,9 @@ use beckon_sys::files;
 use serde::Deserialize;
 use url::Url;
 
-pub use handler::{CommandLine, Handler, Returned, Target};
+pub use handler::{CommandLine, Handler, OutputPolicy, Target};
 
-use beckon_link::error::{Kind, LinkError};
-use handler::{Entry, Time, WebUrl};
+use handler::{HandlerConfig, Time, WebUrl};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const COLLECTION_TIMEOUT: Duration = Duration::from_hours(1);
@@ -32,9 +32,9 @@ pub struct Config {
     /// Overrules the finding that the state folder is in memory.
     pub state_is_durable: bool,
     pub join: Option<Join>,
-    commands: BTreeMap<Code, Entry>,
+    commands: BTreeMap<Code, HandlerConfig>,
     /// By Xibo's name for the action.
-    actions: BTreeMap<String, Entry>,
+    actions: BTreeMap<String, HandlerConfig>,
     collect: Collect,
     hook: Hook,
     screenshot: Screenshot,
@@ -50,11 +50,11 @@ enum Relays {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Collect {
-    command: Option<Entry>,
+    command: Option<HandlerConfig>,
     manifest: Option<WebUrl>,
     xibo: Option<Xibo>,
     library: Option<PathBuf>,
-    after: Option<Entry>,
+    after: Option<HandlerConfig>,
     interval: Option<Time<false>>,
 }
 
@@ -73,7 +73,7 @@ pub struct Xibo {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Hook {
-    command: Option<Entry>,
+    command: Option<HandlerConfig>,
     url: Option<WebUrl>,
 }
 
@@ -190,44 +190,47 @@ impl Config {
     pub fn programs(&self) -> impl Iterator<Item = &CommandLine> {
         let single = [&self.collect.command, &self.collect.after, &self.hook.command].into_iter().flatten();
         let entries = self.commands.values().chain(self.actions.values()).chain(single);
-        entries.filter_map(Entry::program).chain(&self.screenshot.command)
+        entries.filter_map(HandlerConfig::program).chain(&self.screenshot.command)
     }
 
     /// Who carries out `action`, or which setting is missing.
     pub fn handler_for(&self, action: &Action) -> Result<Handler, String> {
-        let hook = || self.hook.command.clone().or_else(|| self.hook.url.clone().map(Entry::post));
-        let (handler, setting) = match action {
-            Action::CollectNow { .. } => (
-                self.collect.command.as_ref().map(|entry| entry.handler(COLLECTION_TIMEOUT, false)),
-                "collect.command, collect.manifest or collect.xibo".into(),
-            ),
-            // Only a command is sure not to be run again after a reboot.
-            Action::CommandAction { command_code: code } => (
-                self.commands.get(code).map(|entry| entry.handler(COMMAND_TIMEOUT, true)),
-                format!("commands.{}", printable(code.as_str())),
-            ),
-            _ => (
-                self.actions
-                    .get(action.name())
-                    .cloned()
-                    .or_else(hook)
-                    .map(|entry| entry.handler(COMMAND_TIMEOUT, false)),
-                format!("hook.command, hook.url or actions.{}", action.name()),
-            ),
-        };
-        handler.ok_or_else(|| format!("the display's configuration does not set {setting}"))
+        let missing = |setting: &str| format!("the display's configuration does not set {setting}");
+        match action {
+            Action::CollectNow { .. } => match &self.collect.command {
+                Some(command) => Ok(command.handler(COLLECTION_TIMEOUT, false)),
+                None => Err(missing("collect.command, collect.manifest or collect.xibo")),
+            },
+            Action::CommandAction { command_code } => match self.commands.get(command_code) {
+                // Only a command is sure not to be run again after a reboot.
+                Some(command) => Ok(command.handler(COMMAND_TIMEOUT, true)),
+                None => Err(missing(&format!("commands.{}", printable(command_code.as_str())))),
+            },
+            _ => match self.hook_for(action) {
+                Some(hook) => Ok(hook.handler(COMMAND_TIMEOUT, false)),
+                None => Err(missing(&format!("hook.command, hook.url or actions.{}", action.name()))),
+            },
+        }
+    }
+
+    /// An action's own handler comes before the general hook.
+    fn hook_for(&self, action: &Action) -> Option<HandlerConfig> {
+        if let Some(hook) = self.actions.get(action.name()).or(self.hook.command.as_ref()) {
+            return Some(hook.clone());
+        }
+        self.hook.url.clone().map(HandlerConfig::post)
     }
 }
 
 /// Reads a relay's addresses from the owner or from a Xibo CMS.
 pub fn relay_addresses(text: &str) -> Result<Addresses, LinkError> {
     match text.trim() {
-        "" => Err(Kind::Address.because("there is no relay address")),
+        "" => Err(ErrorKind::Address.because("there is no relay address")),
         word if word.eq_ignore_ascii_case("disabled") => {
-            Err(Kind::Address.because("the relay address is DISABLED"))
+            Err(ErrorKind::Address.because("the relay address is DISABLED"))
         }
         text => Addresses::of_display_ports(text).map_err(|error| {
-            Kind::Address.because(format_args!("the relay address is malformed: {error:#}"))
+            ErrorKind::Address.because(format_args!("the relay address is malformed: {error:#}"))
         }),
     }
 }

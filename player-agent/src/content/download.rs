@@ -9,7 +9,7 @@ use anyhow::Result;
 use beckon_proto::manifest::FileName;
 use beckon_sys::files;
 
-use super::failure::{passing, retry_after};
+use super::failure::{retry_after, transient};
 use super::progress::Progress;
 
 const DOWNLOADS_AT_ONCE: usize = 4;
@@ -75,12 +75,12 @@ impl<T> Wanted<T> {
         }
         file.sync_all()?;
         if length < self.size {
-            Err(passing(format_args!("it ended after {length} of its {} bytes", self.size)))
+            Err(transient(format_args!("it ended after {length} of its {} bytes", self.size)))
         } else if self.is_at(path)? {
             Ok(())
         } else {
             fs::remove_file(path)?;
-            Err(passing("it does not match its checksum"))
+            Err(transient("it does not match its checksum"))
         }
     }
 }
@@ -90,10 +90,21 @@ pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R>
     let waiting = Mutex::new(items);
     let next = || waiting.lock().ok()?.split_off_first();
     let worker = || {
-        let results: Result<Vec<_>> = std::iter::from_fn(next).map(&work).collect();
-        results.inspect_err(|_| while next().is_some() {})
+        let mut done = Vec::new();
+        while let Some(item) = next() {
+            match work(item) {
+                Ok(result) => done.push(result),
+                Err(error) => {
+                    // Leaves nothing for the other workers to start.
+                    while next().is_some() {}
+                    return Err(error);
+                }
+            }
+        }
+        Ok(done)
     };
-    let (mut results, mut errors) = (Vec::new(), Vec::new());
+    let mut results = Vec::new();
+    let mut errors = Vec::new();
     std::thread::scope(|scope| {
         let workers: Vec<_> = (0..DOWNLOADS_AT_ONCE.min(items.len())).map(|_| scope.spawn(worker)).collect();
         for worker in workers {
@@ -103,5 +114,9 @@ pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R>
             }
         }
     });
-    errors.into_iter().max_by_key(retry_after).map_or(Ok(results), Err)
+    // The longest wait that the server asked for is the one to obey.
+    match errors.into_iter().max_by_key(retry_after) {
+        Some(error) => Err(error),
+        None => Ok(results),
+    }
 }

@@ -1,9 +1,10 @@
-//! HTTP as a collection needs it: which failures may pass, and picking up in the middle of a file.
+//! HTTP as a collection needs it: which failures are transient, and picking up in the middle of a file.
 
 use std::io::Read;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use beckon_link::error::{ErrorKind, LinkError};
 use beckon_proto::Timestamp;
 use beckon_sys::{tls, wall_clock};
 use flate2::read::MultiGzDecoder;
@@ -15,9 +16,8 @@ use reqwest::redirect::Policy;
 use url::Url;
 
 use super::download::{Stream, Wanted};
-use super::failure::{Passing, may_pass};
+use super::failure::{Transient, mark_transient};
 use super::progress::Progress;
-use beckon_link::error::{Kind, LinkError};
 
 /// For the answer to begin, and then for each read.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
@@ -42,16 +42,16 @@ pub fn send(request: RequestBuilder) -> Result<Response> {
         let is_proxied =
             error.is_connect() && target.is_some_and(|uri| Matcher::from_env().intercept(&uri).is_some());
         let otherwise = if !error.is_timeout() {
-            Kind::Closed
+            ErrorKind::Closed
         } else if error.is_connect() {
-            Kind::TimedOut
+            ErrorKind::TimedOut
         } else {
-            Kind::Silence
+            ErrorKind::Silence
         };
         let error = anyhow::Error::from(error.without_url());
         let kind = LinkError::of(&error, otherwise).kind;
-        let kind = if is_proxied && kind != Kind::Tls { Kind::Proxy } else { kind };
-        may_pass(kind.because(error.root_cause()))
+        let kind = if is_proxied && kind != ErrorKind::Tls { ErrorKind::Proxy } else { kind };
+        mark_transient(kind.because(error.root_cause()))
     })
 }
 
@@ -70,18 +70,15 @@ pub fn server_time(response: &Response) -> Option<Timestamp> {
     parse_date(header(response, DATE)?)
 }
 
-/// Any status may pass: even a 404 is what an unfinished upload looks like.
+/// Any status is transient: even a 404 is what an unfinished upload looks like.
 pub fn refusal(response: &Response) -> anyhow::Error {
     // A date is judged by the server's clock, since the device's may be wrong.
     let until = |date| Some(parse_date(date)?.since(server_time(response).unwrap_or_else(wall_clock)));
     let wait = header(response, RETRY_AFTER)
         .and_then(|text| text.trim().parse().ok().map(Duration::from_secs).or_else(|| until(text)));
     let retry_after = wait.map(|wait| wait.min(MAX_RETRY_AFTER));
-    Passing {
-        trouble: Kind::HttpStatus.because(format_args!("the server answered {}", response.status())),
-        retry_after,
-    }
-    .into()
+    let cause = ErrorKind::HttpStatus.because(format_args!("the server answered {}", response.status()));
+    Transient { cause, retry_after }.into()
 }
 
 fn is_gzipped(response: &Response) -> bool {
@@ -94,8 +91,9 @@ fn pieces(response: Response, unzips: bool) -> impl FnMut() -> Result<Vec<u8>> {
         if unzips { Box::new(MultiGzDecoder::new(response)) } else { Box::new(response) };
     move || {
         let mut piece = vec![0; 64 * 1024];
-        let length =
-            body.read(&mut piece).map_err(|_| may_pass(Kind::Closed.because("the answer broke off")))?;
+        let length = body
+            .read(&mut piece)
+            .map_err(|_| mark_transient(ErrorKind::Closed.because("the answer broke off")))?;
         piece.truncate(length);
         Ok(piece)
     }
@@ -103,15 +101,20 @@ fn pieces(response: Response, unzips: bool) -> impl FnMut() -> Result<Vec<u8>> {
 
 pub fn read_all(response: Response, limit: u64) -> Result<Vec<u8>> {
     let unzips = is_gzipped(&response);
-    let (mut next_piece, mut bytes) = (pieces(response, unzips), Vec::new());
-    let (started, mut progress) = (Instant::now(), Progress::start());
+    let mut next_piece = pieces(response, unzips);
+    let mut bytes = Vec::new();
+    let started = Instant::now();
+    let mut progress = Progress::start();
     while let piece = next_piece()?
         && !piece.is_empty()
     {
         progress.note(piece.len())?;
         bytes.extend(piece);
         ensure!(bytes.len() as u64 <= limit, "the answer is over the limit of {limit} bytes");
-        ensure!(started.elapsed() < ANSWER_LIMIT, Kind::Silence.because("the answer took over ten minutes"));
+        ensure!(
+            started.elapsed() < ANSWER_LIMIT,
+            ErrorKind::Silence.because("the answer took over ten minutes")
+        );
     }
     Ok(bytes)
 }
@@ -122,7 +125,7 @@ pub fn open<'a, T>(client: &Client, url: &Url, file: &Wanted<T>, offset: u64) ->
     let response =
         send(if offset > 0 { request.header(RANGE, format!("bytes={offset}-")) } else { request })?;
     // Some servers call a file that is itself an archive gzipped. Then the bytes are wanted as they come.
-    let is_archive = [".gz", ".tgz", ".svgz"].iter().any(|ending| file.name.as_str().ends_with(ending));
+    let is_archive = [".gz", ".tgz", ".svgz"].iter().any(|suffix| file.name.as_str().ends_with(suffix));
     let comes_as_it_is = is_archive
         && response.content_length().is_none_or(|length| length == file.size || length + offset == file.size);
     let unzips = is_gzipped(&response) && !comes_as_it_is;

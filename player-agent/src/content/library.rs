@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use beckon_proto::manifest::FileName;
-use beckon_sys::files;
 use beckon_sys::store::{Format, Json, Parsed};
+use beckon_sys::{files, space};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,7 +23,8 @@ const FORMAT: Format = Format {
 };
 /// No name from a source can begin with a dot.
 const OWN_FOLDER: &str = ".beckon";
-const HAS_NEWS: &str = "has news";
+/// The name of a note on disk.
+const HAS_CHANGES: &str = "has news";
 
 #[derive(Clone)]
 pub struct Record {
@@ -48,6 +49,8 @@ impl Stamp {
     }
 }
 
+/// The agent deletes only a file that it put here, and that nothing has touched since.
+/// Hold [`Self::claim`] while changing files.
 pub struct Library {
     root: PathBuf,
     pub(super) records: Connection,
@@ -101,16 +104,15 @@ impl Library {
     }
 
     pub fn free_bytes(&self) -> io::Result<u64> {
-        let disk = rustix::fs::statvfs(&self.root)?;
-        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+        space::free_bytes(&self.root)
     }
 
     /// A link could lead out of the library.
     pub fn check_no_link_leads_to(&self, name: &FileName) -> Result<()> {
-        name.folders().try_for_each(|folder| {
+        for folder in name.folders() {
             ensure!(!self.root.join(folder).is_symlink(), "{folder} in the library is a symbolic link");
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
     pub fn files(&self) -> Result<HashMap<FileName, Record>> {
@@ -143,8 +145,12 @@ impl Library {
         {
             fs::remove_file(&path).with_context(|| format!("cannot delete {name}"))?;
             let folders: Vec<_> = name.folders().collect();
-            // The first that still holds something ends it.
-            let _ = folders.into_iter().rev().try_for_each(|folder| fs::remove_dir(self.root.join(folder)));
+            for folder in folders.into_iter().rev() {
+                // The first that still holds something ends it.
+                if fs::remove_dir(self.root.join(folder)).is_err() {
+                    break;
+                }
+            }
         }
         self.forget(name)
     }
@@ -171,11 +177,11 @@ impl Library {
         Ok(())
     }
 
-    pub fn has_news(&self) -> Result<bool> {
-        Ok(self.note(HAS_NEWS)?.unwrap_or(false))
+    pub fn has_changes(&self) -> Result<bool> {
+        Ok(self.note(HAS_CHANGES)?.unwrap_or(false))
     }
 
-    pub fn set_has_news(&self, has_news: bool) -> Result<()> {
-        self.set_note(HAS_NEWS, &has_news)
+    pub fn set_has_changes(&self, has_changes: bool) -> Result<()> {
+        self.set_note(HAS_CHANGES, &has_changes)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use beckon_link::error::ErrorKind;
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::manifest::{FILE_NAME, File, FileName, MAX_BYTES, Manifest};
 use beckon_proto::rotation::Trust;
@@ -16,14 +17,13 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::download::{Digest, Wanted};
-use super::failure::{may_pass, passing};
+use super::failure::{mark_transient, transient};
 use super::library::Library;
 use super::update::Update;
 use super::{answer, http};
-use crate::device::Request;
-use beckon_link::error::Kind;
+use crate::device::CollectRequest;
 
-pub struct Publisher {
+pub struct ManifestSource {
     url: Url,
     /// The name of the library's note. Versions count only within one address and one CMS.
     note: String,
@@ -31,13 +31,13 @@ pub struct Publisher {
 
 /// The manifest that the library holds.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Held {
+struct HeldManifest {
     version: u64,
     etag: Option<String>,
     last_modified: Option<String>,
 }
 
-impl Publisher {
+impl ManifestSource {
     /// `url` is that of the manifest or, if it ends in a slash, of its folder.
     pub fn new(url: &Url, first_cms_key: VerifyingKey) -> Result<Self> {
         let mut url = url.clone();
@@ -48,35 +48,27 @@ impl Publisher {
     }
 
     pub(super) fn version_in(&self, library: &Library) -> Result<Option<u64>> {
-        Ok(library.note::<Held>(&self.note)?.map(|held| held.version))
+        Ok(library.note::<HeldManifest>(&self.note)?.map(|held| held.version))
     }
 
-    pub(super) fn collect(&self, library: &Library, request: &Request) -> Result<()> {
-        let least_version = request.least_version;
-        let (client, index) = (http::client(Policy::default())?, FILE_NAME.parse::<FileName>()?);
-        let (mut update, held) =
-            (Update::begin(library)?, library.note::<Held>(&self.note)?.unwrap_or_default());
-        let local = update.token_of(&index).and_then(|_| std::fs::read(library.path_of(&index)).ok());
-        let local = local.filter(|json| {
-            Manifest::unverified(json).is_ok_and(|local| local.version == held.version)
-                && Some(held.version) >= least_version
-        });
-        let fetched = self.fetch_manifest(&client, &held, local).and_then(|(json, validators)| {
-            // Half an upload is no manifest, and may be one in a moment.
-            let manifest = verify(&json, request.trust.as_ref())?;
-            match (manifest.version, least_version) {
-                (found, Some(least)) if found < least => {
-                    Err(passing(format_args!("it has version {found}, and not yet {least}")))
-                }
-                (found, _) if found < held.version => Err(passing(format_args!(
-                    "it has version {found}, which is older than the display's {}",
-                    held.version
-                ))),
-                (version, _) => Ok((json, manifest, Held { version, ..validators })),
-            }
-        });
-        let (json, Manifest { files, series, .. }, held) =
-            fetched.with_context(|| without_secrets(&self.url))?;
+    pub(super) fn collect(&self, library: &Library, request: &CollectRequest) -> Result<()> {
+        let client = http::client(Policy::default())?;
+        let index: FileName = FILE_NAME.parse()?;
+        let mut update = Update::begin(library)?;
+        let held: HeldManifest = library.note(&self.note)?.unwrap_or_default();
+        let mut local = None;
+        if update.token_of(&index).is_some()
+            && request.least_version.is_none_or(|least| held.version >= least)
+            && let Ok(json) = std::fs::read(library.path_of(&index))
+            && Manifest::unverified(&json).is_ok_and(|manifest| manifest.version == held.version)
+        {
+            local = Some(json);
+        }
+        let address = || without_secrets(&self.url);
+        let (json, validators) = self.fetch_manifest(&client, &held, local).with_context(address)?;
+        let manifest = verify(&json, request.trust.as_ref()).with_context(address)?;
+        let Manifest { version, files, series, .. } = manifest;
+        check_version(version, request.least_version, held.version).with_context(address)?;
 
         let wanted = |File { name, size, sha256 }| Wanted {
             name,
@@ -92,7 +84,7 @@ impl Publisher {
             |_| false,
         )?;
         update.publish(&index, &json, Duration::ZERO, &HashSet::new())?;
-        library.set_note(&self.note, &held)?;
+        library.set_note(&self.note, &HeldManifest { version, ..validators })?;
         ensure!(
             request.series.is_none() || request.series == series,
             "{} was not published from the folder that was named",
@@ -102,7 +94,7 @@ impl Publisher {
     }
 
     pub(super) fn check(&self, trust: Option<&Trust>) -> Result<()> {
-        let fetched = self.fetch_manifest(&http::client(Policy::default())?, &Held::default(), None);
+        let fetched = self.fetch_manifest(&http::client(Policy::default())?, &HeldManifest::default(), None);
         fetched
             .and_then(|(json, _)| verify(&json, trust))
             .map(drop)
@@ -113,16 +105,16 @@ impl Publisher {
     fn fetch_manifest(
         &self,
         client: &Client,
-        held: &Held,
+        held: &HeldManifest,
         local: Option<Vec<u8>>,
-    ) -> Result<(Vec<u8>, Held)> {
+    ) -> Result<(Vec<u8>, HeldManifest)> {
         let mut request = client.get(self.url.clone()).header(CACHE_CONTROL, "no-cache");
-        let condition = held.etag.as_ref().map(|etag| (IF_NONE_MATCH, etag));
-        if let Some((name, value)) =
-            condition.or(held.last_modified.as_ref().map(|date| (IF_MODIFIED_SINCE, date)))
-            && local.is_some()
-        {
-            request = request.header(name, value);
+        if local.is_some() {
+            if let Some(etag) = &held.etag {
+                request = request.header(IF_NONE_MATCH, etag);
+            } else if let Some(date) = &held.last_modified {
+                request = request.header(IF_MODIFIED_SINCE, date);
+            }
         }
         let response = http::send(request)?;
         match (response.status(), local) {
@@ -130,7 +122,7 @@ impl Publisher {
             (StatusCode::OK, _) => {
                 let [etag, last_modified] =
                     [ETAG, LAST_MODIFIED].map(|name| http::header(&response, name).map(Into::into));
-                Ok((http::read_all(response, MAX_BYTES)?, Held { version: 0, etag, last_modified }))
+                Ok((http::read_all(response, MAX_BYTES)?, HeldManifest { version: 0, etag, last_modified }))
             }
             _ => Err(http::refusal(&response)),
         }
@@ -155,11 +147,27 @@ impl Publisher {
     }
 }
 
+/// An old version is a transient failure, since a cache may be behind.
+fn check_version(found: u64, least: Option<u64>, held: u64) -> Result<()> {
+    if let Some(least) = least
+        && found < least
+    {
+        return Err(transient(format_args!("it has version {found}, and not yet {least}")));
+    }
+    if found < held {
+        return Err(transient(format_args!(
+            "it has version {found}, which is older than the display's {held}"
+        )));
+    }
+    Ok(())
+}
+
+/// Its failures are transient: half an upload is no manifest, and may be one in a moment.
 fn verify(json: &[u8], trust: Option<&Trust>) -> Result<Manifest> {
     if !json.trim_ascii_start().starts_with(b"{") {
-        return Err(passing(format_args!("in place of a manifest, it sent {}", answer::describe(json))));
+        return Err(transient(format_args!("in place of a manifest, it sent {}", answer::describe(json))));
     }
-    let kind = if Manifest::unverified(json).is_ok() { Kind::BadKey } else { Kind::Other };
+    let kind = if Manifest::unverified(json).is_ok() { ErrorKind::BadKey } else { ErrorKind::Other };
     Manifest::verify_with(json, trust.context("a manifest needs a fleet")?)
-        .map_err(|error| may_pass(kind.because(error)))
+        .map_err(|error| mark_transient(kind.because(error)))
 }

@@ -18,12 +18,12 @@ const LOOKALIKES: [&str; 3] = ["a\u{e9}:.", "Ae\u{301}:.", "A\u{e9}:"];
 const FIRST_TIME: Duration = Duration::from_secs(1_000_000_000);
 const STEP_SECONDS: u64 = 2;
 
-pub struct Trial {
+pub struct NameProbe {
     folder: TempDir,
     names: Vec<FileName>,
 }
 
-impl Trial {
+impl NameProbe {
     /// Nothing, if the file system of `parent` takes every name as it is.
     pub fn begin(parent: &Path) -> io::Result<Option<Self>> {
         let folder = TempDir::new_in(parent)?;

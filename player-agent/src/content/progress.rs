@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use beckon_link::error::ErrorKind;
 
-use super::failure::may_pass;
-use beckon_link::error::Kind;
+use super::failure::mark_transient;
 
 const PERIOD: Duration = Duration::from_secs(60);
 /// A twentieth of what the slowest mobile link carries in a period.
@@ -27,7 +27,9 @@ impl Progress {
         if self.bytes >= LEAST_BYTES {
             *self = Self::start();
         } else if self.since.elapsed() > PERIOD {
-            return Err(may_pass(Kind::Silence.because("the server sent under 16 KiB in a minute")));
+            return Err(mark_transient(
+                ErrorKind::Silence.because("the server sent under 16 KiB in a minute"),
+            ));
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 
 use super::download::{Stream, Wanted, in_parallel};
 use super::library::{Library, Record, Stamp};
-use super::names::Trial;
+use super::names::NameProbe;
 
 /// Left free for the agent's own state, and for logs.
 const SPARE_BYTES: u64 = 16 << 20;
@@ -24,6 +24,8 @@ struct Staged {
     path: PathBuf,
 }
 
+/// The index never names a file that is not in place. After [`Self::begin`], `keep`, `put` and `fetch` say what
+/// is wanted, and [`Self::publish`] shows it to the player. Dropped sooner, it leaves its downloads for the next.
 pub struct Update<'a> {
     library: &'a Library,
     records: HashMap<FileName, Record>,
@@ -105,12 +107,10 @@ impl<'a> Update<'a> {
         is_tolerable: fn(&anyhow::Error) -> bool,
     ) -> Result<Vec<anyhow::Error>> {
         let tolerate = |error| if is_tolerable(&error) { Ok(error) } else { Err(error) };
-        let (mut missing, mut errors) = (Vec::new(), Vec::new());
+        let mut missing = Vec::new();
+        let mut errors = Vec::new();
         for (file, allowed) in self.try_names(files)? {
-            let is_held = |update: &mut Self| {
-                Ok(update.token_of(&file.name) == Some(file.token()) || update.adopt(file)?)
-            };
-            match allowed.and_then(|()| is_held(self)) {
+            match allowed.and_then(|()| self.holds(file)) {
                 Ok(true) => {}
                 Ok(false) => missing.push((file, self.library.staging_path(&file.name, file.token()))),
                 Err(error) => errors.push(tolerate(error)?),
@@ -147,14 +147,14 @@ impl<'a> Update<'a> {
     /// file system takes for a wanted one is known by the wanted one from here on.
     fn try_names<'s, T>(&mut self, files: &'s [Wanted<T>]) -> Result<Vec<(&'s Wanted<T>, Result<()>)>> {
         let has_new_names = files.iter().any(|file| !self.records.contains_key(&file.name));
-        let mut trial = if has_new_names { Trial::begin(&self.library.scratch()?)? } else { None };
-        let mut try_name = |name: &FileName| trial.as_mut().map_or(Ok(()), |trial| trial.add(name));
+        let mut probe = if has_new_names { NameProbe::begin(&self.library.scratch()?)? } else { None };
+        let mut try_name = |name: &FileName| probe.as_mut().map_or(Ok(()), |probe| probe.add(name));
         self.wanted.iter().try_for_each(&mut try_name)?;
         let distinct = files.iter().filter(|file| self.wanted.insert(file.name.clone()));
         let tried = distinct.map(|file| (file, try_name(&file.name))).collect();
         let unwanted = self.records.keys().filter(|name| !self.wanted.contains(name));
         let renamed: Vec<_> =
-            unwanted.filter_map(|old| Some((old.clone(), trial.as_ref()?.meaning_of(old)?))).collect();
+            unwanted.filter_map(|old| Some((old.clone(), probe.as_ref()?.meaning_of(old)?))).collect();
         let transaction = self.library.records.unchecked_transaction()?;
         for (old, new) in renamed {
             let Some(record) = self.records.remove(&old) else { continue };
@@ -166,10 +166,15 @@ impl<'a> Update<'a> {
         Ok(tried)
     }
 
+    fn holds<T>(&mut self, file: &Wanted<T>) -> Result<bool> {
+        Ok(self.token_of(&file.name) == Some(file.token()) || self.adopt(file)?)
+    }
+
     /// Returns whether the right content is there already, as in a library that was filled by hand.
     fn adopt<T>(&mut self, file: &Wanted<T>) -> Result<bool> {
         self.library.check_no_link_leads_to(&file.name)?;
-        let (path, known) = (self.library.path_of(&file.name), self.records.get(&file.name));
+        let path = self.library.path_of(&file.name);
+        let known = self.records.get(&file.name);
         let may_be_right = known.is_none_or(|record| record.token == file.token());
         match Stamp::of(&path) {
             Some(stamp) if may_be_right && file.is_at(&path)? => {
@@ -195,18 +200,24 @@ impl<'a> Update<'a> {
             .map(|(_, path)| path)
             .chain(self.staged.iter().map(|staged| &staged.path))
             .collect();
-        self.library.staged()?.iter().filter(|path| !needed.contains(path)).try_for_each(fs::remove_file)?;
-        let to_come = missing
-            .iter()
-            .map(|(file, path)| file.size.saturating_sub(path.metadata().map_or(0, |found| found.len())));
-        let (to_come, library) = (to_come.fold(0, u64::saturating_add), self.library);
+        let library = self.library;
+        for path in library.staged()? {
+            if !needed.contains(&path) {
+                fs::remove_file(path)?;
+            }
+        }
+        let mut to_come: u64 = 0;
+        for (file, path) in missing {
+            let downloaded = path.metadata().map_or(0, |found| found.len());
+            to_come = to_come.saturating_add(file.size.saturating_sub(downloaded));
+        }
         let fits =
             || library.free_bytes().map(|free| to_come == 0 || to_come.saturating_add(SPARE_BYTES) <= free);
         if !fits()? {
             self.remove_unwanted(|_, record| record.unwanted_since.is_some())?;
         }
-        let (needs, has) =
-            (to_come.saturating_add(SPARE_BYTES).div_ceil(1_000_000), library.free_bytes()? / 1_000_000);
+        let needs = to_come.saturating_add(SPARE_BYTES).div_ceil(1_000_000);
+        let has = library.free_bytes()? / 1_000_000;
         ensure!(
             fits()?,
             "not enough space: the collection needs {needs} MB, and the library's disk has {has} MB free"
@@ -226,7 +237,7 @@ impl<'a> Update<'a> {
 
     /// Deletes all that the agent put there, beginning with the `index` that names the rest.
     pub fn purge(mut self, index: &FileName) -> Result<()> {
-        self.library.set_has_news(true)?;
+        self.library.set_has_changes(true)?;
         self.remove_unwanted(|name, _| name == index)?;
         File::open(self.library.root())?.sync_all()?;
         self.remove_unwanted(|_, _| true)
@@ -267,7 +278,9 @@ impl<'a> Update<'a> {
             self.check_is_removable(name, folders.contains(name))?;
         }
         if self.records.keys().any(obstructs) {
-            self.records.remove(index).map_or(Ok(()), |record| self.library.remove(index, &record))?;
+            if let Some(record) = self.records.remove(index) {
+                self.library.remove(index, &record)?;
+            }
             File::open(self.library.root())?.sync_all()?;
             self.remove_unwanted(|name, _| obstructs(name))?;
         }
@@ -290,7 +303,11 @@ impl<'a> Update<'a> {
     }
 
     /// Before the moves, so that a power cut leaves no file of ours unrecorded. A move keeps a file's stamp.
-    fn write_records<'s>(&mut self, staged: impl Iterator<Item = &'s Staged>, has_news: bool) -> Result<()> {
+    fn write_records<'s>(
+        &mut self,
+        staged: impl Iterator<Item = &'s Staged>,
+        has_changes: bool,
+    ) -> Result<()> {
         for Staged { name, token, path } in staged {
             let stamp = Stamp::of(path).context("a download has vanished")?;
             self.records.insert(
@@ -306,25 +323,32 @@ impl<'a> Update<'a> {
             }
         }
         let transaction = self.library.records.unchecked_transaction()?;
-        self.noted
-            .iter()
-            .filter_map(|name| self.records.get_key_value(name))
-            .try_for_each(|(name, record)| self.library.record(name, record))?;
-        if has_news {
-            self.library.set_has_news(true)?;
+        for name in &self.noted {
+            if let Some(record) = self.records.get(name) {
+                self.library.record(name, record)?;
+            }
+        }
+        if has_changes {
+            self.library.set_has_changes(true)?;
         }
         Ok(transaction.commit()?)
     }
 
     fn move_into_place(&self, staged: &[Staged]) -> Result<()> {
-        let (root, mut folders) = (self.library.root(), BTreeSet::new());
+        let root = self.library.root();
+        let mut folders = BTreeSet::new();
         for Staged { name, path, .. } in staged {
             folders.extend(name.folders().chain([""]));
-            let made = name.folders().last().map_or(Ok(()), |folder| fs::create_dir_all(root.join(folder)));
-            made.and_then(|()| fs::rename(path, self.library.path_of(name)))
-                .with_context(|| format!("cannot put {name} in place"))?;
+            let failure = || format!("cannot put {name} in place");
+            if let Some(folder) = name.folders().last() {
+                fs::create_dir_all(root.join(folder)).with_context(failure)?;
+            }
+            fs::rename(path, self.library.path_of(name)).with_context(failure)?;
         }
-        folders.into_iter().try_for_each(|folder| Ok(File::open(root.join(folder))?.sync_all()?))
+        for folder in folders {
+            File::open(root.join(folder))?.sync_all()?;
+        }
+        Ok(())
     }
 }
 

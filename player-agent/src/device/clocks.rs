@@ -1,7 +1,22 @@
 //! Which clock an instruction's times are judged by.
 
+use std::time::Duration;
+
+use beckon_link::error::{ErrorKind, LinkError};
 use beckon_proto::text::show_duration;
 use beckon_proto::{Outcome, Timestamp, Verdict};
+
+/// Half of the usual timeout.
+const WORRYING_SKEW: Duration = Duration::from_secs(60);
+
+/// What the clocks are good for at present.
+#[derive(Clone, Copy)]
+pub enum ClockTrust {
+    None,
+    /// No relay has been heard since the start.
+    SetTimesOnly(Clocks),
+    Full(Clocks),
+}
 
 #[derive(Clone, Copy)]
 pub struct Clocks {
@@ -36,6 +51,17 @@ impl Clocks {
         };
         Err(Outcome::because(Verdict::Rejected, reason))
     }
+}
+
+pub fn skew_error(own: Timestamp, relay: Timestamp) -> Option<LinkError> {
+    let skew = Duration::from_millis(own.ahead_of_ms(relay).unsigned_abs());
+    if skew < WORRYING_SKEW {
+        return None;
+    }
+    let way = if own > relay { "ahead of" } else { "behind" };
+    // In whole minutes, so that a steady skew is a steady text.
+    let minutes = (skew + Duration::from_secs(30)).as_secs() / 60;
+    Some(ErrorKind::ClockSkew.because(format_args!("this device's clock is {minutes} min {way} the relay's")))
 }
 
 #[cfg(test)]

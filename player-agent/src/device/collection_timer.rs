@@ -3,31 +3,34 @@
 use std::time::Duration;
 
 use beckon_proto::{Now, Verdict};
+use beckon_sys::Backoff;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
-use super::Ending;
+use super::job::JobResult;
 use crate::config::Config;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_mins(30);
-/// After a failure. It doubles with each further one, up to the interval.
-const FIRST_RETRY: Duration = Duration::from_mins(1);
+/// After failures. The interval is what limits it.
+const BACKOFF: Backoff = Backoff::new(Duration::from_mins(1), Duration::MAX);
 /// Agents that all started, or were all told of a missed message, spread their collections over this long.
 const SPREAD: Duration = Duration::from_secs(10);
 
-pub struct Schedule {
+/// Call [`Self::note_start`] and [`Self::note_result`] for every collection, asked for or not.
+/// Between collections, the next one can only be brought forward, unless [`Self::plan`] starts afresh.
+pub struct CollectionTimer {
     /// An uptime. Absent if there is no way to collect.
     next: Option<Duration>,
     chosen_interval: Option<Duration>,
-    failures: u32,
+    backoff: Backoff,
     rng: StdRng,
 }
 
-impl Schedule {
+impl CollectionTimer {
     pub fn new(config: &Config, rng: StdRng, now: Now) -> Self {
-        let mut schedule = Self { next: None, chosen_interval: None, failures: 0, rng };
-        schedule.plan(config, now);
-        schedule
+        let mut timer = Self { next: None, chosen_interval: None, backoff: BACKOFF, rng };
+        timer.plan(config, now);
+        timer
     }
 
     /// As at a start.
@@ -66,17 +69,14 @@ impl Schedule {
         self.next = self.next.map(|_| Duration::MAX);
     }
 
-    pub fn note_ending(&mut self, ending: &Ending, now: Now) {
-        self.failures = if ending.outcome.state == Verdict::Done { 0 } else { self.failures + 1 };
-        let interval = [self.chosen_interval, ending.collect_again_in]
-            .into_iter()
-            .flatten()
-            .min()
-            .unwrap_or(DEFAULT_INTERVAL);
-        let retry = self
-            .failures
-            .checked_sub(1)
-            .map_or(Duration::MAX, |doublings| FIRST_RETRY * (1 << doublings.min(16)));
-        self.within(interval.min(retry), now);
+    pub fn note_result(&mut self, result: &JobResult, now: Now) {
+        let intervals = [self.chosen_interval, result.collect_again_in];
+        let mut wait = intervals.into_iter().flatten().min().unwrap_or(DEFAULT_INTERVAL);
+        if result.outcome.state == Verdict::Done {
+            self.backoff.reset();
+        } else {
+            wait = wait.min(self.backoff.next_pause());
+        }
+        self.within(wait, now);
     }
 }

@@ -1,21 +1,20 @@
 //! What the agent prints, one JSON line each.
 
+use beckon_link::error::LinkError;
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::{MessageId, Name, Outcome};
 use serde::Serialize;
 
-use beckon_link::error::LinkError;
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-pub enum Event {
+pub enum AgentEvent {
     /// `receipts` is false behind a stock XMR.
     Online {
         receipts: bool,
     },
     Offline {
         #[serde(flatten)]
-        trouble: LinkError,
+        error: LinkError,
         advice: &'static str,
     },
     /// `name` is the one that the fleet will use.
@@ -67,8 +66,8 @@ pub enum Event {
     },
 }
 
-impl Event {
-    pub fn offline(trouble: LinkError) -> Self {
-        Self::Offline { advice: trouble.kind.advice(), trouble }
+impl AgentEvent {
+    pub fn offline(error: LinkError) -> Self {
+        Self::Offline { advice: error.kind.advice(), error }
     }
 }

@@ -30,6 +30,8 @@ pub enum Authority {
     Xibo { key: OpeningKey, takes_unsealed: bool },
 }
 
+/// Passes only what is genuine, new and in time. It writes nothing: give each [`Admission`] to
+/// [`Store::admit`] before judging the next message, or a replay would pass too.
 pub struct Guard {
     pub authority: Authority,
     pub rng: StdRng,
@@ -98,7 +100,7 @@ fn open_xibos(
     }
     let instruction: Instruction = serde_json::from_str(&body.message)
         .map_err(|error| rejection(format_args!("unsupported: {error}")))?;
-    // Nothing tells a replay from a twin of the same second, so only the harmless get the benefit of the doubt.
+    // Nothing tells a replay from another instruction of the same second, so only the harmless get the benefit of the doubt.
     let id = if instruction.action.is_harmless() {
         MessageId(rng.random())
     } else {
@@ -121,8 +123,10 @@ impl Arrival<'_> {
         terms: Terms,
         open: impl FnOnce() -> Result<Instruction, Outcome>,
     ) -> rusqlite::Result<Admission> {
-        let (store, refused) = (self.store, |reason| Ok(Admission::Refused(rejection(reason))));
-        let (id, expires) = (terms.id, terms.expires());
+        let store = self.store;
+        let refused = |reason| Ok(Admission::Refused(rejection(reason)));
+        let id = terms.id;
+        let expires = terms.expires();
         // Xibo's seal does not protect the time, so there a later one proves nothing.
         let created = if self.is_signed { terms.created } else { Timestamp(i64::MIN) };
         if store.remembers(id, created)? {

@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
+use beckon_link::error::LinkError;
 use beckon_proto::manifest::Series;
 use beckon_proto::rotation::Trust;
 use beckon_proto::{Action, Instruction, MessageId, Outcome};
 
 use crate::config::{CommandLine, Config, Handler, Source};
 use crate::state::Lane;
-use beckon_link::error::LinkError;
 
+const NEEDS_MANIFEST: &str =
+    "it names a published version, and the display's configuration does not set collect.manifest";
+
+/// Its lane starts nothing else until the device is given its [`JobResult`].
 #[derive(Debug)]
 pub struct Job {
     pub lane: Lane,
@@ -26,16 +30,16 @@ pub struct Job {
 #[derive(Debug)]
 pub enum Task {
     Handle(Handler),
-    Collect(Request),
+    Collect(CollectRequest),
     /// For a layout that the display may not have yet.
-    CollectThenHandle(Request, Handler),
+    CollectThenHandle(CollectRequest, Handler),
     /// Capture the screen, and give the picture to the Xibo CMS.
     Screenshot(CommandLine),
 }
 
 /// What one collection is to do besides the usual.
 #[derive(Clone, Debug, Default)]
-pub struct Request {
+pub struct CollectRequest {
     pub was_asked_for: bool,
     pub least_version: Option<u64>,
     pub series: Option<Series>,
@@ -51,7 +55,7 @@ pub struct Request {
     pub trust: Option<Trust>,
 }
 
-impl Request {
+impl CollectRequest {
     pub(super) fn add(&mut self, action: &Action) {
         match *action {
             Action::CollectNow { content_version, content_series } => {
@@ -68,37 +72,45 @@ impl Request {
 
 impl Task {
     /// An error names the setting that is missing.
-    pub(super) fn choose(action: &Action, request: Request, config: &Config) -> Result<Self, String> {
-        let collects_itself = config.source().is_some();
-        match (action, config.screenshot_program()) {
-            _ if request.least_version.is_some() && !matches!(config.source(), Some(Source::Manifest(_))) => {
-                Err("it names a published version, and the display's configuration does not set collect.manifest".into())
-            }
-            _ if collects_itself && config.collects_for(action) => Ok(Self::Collect(request)),
-            (Action::ScreenShot, Some(program)) => Ok(Self::Screenshot(program.clone())),
-            (
-                Action::ChangeLayout { download_required: true, .. }
-                | Action::OverlayLayout { download_required: true, .. },
-                _,
-            ) if collects_itself => Ok(Self::CollectThenHandle(request, config.handler_for(action)?)),
-            _ => config.handler_for(action).map(Self::Handle),
+    pub(super) fn choose(action: &Action, request: CollectRequest, config: &Config) -> Result<Self, String> {
+        let source = config.source();
+        if request.least_version.is_some() && !matches!(source, Some(Source::Manifest(_))) {
+            return Err(NEEDS_MANIFEST.into());
         }
+        if source.is_some() && config.collects_for(action) {
+            return Ok(Self::Collect(request));
+        }
+        if let Action::ScreenShot = action
+            && let Some(program) = config.screenshot_program()
+        {
+            return Ok(Self::Screenshot(program.clone()));
+        }
+        let handler = config.handler_for(action)?;
+        let needs_download = matches!(
+            action,
+            Action::ChangeLayout { download_required: true, .. }
+                | Action::OverlayLayout { download_required: true, .. }
+        );
+        if source.is_some() && needs_download {
+            return Ok(Self::CollectThenHandle(request, handler));
+        }
+        Ok(Self::Handle(handler))
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Ending {
+pub struct JobResult {
     pub outcome: Outcome,
     /// Whether a signal from elsewhere ended it, as one does when the device shuts down.
     pub was_killed: bool,
     /// When a collection's source would like the next one.
     pub collect_again_in: Option<Duration>,
     /// Why a collection failed.
-    pub trouble: Option<LinkError>,
+    pub error: Option<LinkError>,
 }
 
-impl From<Outcome> for Ending {
+impl From<Outcome> for JobResult {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, was_killed: false, collect_again_in: None, trouble: None }
+        Self { outcome, was_killed: false, collect_again_in: None, error: None }
     }
 }

@@ -5,16 +5,17 @@ use beckon_proto::keys::OpeningKey;
 use beckon_proto::link::Upstream;
 use beckon_proto::rotation::{RekeyOrder, Rekeyed, Succession};
 
-use super::{Authority, Device, Event};
+use super::{AgentEvent, Authority, Device, Output};
 
 impl Device {
-    pub(super) fn follow(&mut self, link: Succession) -> rusqlite::Result<()> {
+    pub(super) fn follow(&mut self, succession: Succession) -> rusqlite::Result<()> {
         let Authority::Beckon { trust, .. } = &mut self.guard.authority else { return Ok(()) };
-        if trust.follow(link) {
+        if trust.follow(succession) {
             // If it cannot be stored, the relay offers it again after a restart.
-            let (stored, key) = (self.store.set_trust(trust), trust.current());
+            let stored = self.store.set_trust(trust);
+            let key = trust.current();
             self.link.cms_key = Some(key);
-            self.emit(Event::CmsKeyChanged { key });
+            self.emit(AgentEvent::CmsKeyChanged { key });
             stored?;
         }
         Ok(())
@@ -33,7 +34,7 @@ impl Device {
             let key = OpeningKey::generate(&mut self.guard.rng);
             self.store.replace_opening_key(&key)?;
             *keys = vec![key, keys.remove(0)];
-            self.outputs.push_back(super::Output::Event(Event::Rekeyed));
+            self.outputs.push_back(Output::Event(AgentEvent::Rekeyed));
         }
         let answer = Rekeyed::sign(&self.link.identity, order.retire, keys[0].sealing_key());
         self.link.send(Upstream::Rekeyed(Box::new(answer)));

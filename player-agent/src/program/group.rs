@@ -10,12 +10,12 @@ use tokio::process::{Child, Command};
 /// Waits on a pipe that only the agent holds, and kills its own process group if that closes.
 const GUARD: &str = "trap '' HUP INT TERM; read -r _ || kill -s KILL 0";
 
-pub struct Group {
+pub struct ProcessGroup {
     pub program: Child,
     guard: Option<Child>,
 }
 
-impl Group {
+impl ProcessGroup {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         let program = command.process_group(0).spawn()?;
         let mut guard = Command::new("/bin/sh");
@@ -35,7 +35,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if let Some(leader) = self.program.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
             let _ = kill_process_group(leader, Signal::KILL);

@@ -15,24 +15,25 @@ use beckon_proto::{Outcome, Verdict};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
-use crate::config::{CommandLine, Handler, Returned};
-use crate::device::Ending;
-use group::Group;
+use crate::config::{CommandLine, Handler, OutputPolicy};
+use crate::device::JobResult;
+use group::ProcessGroup;
 pub use launch::flaw;
-use output::Output;
+use output::OutputTail;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const CAPTURE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_CAPTURE_BYTES: u64 = 16 << 20;
 
-pub async fn run(line: &CommandLine, handler: &Handler, json: &str) -> Ending {
-    let (input, mut retries) = (format!("{json}\n"), handler.retries);
+pub async fn run(line: &CommandLine, handler: &Handler, json: &str) -> JobResult {
+    let input = format!("{json}\n");
+    let mut retries = handler.retries;
     loop {
-        let ending = attempt(line, handler, &input)
+        let result = attempt(line, handler, &input)
             .await
             .unwrap_or_else(|error| Outcome::because(Verdict::Failed, launch::explain(line, &error)).into());
-        if retries == 0 || ending.outcome.exit_status.is_none_or(|status| status == 0) {
-            return ending;
+        if retries == 0 || result.outcome.exit_status.is_none_or(|status| status == 0) {
+            return result;
         }
         retries -= 1;
         sleep(RETRY_PAUSE).await;
@@ -41,7 +42,7 @@ pub async fn run(line: &CommandLine, handler: &Handler, json: &str) -> Ending {
 
 /// Everything that a program prints, if it succeeds.
 pub async fn capture(line: &CommandLine) -> anyhow::Result<Vec<u8>> {
-    let spawned = Group::spawn(launch::command(line).stdin(Stdio::null()).stdout(Stdio::piped()));
+    let spawned = ProcessGroup::spawn(launch::command(line).stdin(Stdio::null()).stdout(Stdio::piped()));
     let mut group = spawned.map_err(|error| anyhow!(launch::explain(line, &error)))?;
     let mut stdout = group.program.stdout.take().context("it has no output")?.take(MAX_CAPTURE_BYTES);
     let mut bytes = Vec::new();
@@ -61,10 +62,10 @@ pub async fn capture(line: &CommandLine) -> anyhow::Result<Vec<u8>> {
     }
 }
 
-async fn attempt(line: &CommandLine, handler: &Handler, input: &str) -> io::Result<Ending> {
+async fn attempt(line: &CommandLine, handler: &Handler, input: &str) -> io::Result<JobResult> {
     let mut command = launch::command(line);
-    let mut output = Output::attach(&mut command, handler.output)?;
-    let mut group = Group::spawn(command.stdin(Stdio::piped()))?;
+    let mut output = OutputTail::attach(&mut command, handler.output)?;
+    let mut group = ProcessGroup::spawn(command.stdin(Stdio::piped()))?;
     // It holds the pipe's other end.
     drop(command);
     let stdin = group.program.stdin.take();
@@ -79,11 +80,12 @@ async fn attempt(line: &CommandLine, handler: &Handler, input: &str) -> io::Resu
         never = talk => never,
     };
     drop(group);
-    let (text, mut outcome) = (output.finish().await, outcome_of(status, handler.timeout));
+    let text = output.finish().await;
+    let mut outcome = outcome_of(status, handler.timeout);
     let is_explanation = outcome.state != Verdict::Done && !text.is_empty();
-    outcome.output = (handler.output == Returned::Everything || is_explanation).then_some(text);
+    outcome.output = (handler.output == OutputPolicy::Everything || is_explanation).then_some(text);
     let was_killed = status.is_some_and(|status| status.signal().is_some());
-    Ok(Ending { was_killed, ..outcome.into() })
+    Ok(JobResult { was_killed, ..outcome.into() })
 }
 
 /// `status` is absent if the time ran out.

@@ -10,16 +10,16 @@ use tokio::net::unix::pipe;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::config::Returned;
+use crate::config::OutputPolicy;
 
 /// Begins an output whose start is left out.
 const CUT: &str = "[…]";
 const CHUNK_BYTES: usize = 64 * 1024;
 /// How long to read on after an exit, since something that the program started may hold the pipe.
-const LAST_WORDS: Duration = Duration::from_millis(100);
+const DRAIN_LIMIT: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub struct Output {
+pub struct OutputTail {
     /// Until it has closed.
     pipe: Option<pipe::Receiver>,
     is_logged: bool,
@@ -27,20 +27,20 @@ pub struct Output {
     tail: Vec<u8>,
 }
 
-impl Output {
-    pub fn attach(command: &mut Command, returned: Returned) -> io::Result<Self> {
+impl OutputTail {
+    pub fn attach(command: &mut Command, policy: OutputPolicy) -> io::Result<Self> {
         // The agent's own standard output is for events.
         command.stdout(io::stderr());
-        if returned == Returned::Nothing {
+        if policy == OutputPolicy::Nothing {
             return Ok(Self::default());
         }
         let (reader, writer) = io::pipe()?;
-        if returned == Returned::Everything {
+        if policy == OutputPolicy::Everything {
             command.stdout(writer.try_clone()?);
         }
         command.stderr(writer);
         let pipe = Some(pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?);
-        Ok(Self { pipe, is_logged: returned != Returned::Everything, tail: Vec::new() })
+        Ok(Self { pipe, is_logged: policy != OutputPolicy::Everything, tail: Vec::new() })
     }
 
     /// Reads until the pipe closes.
@@ -59,7 +59,7 @@ impl Output {
 
     /// Call it once the program has ended. One read takes all that a pipe holds.
     pub async fn finish(mut self) -> String {
-        drop(timeout(LAST_WORDS, self.read()).await);
+        drop(timeout(DRAIN_LIMIT, self.read()).await);
         if let Some(pipe) = self.pipe.take() {
             drop(pass_on(pipe));
         }

@@ -10,8 +10,6 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 use super::Store;
 use crate::config::Config;
 
-pub(super) const CAPACITY: u32 = 100_000;
-
 /// Each lane runs one program at a time, so that a long collection delays no command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -43,7 +41,7 @@ pub enum Admission {
 }
 
 /// An instruction that has no outcome yet.
-pub struct Entry {
+pub struct LedgerEntry {
     pub id: MessageId,
     pub expires: Timestamp,
     pub instruction: Instruction,
@@ -91,7 +89,9 @@ impl Store {
         let select = "SELECT id FROM ledger WHERE outcome IS NULL AND boot_id IS NULL AND expires <= ?";
         let ids: Vec<_> =
             transaction.prepare(select)?.query_map([time.0], |row| row.get(0))?.collect::<Result<_>>()?;
-        ids.into_iter().try_for_each(|id| set_outcome(&transaction, MessageId(id), outcome))?;
+        for id in ids {
+            set_outcome(&transaction, MessageId(id), outcome)?;
+        }
         transaction.commit()
     }
 
@@ -113,7 +113,8 @@ impl Store {
         let transaction = self.connection.transaction()?;
         if let Admission::New { id, expires, verdict } = admission {
             make_room(&transaction, self.capacity)?;
-            let (instruction, outcome) = (verdict.as_ref().ok(), verdict.as_ref().err());
+            let instruction = verdict.as_ref().ok();
+            let outcome = verdict.as_ref().err();
             // A command has not succeeded until it has, and a rejected message may have been one.
             if instruction
                 .is_none_or(|instruction| matches!(instruction.action, Action::CommandAction { .. }))
@@ -143,10 +144,10 @@ impl Store {
     }
 
     /// The first `limit` unfinished entries of a lane that are due by `time`: timed ones, then the oldest.
-    pub fn entries(&self, lane: Lane, time: Timestamp, limit: u32) -> Result<Vec<Entry>> {
+    pub fn entries(&self, lane: Lane, time: Timestamp, limit: u32) -> Result<Vec<LedgerEntry>> {
         let entry = |row: &Row<'_>| {
             let (id, expires, Json(instruction), boot_id) = row.try_into()?;
-            Ok(Entry { id: MessageId(id), expires: Timestamp(expires), instruction, boot_id })
+            Ok(LedgerEntry { id: MessageId(id), expires: Timestamp(expires), instruction, boot_id })
         };
         self.connection
             .prepare_cached(
@@ -166,7 +167,7 @@ impl Store {
         select.query_row([time.0], |row| Ok(row.get::<_, Option<i64>>(0)?.map(Timestamp)))
     }
 
-    pub fn mark_started(&mut self, entries: &[Entry], boot_id: &str) -> Result<()> {
+    pub fn mark_started(&mut self, entries: &[LedgerEntry], boot_id: &str) -> Result<()> {
         let transaction = self.connection.transaction()?;
         for entry in entries {
             transaction

@@ -6,6 +6,7 @@ mod reserve;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use beckon_link::error::LinkError;
 use beckon_proto::invite::Join;
 use beckon_proto::keys::{OpeningKey, SigningKey};
 use beckon_proto::rotation::Trust;
@@ -17,9 +18,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::hardware::Hardware;
-use beckon_link::error::LinkError;
 
-pub use ledger::{Admission, Entry, Lane, Report};
+pub use ledger::{Admission, Lane, LedgerEntry, Report};
 pub use reserve::keep_room;
 
 pub const FORMAT: Format = Format {
@@ -28,6 +28,8 @@ pub const FORMAT: Format = Format {
     migrations: &[include_str!("v1.sql"), include_str!("v2.sql")],
     checked_bytes: u64::MAX,
 };
+
+const LEDGER_CAPACITY: u32 = 100_000;
 
 pub fn path_in(state_dir: &Path) -> PathBuf {
     state_dir.join("agent.db")
@@ -69,6 +71,10 @@ pub struct Membership {
     pub display_urls: Addresses,
 }
 
+/// The agent's database. A method that writes has committed by the time that it returns.
+///
+/// An instruction goes through [`Self::admit`], [`Self::mark_started`] and [`Self::finish`]. Its result then
+/// stays among the [`Self::reports`] until [`Self::forget_report`].
 pub struct Store {
     connection: Connection,
     /// How many instructions the ledger remembers.
@@ -81,7 +87,7 @@ impl Store {
         let connection = FORMAT.open(&path_in(folder))?;
         // A signage device has little memory to spare, and reads little twice.
         connection.execute_batch("PRAGMA cache_size = -128; PRAGMA wal_autocheckpoint = 100")?;
-        Self::new(connection, ledger::CAPACITY, || Identity::generate(&mut rand::rng()))
+        Self::new(connection, LEDGER_CAPACITY, || Identity::generate(&mut rand::rng()))
     }
 
     pub fn new(
@@ -180,9 +186,10 @@ impl Store {
             transaction.execute_batch("DELETE FROM ledger; DELETE FROM reports; DELETE FROM agent")?;
             insert_identity(&transaction, identity)?;
         }
-        let (name, url) =
-            membership.map(|member| (member.name.as_str(), member.display_urls.in_full())).unzip();
-        let values = params![name, membership.map(|member| Json(&member.trust)), url, Json(hardware)];
+        let name = membership.map(|member| member.name.as_str());
+        let trust = membership.map(|member| Json(&member.trust));
+        let urls = membership.map(|member| member.display_urls.in_full());
+        let values = params![name, trust, urls, Json(hardware)];
         transaction
             .execute("UPDATE agent SET name = ?, trust = ?, display_urls = ?, hardware = ?", values)?;
         Ok(transaction.commit()?)
@@ -227,12 +234,12 @@ impl Store {
             .map(drop)
     }
 
-    pub fn trouble(&self, of: Part) -> rusqlite::Result<Option<LinkError>> {
+    pub fn last_error(&self, of: Component) -> rusqlite::Result<Option<LinkError>> {
         self.json(of.column())
     }
 
-    pub fn set_trouble(&self, of: Part, trouble: Option<&LinkError>) -> rusqlite::Result<()> {
-        self.set_json(of.column(), trouble)
+    pub fn set_last_error(&self, of: Component, error: Option<&LinkError>) -> rusqlite::Result<()> {
+        self.set_json(of.column(), error)
     }
 
     /// Writes only a change, which spares a memory card.
@@ -248,14 +255,14 @@ impl Store {
     }
 }
 
-/// What can be in trouble.
+/// Each has its last error kept, for `status`.
 #[derive(Clone, Copy)]
-pub enum Part {
+pub enum Component {
     Link,
     Collection,
 }
 
-impl Part {
+impl Component {
     fn column(self) -> &'static str {
         match self {
             Self::Link => "link_trouble",

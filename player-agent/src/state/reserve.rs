@@ -1,10 +1,9 @@
 //! Disk that the agent keeps back, so that a full card still lets it start, and take the command that cleans up.
 
-use std::io;
 use std::path::Path;
 
-use beckon_sys::files;
-use rustix::fs::{FallocateFlags, fallocate, statvfs};
+use beckon_sys::{files, space};
+use rustix::fs::{FallocateFlags, fallocate};
 
 const FILE: &str = "reserve";
 const BYTES: u64 = 8 << 20;
@@ -18,7 +17,7 @@ pub fn keep_room(state_dir: &Path) {
 }
 
 fn try_to_keep_room(state_dir: &Path) -> anyhow::Result<()> {
-    let free = || io::Result::Ok(statvfs(state_dir).map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))?);
+    let free = || space::free_bytes(state_dir);
     let file = files::open_private(&state_dir.join(FILE))?;
     let mut held = file.metadata()?.len();
     while held > 0 && free()? < STEP {

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use beckon_agent::config::Config;
-use beckon_agent::device::{Authority, Boot, Device, Event, Input, Output, TransportCommand};
+use beckon_agent::device::{AgentEvent, Authority, Boot, Device, Input, Output, TransportCommand};
 use beckon_agent::state::{FORMAT, Identity, Lane, Store};
 use beckon_proto::keys::SealingKey;
 use beckon_proto::rotation::Trust;
@@ -134,9 +134,9 @@ impl World {
                 return self.crash_agent(display);
             }
             match output {
-                Output::Event(Event::Started { ids, .. }) => starting = ids,
+                Output::Event(AgentEvent::Started { ids, .. }) => starting = ids,
                 Output::Event(_) => {}
-                Output::Twin => panic!("an agent took itself for a copy"),
+                Output::DuplicateIdentity => panic!("an agent took itself for a copy"),
                 Output::Start(job) => {
                     for index in starting.iter().filter_map(|&id| self.index_of(id)).collect::<Vec<_>>() {
                         self.messages[index].runs.push(self.now);
@@ -162,21 +162,21 @@ impl World {
         }
     }
 
-    fn note_event(&mut self, display: usize, event: &Event) {
+    fn note_event(&mut self, display: usize, event: &AgentEvent) {
         let indexes = |ids: &[_]| ids.iter().filter_map(|&id| self.index_of(id)).collect::<Vec<_>>();
         match event {
-            Event::Received { id, .. } => {
+            AgentEvent::Received { id, .. } => {
                 let index = indexes(&[*id])[0];
                 self.note_arrival(index);
                 if self.strikes("replay", 0.15) {
                     self.replay(index);
                 }
             }
-            Event::Started { ids, .. } => {
+            AgentEvent::Started { ids, .. } => {
                 let started = indexes(ids);
                 self.agent(display).running.extend(started);
             }
-            Event::Finished { ids, .. } => {
+            AgentEvent::Finished { ids, .. } => {
                 let finished = indexes(ids);
                 self.agent(display).running.retain(|index| !finished.contains(index));
             }

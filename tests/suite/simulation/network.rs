@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use beckon_agent::device::{Input, TransportEvent};
-use beckon_link::error::Kind;
+use beckon_link::error::ErrorKind;
 use beckon_proto::link::{Downstream, Upstream};
 use beckon_relay::AgentLink;
 
@@ -132,7 +132,7 @@ impl World {
                 match self.displays[display].agent {
                     Some(_) => self.tell_agent(
                         display,
-                        Input::Transport(TransportEvent::Closed(Kind::Closed.because(""))),
+                        Input::Transport(TransportEvent::Closed(ErrorKind::Closed.because(""))),
                     ),
                     None => self.after(100..5000, move |world| world.dial(display)),
                 }

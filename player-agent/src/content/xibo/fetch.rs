@@ -35,8 +35,8 @@ pub fn open<'a>(
     let mut offset = start;
     let next_piece = move || {
         // Reading past the end is a fault.
-        let (from, size) =
-            (("chunkOffset", Value::Double(offset)), Value::Double(CHUNK_BYTES.min(file.size - offset)));
+        let from = ("chunkOffset", Value::Double(offset));
+        let size = Value::Double(CHUNK_BYTES.min(file.size - offset));
         let text = match kind.as_str() {
             "dependency" => xmds.call(
                 "GetDependency",
@@ -83,7 +83,8 @@ pub fn widget(xmds: &Xmds<'_>, update: &mut Update<'_>, widget: &Widget, is_stal
     update.keep(&widget.name);
     let fetched = update.token_of(&widget.name).and_then(|token| token.parse().ok()).map(Timestamp);
     // Collections are jittered, and one that comes a little early must not put it off for a whole interval.
-    let (now, fresh_for) = (wall_clock(), widget.interval.mul_f64(0.75));
+    let fresh_for = widget.interval.mul_f64(0.75);
+    let now = wall_clock();
     if !is_stale && fetched.is_some_and(|fetched| (fetched..fetched + fresh_for).contains(&now)) {
         return Ok(true);
     }

@@ -1,6 +1,7 @@
 //! Collecting from a Xibo CMS, 3.3 or 4.x, as one of its players would.
 
 mod fetch;
+mod link_settings;
 mod register;
 mod required;
 mod schedule;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use beckon_link::error::LinkError;
 use beckon_proto::manifest::FileName;
 use beckon_proto::{Channel, Name};
 use beckon_sys::address::{Addresses, without_secrets};
@@ -21,23 +23,22 @@ use serde_json::json;
 use tokio::sync::mpsc::UnboundedSender;
 use url::Url;
 
-pub use register::Directions;
+pub use link_settings::LinkSettings;
 
-use super::failure::{Passing, is_of_one_item, retry_after};
+use super::failure::{Transient, is_of_one_item, retry_after};
+use super::http;
 use super::library::Library;
+use super::report::CollectReport;
 use super::update::Update;
-use super::{Findings, http};
 use crate::config::Xibo;
-use crate::device::Request;
+use crate::device::CollectRequest;
 use crate::state::XiboIdentity;
-use beckon_link::error::LinkError;
-use required::Required;
+use required::{Required, SCHEDULE};
 use soap::{Value, Xmds, escape};
 
 /// The name of the library's note of what the CMS was last told is missing.
 const TOLD: &str = "xibo shortfalls";
 const MAX_LOGGED: usize = 100;
-const SCHEDULE: &str = "schedule.xml";
 /// The CMS requires only the next two days' files, and next week's are often last week's.
 const KEEP_UNREQUIRED: Duration = Duration::from_hours(30 * 24);
 /// For what only the CMS can bring about: authorising the display, and fetching a widget's data.
@@ -54,7 +55,7 @@ pub struct XiboCms {
     hardware_key: String,
     channel: Channel,
     public_key: String,
-    directions: UnboundedSender<Directions>,
+    link_settings: UnboundedSender<LinkSettings>,
 }
 
 impl XiboCms {
@@ -63,7 +64,7 @@ impl XiboCms {
         name: Name,
         relay: Option<Result<Addresses, LinkError>>,
         identity: &XiboIdentity,
-        directions: UnboundedSender<Directions>,
+        link_settings: UnboundedSender<LinkSettings>,
     ) -> Result<Self> {
         let mut url = config.url.0.clone();
         url.set_path(&format!("{}/", url.path().trim_end_matches("xmds.php").trim_end_matches('/')));
@@ -77,7 +78,7 @@ impl XiboCms {
             hardware_key: identity.hardware_key.clone(),
             channel: identity.channel.clone(),
             public_key: identity.opening.sealing_key().to_pem(),
-            directions,
+            link_settings,
         })
     }
 
@@ -86,7 +87,8 @@ impl XiboCms {
     }
 
     pub(super) fn check(&self, library: &Library) -> Result<()> {
-        Ok(self.directions.send(self.register(&self.connect()?, library)?.directions)?)
+        let registration = self.register(&self.connect()?, library)?;
+        Ok(self.link_settings.send(registration.link_settings)?)
     }
 
     pub(super) fn submit_screenshot(&self, picture: &[u8]) -> Result<()> {
@@ -99,16 +101,16 @@ impl XiboCms {
     pub(super) fn collect(
         &self,
         library: &Library,
-        request: &mut Request,
-        findings: &mut Findings,
+        request: &mut CollectRequest,
+        report: &mut CollectReport,
     ) -> Result<()> {
         let xmds = self.connect()?;
         let registration =
-            self.register(&xmds, library).inspect_err(|_| findings.again_in = Some(ASK_AGAIN))?;
+            self.register(&xmds, library).inspect_err(|_| report.again_in = Some(ASK_AGAIN))?;
         // It ends only when the agent does.
-        drop(self.directions.send(registration.directions));
-        (findings.again_in, findings.wants_screenshot) =
-            (Some(registration.interval), registration.wants_screenshot);
+        drop(self.link_settings.send(registration.link_settings));
+        report.again_in = Some(registration.interval);
+        report.wants_screenshot = registration.wants_screenshot;
         // Left out, `lastCommandSuccess` would be reset.
         let status = json!({"lastCommandSuccess": request.last_command_succeeded, "availableSpace": library.free_bytes()?});
         xmds.call("NotifyStatus", &[("status", Value::Text(&status.to_string()))])?;
@@ -118,7 +120,7 @@ impl XiboCms {
 
         let mut required = Required::parse(&xmds.call("RequiredFiles", &[])?).context("RequiredFiles")?;
         let listed = required.files.len();
-        let result = self.download(&xmds, library, &mut required, request, findings);
+        let result = self.download(&xmds, library, &mut required, request, report);
         if result.as_ref().is_err_and(|error| retry_after(error).is_some()) {
             return result.map(drop);
         }
@@ -126,8 +128,9 @@ impl XiboCms {
         required.files.truncate(listed);
         let reported =
             xmds.call("MediaInventory", &[("mediaInventory", Value::Text(&inventory(library, &required)?))]);
-        let shortfalls = result.and_then(|shortfalls| reported.map(|_| shortfalls))?;
-        findings.remark =
+        let shortfalls = result?;
+        reported?;
+        report.remark =
             (!shortfalls.is_empty()).then(|| format!("all but this is in place: {}", shortfalls.join("; ")));
         // The result says the same, so a CMS that takes no logs fails nothing.
         drop(log_shortfalls(&xmds, library, &shortfalls));
@@ -140,10 +143,11 @@ impl XiboCms {
         xmds: &Xmds<'_>,
         library: &Library,
         required: &mut Required,
-        request: &mut Request,
-        findings: &mut Findings,
+        request: &mut CollectRequest,
+        report: &mut CollectReport,
     ) -> Result<Vec<String>> {
-        let (xml, index) = (xmds.call("Schedule", &[])?, SCHEDULE.parse()?);
+        let xml = xmds.call("Schedule", &[])?;
+        let index = SCHEDULE.parse()?;
         let mut update = Update::begin(library)?;
         update.keep(&index);
         let (not_ready, mut errors) = fetch_widgets(xmds, &mut update, required, request)?;
@@ -151,9 +155,10 @@ impl XiboCms {
         let open = |file, offset| fetch::open(xmds, &client, file, offset);
         errors.extend(update.fetch(&required.files, open, is_of_one_item)?);
         // Only an item that fails twice is done without.
-        if let Some(first) = errors.iter().position(|error| error.is::<Passing>())
-            && !std::mem::replace(&mut request.is_second_try, true)
+        if let Some(first) = errors.iter().position(|error| error.is::<Transient>())
+            && !request.is_second_try
         {
+            request.is_second_try = true;
             return Err(errors.swap_remove(first));
         }
         if !errors.is_empty() {
@@ -164,25 +169,23 @@ impl XiboCms {
         held.retain(|name| !required.purged.contains(name) || update.is_wanted(name));
         let playing = String::from_utf8(update.content_of(&index)?.unwrap_or_default()).unwrap_or_default();
         let playable = schedule::playable(&xml, &playing, required, &held)?;
-        playable.files.iter().for_each(|name| update.keep(name));
+        for name in &playable.files {
+            update.keep(name);
+        }
         update.publish(&index, playable.xml.as_bytes(), KEEP_UNREQUIRED, &required.purged)?;
 
         let intervals =
             required.widgets.iter().map(|widget| widget.interval).filter(|interval| !interval.is_zero());
-        findings.again_in =
-            intervals.chain(findings.again_in).chain((not_ready > 0).then_some(ASK_AGAIN)).min();
+        report.again_in = intervals.chain(report.again_in).chain((not_ready > 0).then_some(ASK_AGAIN)).min();
         let mut shortfalls: Vec<_> =
             required.flaws.iter().chain(&errors).map(|error| format!("{error:#}")).collect();
         shortfalls.sort_unstable();
-        shortfalls.extend(
-            playable
-                .left_out
-                .iter()
-                .map(|what| format!("{what} is scheduled, and the CMS has not given all of it")),
-        );
-        shortfalls.extend(
-            (not_ready > 0).then(|| format!("the CMS has no data yet for {not_ready} of the widgets")),
-        );
+        for what in &playable.left_out {
+            shortfalls.push(format!("{what} is scheduled, and the CMS has not given all of it"));
+        }
+        if not_ready > 0 {
+            shortfalls.push(format!("the CMS has no data yet for {not_ready} of the widgets"));
+        }
         Ok(shortfalls)
     }
 }
@@ -192,9 +195,10 @@ fn fetch_widgets(
     xmds: &Xmds<'_>,
     update: &mut Update<'_>,
     required: &mut Required,
-    request: &Request,
+    request: &CollectRequest,
 ) -> Result<(usize, Vec<anyhow::Error>)> {
-    let (mut not_ready, mut errors) = (0, Vec::new());
+    let mut not_ready = 0;
+    let mut errors = Vec::new();
     let mut note = |name: &FileName, fetched: Result<bool>| {
         match fetched.with_context(|| format!("cannot fetch {name}")) {
             Ok(is_ready) => not_ready += usize::from(!is_ready),
@@ -237,9 +241,11 @@ fn log_shortfalls(xmds: &Xmds<'_>, library: &Library, shortfalls: &[String]) -> 
 
 /// Every entry is listed, since the CMS counts one that is left out as complete.
 fn inventory(library: &Library, required: &Required) -> Result<String> {
-    let (held, mut xml) = (Update::begin(library)?, String::from("<files>"));
+    let held = Update::begin(library)?;
+    let mut xml = String::from("<files>");
     for file in &required.files {
-        let (address, complete) = (&file.address, u8::from(held.token_of(&file.name) == Some(file.token())));
+        let address = &file.address;
+        let complete = u8::from(held.token_of(&file.name) == Some(file.token()));
         let [kind, id, file_type] = [&address.kind, &address.id, &address.file_type].map(|text| escape(text));
         write!(xml, r#"<file type="{kind}" id="{id}" fileType="{file_type}" complete="{complete}"/>"#)?;
     }

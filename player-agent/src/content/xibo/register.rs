@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use beckon_proto::{Name, Timestamp};
+use beckon_link::error::{ErrorKind, LinkError};
 use beckon_sys::address::Addresses;
 
-use super::XiboCms;
 use super::soap::{self, Value, Xmds};
+use super::{LinkSettings, XiboCms};
 use crate::config::relay_addresses;
 use crate::content::library::Library;
-use beckon_link::error::{Kind, LinkError};
 
 /// Any other type has no profile, and so gets no settings.
 const CLIENT_TYPE: &str = "linux";
@@ -23,17 +22,8 @@ const NOTE: &str = "xibo client code";
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(300);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(10);
 
-/// What the link needs to know.
-pub struct Directions {
-    pub name: Name,
-    pub relay: Result<Addresses, LinkError>,
-    pub key: String,
-    pub takes_unsealed: bool,
-    pub cms_time: Option<Timestamp>,
-}
-
 pub struct Registration {
-    pub directions: Directions,
+    pub link_settings: LinkSettings,
     pub interval: Duration,
     pub wants_screenshot: bool,
 }
@@ -51,33 +41,36 @@ impl XiboCms {
                 Some("READY") => {}
                 Some("ADDED") => continue,
                 Some("WAITING") => bail!(
-                    Kind::NotAuthorised
+                    ErrorKind::NotAuthorised
                         .because(format_args!("{} is waiting to be authorised in the CMS", self.name))
                 ),
                 other => bail!("RegisterDisplay: the CMS answered with the code {other:?}"),
             }
             let setting =
                 |name| soap::child(root, name).and_then(|node| node.text()).unwrap_or_default().trim();
-            let (socket, key) = (self.socket_url(setting("xmrWebSocketAddress")), setting("xmrCmsKey"));
-            let offered = socket.ok().filter(|_| !key.is_empty());
+            let key = setting("xmrCmsKey");
+            let offered = self.socket_url(setting("xmrWebSocketAddress")).ok().filter(|_| !key.is_empty());
             let socket = offered.clone().filter(|urls| self.may_trust_unsealed(urls));
             let wanted_code = if socket.is_some() { UNSEALED_CODE } else { SEALED_CODE };
-            if known_code.replace(code.clone()).as_ref() != Some(&code) || code != wanted_code {
+            let is_settled = known_code.as_ref() == Some(&code) && code == wanted_code;
+            if !is_settled {
+                known_code = Some(code);
                 code = wanted_code.into();
                 continue;
             }
             library.set_note(NOTE, &code)?;
-            let relay = socket
-                .filter(|_| setting("xmrType") == "ws")
-                .map_or_else(|| self.sealed_url(setting("xmrNetworkAddress")), Ok);
+            let relay = match socket {
+                Some(urls) if setting("xmrType") == "ws" => Ok(urls),
+                _ => self.sealed_url(setting("xmrNetworkAddress")),
+            };
             let has_plain_socket = offered.is_some_and(|urls| urls.iter().all(|url| url.scheme() == "ws"));
-            let relay = relay.map_err(|trouble| match has_plain_socket && !self.allow_unsealed {
-                true => trouble.kind.because(format_args!("{trouble}; {PLAIN_SOCKET}")),
-                false => trouble,
+            let relay = relay.map_err(|error| match has_plain_socket && !self.allow_unsealed {
+                true => error.kind.because(format_args!("{error}; {PLAIN_SOCKET}")),
+                false => error,
             });
             let takes_unsealed = relay.as_ref().is_ok_and(|urls| self.may_trust_unsealed(urls));
             return Ok(Registration {
-                directions: Directions {
+                link_settings: LinkSettings {
                     name: self.name.clone(),
                     relay,
                     key: key.into(),
@@ -121,7 +114,7 @@ impl XiboCms {
         if urls.iter().all(|url| url.scheme() == "tcp") {
             Ok(urls)
         } else {
-            Err(Kind::Address.because("the CMS seals messages for ZeroMQ, which needs a tcp:// address"))
+            Err(ErrorKind::Address.because("the CMS seals messages for ZeroMQ, which needs a tcp:// address"))
         }
     }
 

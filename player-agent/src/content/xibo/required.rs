@@ -12,6 +12,9 @@ use url::Url;
 use super::soap;
 use crate::content::download::{Digest, Wanted};
 
+/// The library's index. No file from the CMS may have this name.
+pub const SCHEDULE: &str = "schedule.xml";
+
 pub struct Address {
     /// `media`, `layout` or `dependency`.
     pub kind: String,
@@ -51,10 +54,7 @@ pub struct Required {
 }
 
 pub fn bare_name(name: &str) -> Result<FileName> {
-    ensure!(
-        !name.contains('/') && name != super::SCHEDULE,
-        "the CMS names a file {name:?}, which is not allowed"
-    );
+    ensure!(!name.contains('/') && name != SCHEDULE, "the CMS names a file {name:?}, which is not allowed");
     Ok(name.parse()?)
 }
 
@@ -65,11 +65,14 @@ fn link(text: &str) -> Option<Url> {
 impl Required {
     /// Goes by what each entry says, since the CMS may serve a list that it made for another version.
     pub fn parse(xml: &str) -> Result<Self> {
-        let (document, mut required, mut seen) = (soap::parse(xml)?, Self::default(), HashSet::new());
+        let document = soap::parse(xml)?;
+        let mut required = Self::default();
+        let mut seen = HashSet::new();
         ensure!(document.root_element().has_tag_name("files"), "it is not a list of files");
         for node in document.descendants() {
             let field = |name| node.attribute(name).unwrap_or_default();
-            let (kind, id) = (field("type"), field("id"));
+            let kind = field("type");
+            let id = field("id");
             match node.tag_name().name() {
                 // The list is for the whole CMS, so an odd name in it is not our concern.
                 "item" => required.purged.extend(bare_name(field("storedAs")).ok()),

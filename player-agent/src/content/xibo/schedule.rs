@@ -56,7 +56,8 @@ pub fn playable(xml: &str, playing: &str, required: &Required, held: &HashSet<Fi
     let document = soap::parse(xml).context("Schedule")?;
     ensure!(document.root_element().has_tag_name("schedule"), "Schedule: it is not a schedule");
     let xml = document.input_text();
-    let (mut playable, mut copied) = (Playable::default(), 0);
+    let mut playable = Playable::default();
+    let mut copied = 0;
     for node in document.descendants().filter(|node| !node.ancestors().skip(1).any(|outer| is_layout(&outer)))
     {
         let layout = node.attribute("file").filter(|_| is_layout(&node));

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use anyhow::{Context, Result, bail, ensure};
+use beckon_link::error::ErrorKind;
 use beckon_proto::Timestamp;
 use beckon_proto::text::clip;
 use reqwest::StatusCode;
@@ -12,9 +13,8 @@ use reqwest::redirect::Policy;
 use roxmltree::{Document, Node};
 use url::Url;
 
-use crate::content::failure::{may_pass, passing};
+use crate::content::failure::{mark_transient, transient};
 use crate::content::{answer, http};
-use beckon_link::error::Kind;
 
 /// The first that has XMR, and the last that we know.
 const VERSIONS: std::ops::RangeInclusive<u32> = 5..=7;
@@ -43,7 +43,7 @@ pub fn escape(text: &str) -> String {
 
 pub fn parse(xml: &str) -> Result<Document<'_>> {
     Document::parse(xml.trim_start_matches(['\u{feff}', ' ', '\r', '\n']))
-        .map_err(|_| passing(format_args!("in place of XML, it sent {}", answer::describe(xml.as_bytes()))))
+        .map_err(|_| transient(format_args!("in place of XML, it sent {}", answer::describe(xml.as_bytes()))))
 }
 
 /// The letter case of a name depends on the kind of player.
@@ -111,7 +111,8 @@ impl<'a> Xmds<'a> {
 
 fn read_reply(response: Response) -> Result<String> {
     check_not_moved(&response)?;
-    let (status, refusal) = (response.status(), http::refusal(&response));
+    let status = response.status();
+    let refusal = http::refusal(&response);
     // A fault comes as a 500.
     if !status.is_success() && status != StatusCode::INTERNAL_SERVER_ERROR {
         return Err(refusal);
@@ -121,21 +122,21 @@ fn read_reply(response: Response) -> Result<String> {
     let document = parse(&xml).map_err(|error| if status.is_success() { error } else { refusal })?;
     let reply = child(document.root_element(), "Body").and_then(|body| body.first_element_child());
     let reply = reply
-        .ok_or_else(|| passing(format_args!("in place of SOAP, it sent {}", answer::describe(&bytes))))?;
+        .ok_or_else(|| transient(format_args!("in place of SOAP, it sent {}", answer::describe(&bytes))))?;
     let text = |node: Option<Node<'_, '_>>| node.and_then(|node| node.text()).unwrap_or_default().to_owned();
     if reply.tag_name().name() != "Fault" {
         return Ok(text(reply.first_element_child()));
     }
     let fault = clip(text(child(reply, "faultstring")), 200);
-    let says = |kind: Kind| kind.because(format_args!("the CMS says: {fault}"));
+    let says = |kind: ErrorKind| kind.because(format_args!("the CMS says: {fault}"));
     let lasting = [
-        ("Server key", Kind::BadKey),
-        ("Hardware Key", Kind::BadKey),
-        ("not authorised", Kind::NotAuthorised),
-        ("Bandwidth Limit", Kind::Other),
+        ("Server key", ErrorKind::BadKey),
+        ("Hardware Key", ErrorKind::BadKey),
+        ("not authorised", ErrorKind::NotAuthorised),
+        ("Bandwidth Limit", ErrorKind::Other),
     ];
     Err(match lasting.into_iter().find(|(sign, _)| fault.contains(sign)) {
         Some((_, kind)) => says(kind).into(),
-        None => may_pass(says(Kind::Other)),
+        None => mark_transient(says(ErrorKind::Other)),
     })
 }

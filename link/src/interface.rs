@@ -1,0 +1,57 @@
+//! What goes into a link, and what comes out.
+
+use std::sync::Arc;
+
+use beckon_proto::link::{Downstream, Upstream};
+use beckon_proto::rotation::{RekeyOrder, Succession};
+use beckon_proto::{Body, MessageId, Timestamp};
+
+use crate::error::LinkError;
+
+/// From the transport.
+#[derive(Clone, Debug)]
+pub enum TransportEvent {
+    Frame(Downstream),
+    /// What a stock XMR sends.
+    Heartbeat,
+    Bare(Body),
+    Closed(LinkError),
+}
+
+/// For the transport.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TransportCommand {
+    Connect,
+    Send(Upstream),
+    Disconnect,
+}
+
+/// For whoever uses the link.
+pub enum LinkEvent {
+    Online {
+        receipts: bool,
+    },
+    /// Given once for each kind of error, however many attempts fail.
+    Offline(LinkError),
+    Heartbeat,
+    /// Call [`crate::Link::acknowledge`] once it is on disk. `id` is absent behind a stock XMR.
+    Delivery {
+        id: Option<MessageId>,
+        body: Arc<Body>,
+    },
+    Stored(MessageId),
+    Withdraw(Vec<MessageId>),
+    Missed(Timestamp),
+    Joined {
+        name_is_taken: bool,
+    },
+    Succession(Succession),
+    Rekey(RekeyOrder),
+    /// Another device has this identity, and had it first.
+    DuplicateIdentity,
+    /// The estimate of the relay's clock has changed.
+    ClockMeasured,
+    Refused {
+        reason: String,
+    },
+}

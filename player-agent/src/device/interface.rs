@@ -1,0 +1,41 @@
+//! What a device is given, and what it asks for.
+
+use beckon_link::{TransportCommand, TransportEvent};
+use beckon_proto::Timestamp;
+use rand::rngs::StdRng;
+
+use super::event::AgentEvent;
+use super::job::{Job, JobResult};
+use crate::state::Lane;
+
+/// What differs from one start to the next.
+pub struct Boot {
+    /// Changes when the device restarts, and not when only the agent does.
+    pub id: String,
+    pub rng: StdRng,
+    pub ledger_is_durable: bool,
+}
+
+pub enum Input {
+    Transport(TransportEvent),
+    Ended(Lane, JobResult),
+    Registered(Registered),
+}
+
+/// What registering with a Xibo CMS means for the link.
+pub struct Registered {
+    pub cms_time: Option<Timestamp>,
+    /// Whether the link should start again, at another address or with another key.
+    pub has_moved: bool,
+    pub takes_unsealed: bool,
+}
+
+#[derive(Debug)]
+pub enum Output {
+    Transport(TransportCommand),
+    /// Run this, then report [`Input::Ended`].
+    Start(Box<Job>),
+    Event(AgentEvent),
+    /// Another device has this display's keys. This one must stop using them.
+    DuplicateIdentity,
+}

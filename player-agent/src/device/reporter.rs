@@ -1,0 +1,51 @@
+//! Telling the relay of results, and of the content's version.
+
+use std::collections::BTreeSet;
+
+use beckon_link::Link;
+use beckon_proto::MessageId;
+use beckon_proto::link::Upstream;
+
+use crate::state::{Report, Store};
+
+/// The most results that may be on their way to the relay at once.
+const WINDOW: u32 = 64;
+
+/// What has been sent on this connection. A result stays in the store until the relay confirms it, so
+/// forgetting any of this only sends something again.
+#[derive(Default)]
+pub struct Reporter {
+    unconfirmed: BTreeSet<MessageId>,
+    content_version: Option<u64>,
+}
+
+impl Reporter {
+    pub fn send_new(&mut self, store: &Store, link: &mut Link) -> rusqlite::Result<()> {
+        if !link.takes_results() {
+            return Ok(());
+        }
+        if let Some(version) = store.content_version()?
+            && self.content_version != Some(version)
+        {
+            self.content_version = Some(version);
+            link.send(Upstream::Content { version });
+        }
+        for Report { id, outcome } in store.reports(WINDOW)? {
+            if self.unconfirmed.insert(id) {
+                link.send(Upstream::Result { id, outcome });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn confirm(&mut self, id: MessageId, store: &Store) -> rusqlite::Result<()> {
+        store.forget_report(id)?;
+        self.unconfirmed.remove(&id);
+        Ok(())
+    }
+
+    /// Has the next [`Self::send_new`] repeat every result that is not confirmed.
+    pub fn retry_unconfirmed(&mut self) {
+        self.unconfirmed.clear();
+    }
+}
