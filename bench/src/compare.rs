@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 use beckon_tests::Sandbox;
 use clap::ValueEnum;
 
-use crate::crowd::POLITE;
+use crate::connections::HANDSHAKES_AT_ONCE;
 use crate::load::Fleet;
-use crate::servers::{Kind, Server};
+use crate::servers::{Server, ServerKind};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Measure only these
     #[arg(long, value_delimiter = ',')]
-    only: Vec<Kind>,
+    only: Vec<ServerKind>,
     #[arg(long, default_value_t = 10_000)]
     displays: usize,
     /// How many messages to send in batches. A fifth as many go singly
@@ -40,14 +40,14 @@ fn microseconds(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1e6
 }
 
-fn measure(kind: Kind, options: &Options) -> [f64; MEASURES.len()] {
+fn measure(kind: ServerKind, options: &Options) -> [f64; MEASURES.len()] {
     let sandbox = Sandbox::default();
     let server = Server::start(kind, &sandbox);
     let memory = || {
         server.processes.iter().map(|process| 1024.0 * process.status_figure("RssAnon") as f64).sum::<f64>()
     };
     let (empty, size) = (memory(), options.displays as f64);
-    let (mut fleet, connecting) = Fleet::connect(&server, options.displays, POLITE);
+    let (mut fleet, connecting) = Fleet::connect(&server, options.displays, HANDSHAKES_AT_ONCE);
     let per_display = (memory() - empty) / size;
     let batched = fleet.throughput(4, 500, options.messages);
     let single = fleet.throughput(64, 1, options.messages / 5);
@@ -76,7 +76,7 @@ fn durable_commit() -> f64 {
 }
 
 pub fn run(options: &Options) {
-    let kinds = if options.only.is_empty() { Kind::value_variants() } else { &options.only };
+    let kinds = if options.only.is_empty() { ServerKind::value_variants() } else { &options.only };
     let mut samples = vec![Vec::new(); kinds.len()];
     for round in 1..=options.rounds {
         for (&kind, samples) in kinds.iter().zip(&mut samples) {
@@ -97,7 +97,7 @@ pub fn run(options: &Options) {
             samples.iter().map(|rounds| median(rounds.iter().map(|round| round[index]).collect())).collect();
         let peers = kinds.iter().zip(&medians).filter(|(kind, _)| !kind.is_ours()).map(|(_, &value)| value);
         let best_peer = peers.reduce(if more_is_better { f64::max } else { f64::min });
-        let cell = |(kind, value): (&Kind, &f64)| match best_peer.filter(|_| kind.is_ours()) {
+        let cell = |(kind, value): (&ServerKind, &f64)| match best_peer.filter(|_| kind.is_ours()) {
             Some(best) => {
                 format!("{value:.0} ({:.2}×)", if more_is_better { value / best } else { best / value })
             }

@@ -1,4 +1,4 @@
-//! Many connections on one thread.
+//! The load generator's sockets: many connections on one thread.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::SocketAddr;
@@ -7,20 +7,20 @@ use std::time::{Duration, Instant};
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 
-use crate::clients::{Client, Heard};
+use crate::clients::{Client, ClientEvent};
 
 /// Fewer handshakes at once than any of the servers' listen queues hold.
-pub const POLITE: usize = 90;
+pub const HANDSHAKES_AT_ONCE: usize = 90;
 const STALL_LIMIT: Duration = Duration::from_secs(300);
 
-pub struct Member<C: ?Sized> {
+pub struct Connection<C: ?Sized> {
     stream: TcpStream,
     pub client: Box<C>,
     unread: Vec<u8>,
     pub out: Vec<u8>,
 }
 
-impl<C: ?Sized> Member<C> {
+impl<C: ?Sized> Connection<C> {
     pub fn flush(&mut self) {
         while !self.out.is_empty() {
             match self.stream.write(&self.out) {
@@ -32,79 +32,94 @@ impl<C: ?Sized> Member<C> {
     }
 }
 
-pub struct Crowd<C: ?Sized> {
-    poll: Poll,
+/// Nothing is read, and no heartbeat is answered, except during [`Self::poll`].
+pub struct ConnectionPool<C: ?Sized> {
+    poller: Poll,
     events: Events,
     buffer: Vec<u8>,
-    pub members: Vec<Member<C>>,
+    pub connections: Vec<Connection<C>>,
 }
 
-impl<C: Client + ?Sized> Crowd<C> {
+impl<C: Client + ?Sized> ConnectionPool<C> {
     /// Returns once the server has answered every handshake.
     pub fn connect<'a>(
         address: SocketAddr,
         at_once: usize,
         clients: impl IntoIterator<Item = (&'a str, Box<C>)>,
     ) -> Self {
-        let (poll, events) = (Poll::new().unwrap(), Events::with_capacity(1024));
-        let mut crowd = Self { poll, events, buffer: vec![0; 1 << 16], members: Vec::new() };
-        let (mut clients, mut ready) = (clients.into_iter(), 0);
+        let mut pool = Self {
+            poller: Poll::new().unwrap(),
+            events: Events::with_capacity(1024),
+            buffer: vec![0; 1 << 16],
+            connections: Vec::new(),
+        };
+        let mut clients = clients.into_iter();
+        let mut ready = 0;
         loop {
-            for (channel, client) in clients.by_ref().take(ready + at_once - crowd.members.len()) {
-                crowd.add(address, channel, client);
+            let in_handshake = pool.connections.len() - ready;
+            for (channel, client) in clients.by_ref().take(at_once - in_handshake) {
+                pool.add(address, channel, client);
             }
-            if ready == crowd.members.len() {
-                return crowd;
+            if ready == pool.connections.len() {
+                return pool;
             }
-            crowd.turn(|_, _, heard| ready += usize::from(matches!(heard, Heard::Ready)));
+            pool.poll(|_, _, event| ready += usize::from(matches!(event, ClientEvent::Ready)));
         }
     }
 
     fn add(&mut self, address: SocketAddr, channel: &str, client: Box<C>) {
-        let mut member = Member {
+        let mut connection = Connection {
             stream: TcpStream::connect(address).unwrap(),
             client,
             unread: Vec::new(),
             out: Vec::new(),
         };
-        member.stream.set_nodelay(true).unwrap();
-        member.client.open(channel, &mut member.out);
+        connection.stream.set_nodelay(true).unwrap();
+        connection.client.open(channel, &mut connection.out);
         let interest = Interest::READABLE | Interest::WRITABLE;
-        self.poll.registry().register(&mut member.stream, Token(self.members.len()), interest).unwrap();
-        self.members.push(member);
+        self.poller
+            .registry()
+            .register(&mut connection.stream, Token(self.connections.len()), interest)
+            .unwrap();
+        self.connections.push(connection);
     }
 
-    /// Waits for the server, and passes on what each member hears.
-    pub fn turn(&mut self, hear: impl FnMut(usize, &mut Member<C>, Heard)) {
+    /// Waits for the server, and passes on what each connection receives.
+    pub fn poll(&mut self, on_event: impl FnMut(usize, &mut Connection<C>, ClientEvent)) {
         let started = Instant::now();
-        self.turn_within(STALL_LIMIT, hear);
+        self.poll_within(STALL_LIMIT, on_event);
         assert!(started.elapsed() < STALL_LIMIT, "the server has stalled, or has lost a message");
     }
 
-    pub fn turn_within(&mut self, limit: Duration, mut hear: impl FnMut(usize, &mut Member<C>, Heard)) {
-        self.poll.poll(&mut self.events, Some(limit)).unwrap();
-        for event in &self.events {
-            let Some(member) = self.members.get_mut(event.token().0) else { continue };
-            let mut has_more = event.is_readable();
+    pub fn poll_within(
+        &mut self,
+        limit: Duration,
+        mut on_event: impl FnMut(usize, &mut Connection<C>, ClientEvent),
+    ) {
+        self.poller.poll(&mut self.events, Some(limit)).unwrap();
+        for readiness in &self.events {
+            let index = readiness.token().0;
+            let Some(connection) = self.connections.get_mut(index) else { continue };
+            let mut has_more = readiness.is_readable();
             while has_more {
-                let read = match member.stream.read(&mut self.buffer) {
+                let read = match connection.stream.read(&mut self.buffer) {
                     Ok(0) => panic!("the server closed a connection"),
                     Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                     read => read.unwrap(),
                 };
                 has_more = read == self.buffer.len();
-                let mut joined = std::mem::take(&mut member.unread);
+                let mut joined = std::mem::take(&mut connection.unread);
                 let mut input = &self.buffer[..read];
                 if !joined.is_empty() {
                     joined.extend(input);
                     input = &joined;
                 }
-                while let Some(heard) = member.client.read(&mut input, &mut member.out) {
-                    hear(event.token().0, member, heard);
+                while let Some(event) = connection.client.read(&mut input, &mut connection.out) {
+                    on_event(index, connection, event);
                 }
-                member.unread = input.to_vec();
+                connection.unread = input.to_vec();
             }
-            member.flush();
+            connection.flush();
         }
     }
 }

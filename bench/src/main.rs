@@ -2,7 +2,7 @@
 
 mod clients;
 mod compare;
-mod crowd;
+mod connections;
 mod libzmq_relay;
 mod load;
 mod scale;

@@ -12,7 +12,7 @@ use crate::clients::nats::{Nats, Role};
 use crate::clients::{Client, Publisher, web, zmtp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Kind {
+pub enum ServerKind {
     /// ZeroMQ on both sides
     BeckonZeromq,
     /// HTTP senders and WebSocket displays
@@ -27,7 +27,7 @@ pub enum Kind {
     Libzmq,
 }
 
-impl Kind {
+impl ServerKind {
     pub fn is_ours(self) -> bool {
         matches!(self, Self::BeckonZeromq | Self::BeckonWeb | Self::BeckonAgents | Self::BeckonCluster)
     }
@@ -69,7 +69,7 @@ pub fn random_channel() -> String {
 }
 
 pub struct Server {
-    pub kind: Kind,
+    pub kind: ServerKind,
     /// One, but for a cluster, which has its relays and then its NATS servers.
     pub processes: Vec<Process>,
     pub for_senders: SocketAddr,
@@ -78,8 +78,8 @@ pub struct Server {
 
 impl Server {
     /// With its default settings, but for what the load needs in order to run at all.
-    pub fn start(kind: Kind, sandbox: &Sandbox) -> Self {
-        if kind == Kind::BeckonCluster {
+    pub fn start(kind: ServerKind, sandbox: &Sandbox) -> Self {
+        if kind == ServerKind::BeckonCluster {
             return Self::of_cluster(kind, Cluster::start(sandbox, &[]));
         }
         if kind.is_ours() {
@@ -89,7 +89,7 @@ impl Server {
         let (ip, port, mut for_displays) =
             (sandbox.ip.to_string(), for_senders.port().to_string(), for_senders);
         let process = match kind {
-            Kind::Mosquitto => {
+            ServerKind::Mosquitto => {
                 let config = format!(
                     "listener {port} {ip}\nallow_anonymous true\nset_tcp_nodelay true\nlog_type error\n"
                 );
@@ -100,7 +100,7 @@ impl Server {
                         .arg(sandbox.write("mosquitto.conf", config)),
                 )
             }
-            Kind::Libzmq => {
+            ServerKind::Libzmq => {
                 for_displays = until("another port is free", || {
                     Some(sandbox.free_address()).filter(|&other| other != for_senders)
                 });
@@ -110,7 +110,7 @@ impl Server {
                 )
             }
             _ => {
-                let jetstream = if kind == Kind::Jetstream { &["-js", "-sd", "."][..] } else { &[] };
+                let jetstream = if kind == ServerKind::Jetstream { &["-js", "-sd", "."][..] } else { &[] };
                 Process::start(
                     sandbox.command("/usr/sbin/nats-server").args(["-a", &ip, "-p", &port]).args(jetstream),
                 )
@@ -120,15 +120,18 @@ impl Server {
         Self { kind, processes: vec![process], for_senders, for_displays }
     }
 
-    pub fn of_relay(kind: Kind, relay: Relay) -> Self {
+    pub fn of_relay(kind: ServerKind, relay: Relay) -> Self {
         relay.announce_key(web::CMS_KEY);
-        let ports =
-            if kind == Kind::BeckonWeb { ["cms_http", "display_ws"] } else { ["cms_zmq", "display_zmq"] };
+        let ports = if kind == ServerKind::BeckonWeb {
+            ["cms_http", "display_ws"]
+        } else {
+            ["cms_zmq", "display_zmq"]
+        };
         let [for_senders, for_displays] = ports.map(|port| relay.address(port));
         Self { kind, processes: vec![relay.process], for_senders, for_displays }
     }
 
-    pub fn of_cluster(kind: Kind, Cluster { relays, servers }: Cluster) -> Self {
+    pub fn of_cluster(kind: ServerKind, Cluster { relays, servers }: Cluster) -> Self {
         let (for_senders, for_displays) = (relays[0].address("cms_zmq"), relays[1].address("display_zmq"));
         let processes =
             relays.map(|relay| relay.process).into_iter().chain(servers.map(|server| server.process));

@@ -9,12 +9,12 @@ use beckon_proto::{Channel, Outcome, Timestamp, to_json};
 use beckon_tests::Player;
 
 use super::zmtp::Reader;
-use super::{Client, Heard, message};
+use super::{Client, ClientEvent, message};
 
 pub struct Agent {
     identity: SigningKey,
     reader: Reader,
-    awaiting_storage: VecDeque<Heard>,
+    awaiting_storage: VecDeque<ClientEvent>,
     receipted: u64,
 }
 
@@ -33,9 +33,9 @@ impl Client for Agent {
         out.extend(Player::opening(channel));
     }
 
-    fn read(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Option<Heard> {
+    fn read(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Option<ClientEvent> {
         let mut say = |frame: Upstream| put_message(out, &[to_json(&frame)]);
-        let (_, json @ [b'{', ..]) = self.reader.next(input)? else { return Some(Heard::Nothing) };
+        let (_, json @ [b'{', ..]) = self.reader.next(input)? else { return Some(ClientEvent::Nothing) };
         match serde_json::from_slice(json).unwrap() {
             Downstream::Challenge { nonce, .. } => {
                 say(Upstream::Hello(Hello::answer(
@@ -45,7 +45,7 @@ impl Client for Agent {
                     Timestamp(0),
                 )));
             }
-            Downstream::Welcome { .. } => return Some(Heard::Ready),
+            Downstream::Welcome { .. } => return Some(ClientEvent::Ready),
             Downstream::Deliver { seq, id, body, .. } if seq > self.receipted => {
                 self.receipted = seq;
                 self.awaiting_storage.push_back(message(body.message.as_bytes()));
@@ -56,6 +56,6 @@ impl Client for Agent {
             Downstream::Heartbeat { time } => say(Upstream::Alive { time, fault: None }),
             _ => {}
         }
-        Some(Heard::Nothing)
+        Some(ClientEvent::Nothing)
     }
 }

@@ -12,7 +12,7 @@ use std::io::Write;
 pub const MESSAGE_BYTES: usize = 330;
 const NUMBER_DIGITS: usize = 12;
 
-pub enum Heard {
+pub enum ClientEvent {
     /// The server has answered the whole handshake.
     Ready,
     /// The message with this number.
@@ -27,7 +27,7 @@ pub trait Client: Send {
     fn open(&mut self, channel: &str, out: &mut Vec<u8>);
 
     /// Takes one whole frame off the front of `input`, if there is one. Answers go to `out`.
-    fn read(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Option<Heard>;
+    fn read(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Option<ClientEvent>;
 }
 
 pub trait Publisher: Client {
@@ -41,9 +41,9 @@ fn put_payload(out: &mut Vec<u8>, number: u64, length: usize) {
     out.resize(out.len() + length - NUMBER_DIGITS, b'x');
 }
 
-fn message(payload: &[u8]) -> Heard {
+fn message(payload: &[u8]) -> ClientEvent {
     assert_eq!(payload.last(), Some(&b'x'), "a message is not as it was sent");
-    Heard::Message(parse(&payload[..NUMBER_DIGITS]))
+    ClientEvent::Message(parse(&payload[..NUMBER_DIGITS]))
 }
 
 fn parse(digits: &[u8]) -> u64 {

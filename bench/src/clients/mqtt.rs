@@ -1,6 +1,6 @@
 //! MQTT 3.1.1. A sender's messages are acknowledged, and a display's are not.
 
-use super::{Client, Heard, MESSAGE_BYTES, Publisher, message, put_payload};
+use super::{Client, ClientEvent, MESSAGE_BYTES, Publisher, message, put_payload};
 
 pub struct Mqtt {
     pub is_display: bool,
@@ -31,7 +31,7 @@ impl Client for Mqtt {
         }
     }
 
-    fn read(&mut self, input: &mut &[u8], _out: &mut Vec<u8>) -> Option<Heard> {
+    fn read(&mut self, input: &mut &[u8], _out: &mut Vec<u8>) -> Option<ClientEvent> {
         let (kind, length, rest) = match *input {
             [kind, length @ ..128, rest @ ..] => (kind, usize::from(*length), rest),
             [kind, low, high, rest @ ..] => (kind, usize::from(low & 0x7F) | usize::from(*high) << 7, rest),
@@ -40,10 +40,10 @@ impl Client for Mqtt {
         let body;
         (body, *input) = rest.split_at_checked(length)?;
         Some(match kind >> 4 {
-            2 if self.is_display => Heard::Nothing,
-            2 | 9 => Heard::Ready,
+            2 if self.is_display => ClientEvent::Nothing,
+            2 | 9 => ClientEvent::Ready,
             3 => message(&body[length - MESSAGE_BYTES..]),
-            4 => Heard::Accepted,
+            4 => ClientEvent::Accepted,
             other => panic!("an MQTT packet of type {other} was not expected"),
         })
     }

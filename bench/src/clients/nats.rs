@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::{Client, Heard, MESSAGE_BYTES, Publisher, message, parse, put_payload, take_until};
+use super::{Client, ClientEvent, MESSAGE_BYTES, Publisher, message, parse, put_payload, take_until};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -44,7 +44,7 @@ impl Client for Nats {
         .unwrap();
     }
 
-    fn read(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Option<Heard> {
+    fn read(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Option<ClientEvent> {
         let mut rest = *input;
         let line = take_until(&mut rest, b"\r\n")?;
         let mut payload = None;
@@ -60,13 +60,17 @@ impl Client for Nats {
                     memchr::memmem::find(payload.unwrap_or_default(), b"\"error\"").is_none(),
                     "JetStream refused"
                 );
-                if std::mem::replace(&mut self.is_ready, true) { Heard::Accepted } else { Heard::Ready }
+                if std::mem::replace(&mut self.is_ready, true) {
+                    ClientEvent::Accepted
+                } else {
+                    ClientEvent::Ready
+                }
             }
             (b"PING", _) => {
                 out.extend(b"PONG\r\n");
-                Heard::Nothing
+                ClientEvent::Nothing
             }
-            _ => Heard::Nothing,
+            _ => ClientEvent::Nothing,
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::{Client, Heard, Publisher, message, put_envelopes, take_until};
+use super::{Client, ClientEvent, Publisher, message, put_envelopes, take_until};
 
 pub const CMS_KEY: &str = "xmr_benchmark";
 const TEXT: u8 = 0x81;
@@ -31,7 +31,7 @@ impl Client for Player {
         );
     }
 
-    fn read(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Option<Heard> {
+    fn read(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Option<ClientEvent> {
         if self.init.is_some() {
             take_until(input, b"\r\n\r\n")?;
             put_frame(out, TEXT, self.init.take()?.as_bytes());
@@ -46,10 +46,10 @@ impl Client for Player {
         Some(match (opcode, payload) {
             (PING, _) => {
                 put_frame(out, PONG, payload);
-                Heard::Nothing
+                ClientEvent::Nothing
             }
-            (_, b"H") if std::mem::replace(&mut self.is_admitted, true) => Heard::Nothing,
-            (_, b"H") => Heard::Ready,
+            (_, b"H") if std::mem::replace(&mut self.is_admitted, true) => ClientEvent::Nothing,
+            (_, b"H") => ClientEvent::Ready,
             _ => message(payload),
         })
     }
@@ -72,10 +72,10 @@ impl Client for Poster {
         out.extend(b"HEAD / HTTP/1.1\r\nHost: relay\r\n\r\n");
     }
 
-    fn read(&mut self, input: &mut &[u8], _out: &mut Vec<u8>) -> Option<Heard> {
+    fn read(&mut self, input: &mut &[u8], _out: &mut Vec<u8>) -> Option<ClientEvent> {
         Some(match &take_until(input, b"\r\n\r\n")?[9..12] {
-            b"201" => Heard::Accepted,
-            b"405" => Heard::Ready,
+            b"201" => ClientEvent::Accepted,
+            b"405" => ClientEvent::Ready,
             _ => panic!("the relay refused a request"),
         })
     }

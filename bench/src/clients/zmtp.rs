@@ -3,7 +3,7 @@
 use beckon_proto::zmtp::put_message;
 use beckon_tests::Player;
 
-use super::{Client, Heard, Publisher, message, put_envelopes};
+use super::{Client, ClientEvent, Publisher, message, put_envelopes};
 
 #[derive(Default)]
 pub struct Reader {
@@ -47,12 +47,12 @@ impl Client for Subscriber {
         self.subscriptions = [&out.split_off(HANDSHAKE_BYTES)[..], b"\0\x02\x01H"].concat();
     }
 
-    fn read(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Option<Heard> {
+    fn read(&mut self, input: &mut &[u8], out: &mut Vec<u8>) -> Option<ClientEvent> {
         Some(match self.reader.next(input)? {
-            (b"H", _) => Heard::Nothing,
+            (b"H", _) => ClientEvent::Nothing,
             ([5, b'R', ..], _) => {
                 out.append(&mut self.subscriptions);
-                Heard::Ready
+                ClientEvent::Ready
             }
             (_, payload) => message(payload),
         })
@@ -78,11 +78,11 @@ impl Client for Requester {
         out.extend(b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03REQ");
     }
 
-    fn read(&mut self, input: &mut &[u8], _out: &mut Vec<u8>) -> Option<Heard> {
+    fn read(&mut self, input: &mut &[u8], _out: &mut Vec<u8>) -> Option<ClientEvent> {
         Some(match self.reader.next(input)? {
-            (b"", b"1") => Heard::Accepted,
+            (b"", b"1") => ClientEvent::Accepted,
             (b"", _) => panic!("the relay refused a request"),
-            _ => Heard::Ready,
+            _ => ClientEvent::Ready,
         })
     }
 }

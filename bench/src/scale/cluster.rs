@@ -5,9 +5,9 @@ use std::time::Duration;
 use beckon_tests::{Cluster, Process, Sandbox, chaos, wait_until_settled};
 
 use super::time;
-use crate::crowd::POLITE;
+use crate::connections::HANDSHAKES_AT_ONCE;
 use crate::load::Fleet;
-use crate::servers::{Kind, Server};
+use crate::servers::{Server, ServerKind};
 
 const MESSAGES_EACH: usize = 10;
 /// One heartbeat.
@@ -34,7 +34,7 @@ fn cost<T>(server: &Server, what: &str, count: usize, work: impl FnOnce() -> T) 
 }
 
 pub fn costs(displays: usize) {
-    for (kind, name) in [(Kind::BeckonZeromq, "stock players"), (Kind::BeckonAgents, "agents")] {
+    for (kind, name) in [(ServerKind::BeckonZeromq, "stock players"), (ServerKind::BeckonAgents, "agents")] {
         let sandbox = Sandbox::default();
         let server = Server::of_cluster(kind, Cluster::start(&sandbox, &[]));
         let [relays, nats] =
@@ -43,7 +43,7 @@ pub fn costs(displays: usize) {
             "a cluster with {displays} {name}; empty, its relays take {relays:.0} MB and NATS {nats:.0} MB"
         );
         let (mut fleet, _) =
-            cost(&server, "a connection", displays, || Fleet::connect(&server, displays, POLITE));
+            cost(&server, "a connection", displays, || Fleet::connect(&server, displays, HANDSHAKES_AT_ONCE));
         cost(&server, "an idle display in 30 s", displays, || fleet.idle(IDLE));
         let messages = MESSAGES_EACH * displays;
         cost(&server, "a message in a batch", messages, || fleet.throughput(4, 500, messages as u64));
@@ -55,8 +55,8 @@ pub fn takeover(history: u64) {
     let sandbox = Sandbox::default();
     let Cluster { relays: [one, two, mut three], servers: _servers } = Cluster::start(&sandbox, &[]);
     let (for_senders, for_displays) = (one.address("cms_zmq"), two.address("display_zmq"));
-    let server = Server { kind: Kind::BeckonCluster, processes: Vec::new(), for_senders, for_displays };
-    let (mut fleet, _) = Fleet::connect(&server, 10_000, POLITE);
+    let server = Server { kind: ServerKind::BeckonCluster, processes: Vec::new(), for_senders, for_displays };
+    let (mut fleet, _) = Fleet::connect(&server, 10_000, HANDSHAKES_AT_ONCE);
     fleet.throughput(4, 500, history);
     let shards = three.metric("beckon_shards");
     three.process.kill();

@@ -5,10 +5,13 @@ mod commands;
 mod content;
 mod core;
 mod running;
+mod stopwatch;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clap::ValueEnum;
+
+use stopwatch::time;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -57,10 +60,4 @@ pub fn run(options: &Options) {
             Case::Churn => running::churn(options.churn_for),
         }
     }
-}
-
-fn time(work: impl FnOnce()) -> Duration {
-    let started = Instant::now();
-    work();
-    started.elapsed()
 }

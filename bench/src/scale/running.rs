@@ -7,9 +7,9 @@ use beckon_tests::{Agent, Cli, Process, Relay, Sandbox};
 
 use super::core::envelope;
 use super::time;
-use crate::crowd::POLITE;
+use crate::connections::HANDSHAKES_AT_ONCE;
 use crate::load::Fleet;
-use crate::servers::{Kind, Server, random_channel};
+use crate::servers::{Server, ServerKind, random_channel};
 
 fn megabytes(process: &Process, figure: &str) -> f64 {
     process.status_figure(figure) as f64 / 1024.0
@@ -37,7 +37,7 @@ pub fn restart(queued: usize) {
 
 pub fn reconnect(agents: usize) {
     let sandbox = Sandbox::default();
-    let server = Server::start(Kind::BeckonAgents, &sandbox);
+    let server = Server::start(ServerKind::BeckonAgents, &sandbox);
     println!("{agents} agents connect at once: {:.2?}", Fleet::connect(&server, agents, agents).1);
 }
 
@@ -47,8 +47,8 @@ pub fn slow_disk() {
     command
         .args("-D -f --seccomp-bpf -o /dev/null -e trace=fsync -e inject=fsync:delay_exit=5000".split(' '));
     command.arg(beckon_tests::Program::Relay.path());
-    let server = Server::of_relay(Kind::BeckonZeromq, Relay::launch(&sandbox, "relay", command));
-    let (mut fleet, _) = Fleet::connect(&server, 1000, POLITE);
+    let server = Server::of_relay(ServerKind::BeckonZeromq, Relay::launch(&sandbox, "relay", command));
+    let (mut fleet, _) = Fleet::connect(&server, 1000, HANDSHAKES_AT_ONCE);
     let [single, batched, many] = [(1, 1, 500), (1, 500, 100_000), (64, 1, 10_000)]
         .map(|(senders, batch, total)| fleet.throughput(senders, batch, total));
     println!(
@@ -91,10 +91,10 @@ pub fn idle_agent() {
 /// Each second, 500 displays that were never seen before connect, get ten messages each, and leave.
 pub fn churn(length: Duration) {
     let sandbox = Sandbox::default();
-    let server = Server::start(Kind::BeckonZeromq, &sandbox);
+    let server = Server::start(ServerKind::BeckonZeromq, &sandbox);
     let started = Instant::now();
     for second in 1..=length.as_secs() {
-        Fleet::connect(&server, 500, POLITE).0.throughput(4, 500, 5000);
+        Fleet::connect(&server, 500, HANDSHAKES_AT_ONCE).0.throughput(4, 500, 5000);
         std::thread::sleep(Duration::from_secs(second).saturating_sub(started.elapsed()));
         if second % (length.as_secs() / 10).max(1) == 0 {
             println!("churn, after {second} s: {:.1} MB", megabytes(&server.processes[0], "VmRSS"));
