@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::UNIX_EPOCH;
 
 use beckon_proto::keys::SealingKey;
 use serde_json::Value;
@@ -51,6 +52,15 @@ impl<'a> Agent<'a> {
     /// The instructions that [`Self::RECORDER`] has been given.
     pub fn ran(&self) -> Vec<Value> {
         self.lines("ran").iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// How long after its set time a program wrote the instruction that ends `file`.
+    /// The time of a file comes from the kernel, whatever clock its writer has.
+    pub fn lateness_ms(&self, file: &str) -> f64 {
+        let instruction: Value = self.lines(file).last().unwrap().parse().unwrap();
+        let written = self.folder.join(file).metadata().unwrap().modified().unwrap();
+        let written_ms = written.duration_since(UNIX_EPOCH).unwrap().as_secs_f64() * 1000.0;
+        written_ms - instruction["actAt"].as_f64().unwrap()
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {

@@ -1,9 +1,6 @@
 //! Three relays on three NATS servers.
 
-use crate::{NatsServer, Relay, Sandbox, until};
-
-/// The default number, and the home shard.
-const SHARDS: u64 = 17;
+use crate::{NatsServer, Relay, Sandbox, wait_until_settled};
 
 pub struct Cluster {
     pub relays: [Relay; 3],
@@ -18,15 +15,4 @@ impl Cluster {
         wait_until_settled(&relays.each_ref());
         Self { relays, servers }
     }
-}
-
-/// Waits until these relays run every shard between them, and each can reach them all.
-pub fn wait_until_settled(relays: &[&Relay]) {
-    let shares = || relays.iter().map(|relay| relay.metric("beckon_shards") as u64).collect::<Vec<_>>();
-    let is_whole = |relay: &&Relay| relay.get("/healthz").0 == 200 && relay.try_api("overview").is_some();
-    until("the cluster has settled", || {
-        let before = shares();
-        (before.iter().sum::<u64>() == SHARDS && relays.iter().all(is_whole) && shares() == before)
-            .then_some(())
-    });
 }

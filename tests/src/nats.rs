@@ -37,7 +37,7 @@ impl NatsServer {
         Self::with_jetstream(sandbox, "sync_interval: always", config)
     }
 
-    /// A server in no cluster, with these `jetstream` settings. Its store is the site's folder `nats`.
+    /// A server in no cluster, with these `jetstream` settings. Its store is the sandbox's folder `nats`.
     pub fn with_jetstream(sandbox: &Sandbox, jetstream: &str, config: &str) -> Self {
         Self::of_program(sandbox, program(), jetstream, config)
     }

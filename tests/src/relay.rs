@@ -7,9 +7,11 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{NatsServer, Process, Program, Sandbox, Sender, until, wait_until_settled};
+use crate::{NatsServer, Process, Program, Sandbox, Sender, until};
 
 const PORTS: [&str; 5] = ["cms_zmq", "cms_http", "display_zmq", "display_ws", "admin"];
+/// The default number, and the control shard.
+const SHARDS: u64 = 17;
 
 pub struct Relay {
     pub process: Process,
@@ -17,7 +19,7 @@ pub struct Relay {
     pub command: Command,
     addresses: HashMap<String, SocketAddr>,
     /// The rest of its cluster, where a test is run again on one.
-    fellows: Option<Box<(Self, NatsServer)>>,
+    peers: Option<Box<(Self, NatsServer)>>,
 }
 
 impl Relay {
@@ -27,10 +29,10 @@ impl Relay {
             return Self::alone(sandbox, flags);
         }
         let server = NatsServer::alone(sandbox, "");
-        let [mut relay, fellow] =
+        let [mut relay, peer] =
             ["relay", "fellow"].map(|name| Self::join(sandbox, name, &server.url(), flags));
-        wait_until_settled(&[&relay, &fellow]);
-        relay.fellows = Some(Box::new((fellow, server)));
+        wait_until_settled(&[&relay, &peer]);
+        relay.peers = Some(Box::new((peer, server)));
         relay
     }
 
@@ -60,14 +62,16 @@ impl Relay {
         let addresses: HashMap<_, SocketAddr> =
             process.lines_with(r#""listening""#).into_iter().map(address).collect();
         command.envs(addresses.iter().map(|(port, address)| (variable(port), address.to_string())));
-        Self { process, data_dir, command, addresses, fellows: None }
+        Self { process, data_dir, command, addresses, peers: None }
     }
 
     /// Starts it again on the same ports, once it has ended.
     pub fn revive(&mut self) {
         self.process = Process::start(&mut self.command);
         self.process.wait_for(r#""ready""#);
-        self.fellows.iter().for_each(|fellows| wait_until_settled(&[self, &fellows.0]));
+        if let Some((peer, _)) = self.peers.as_deref() {
+            wait_until_settled(&[self, peer]);
+        }
     }
 
     pub fn crash_and_revive(&mut self) {
@@ -178,6 +182,17 @@ impl Relay {
             Some(self.presence(channel)).filter(|seen| seen["online"] == false)
         })
     }
+}
+
+/// Waits until these relays run every shard between them, and each can reach them all.
+pub fn wait_until_settled(relays: &[&Relay]) {
+    let shares = || relays.iter().map(|relay| relay.metric("beckon_shards") as u64).collect::<Vec<_>>();
+    let is_whole = |relay: &&Relay| relay.get("/healthz").0 == 200 && relay.try_api("overview").is_some();
+    until("the cluster has settled", || {
+        let before = shares();
+        (before.iter().sum::<u64>() == SHARDS && relays.iter().all(is_whole) && shares() == before)
+            .then_some(())
+    });
 }
 
 fn variable(setting: &str) -> String {

@@ -5,14 +5,16 @@ use std::io::{IsTerminal, stdin};
 use beckon_proto::seal::beckon::{self, Recipient};
 use beckon_proto::{Action, Instruction, MessageId, Ttl};
 use beckon_sys::wall_clock;
-use beckon_tests::{Agent, Cli, Process, Relay, Sandbox, WebServer, until};
+use beckon_tests::{Agent, Cli, Process, Relay, Sandbox, WebServer, build_with_progress, until};
 use serde_json::json;
 
 fn main() {
-    println!("Building the programs…");
+    heading("Building beckon-relay, beckon and beckon-agent. The first time, this takes a few minutes.");
+    build_with_progress();
+
+    heading("A relay starts, and three agents join it.");
     let sandbox = Sandbox::default();
     let relay = Relay::start(&sandbox, &[]);
-    heading("A relay is running, and three agents join it.");
     let cli = Cli::init(&sandbox, &relay);
     let web = WebServer::start(&sandbox, "site");
     let config = format!(

@@ -27,7 +27,7 @@ pub struct Toll {
     pub longest_wait: Duration,
 }
 
-struct Ordeal<'a> {
+struct Chaos<'a> {
     cluster: Cluster,
     /// One for each of [`PORTS`].
     rotas: &'a [Rota; 3],
@@ -38,8 +38,8 @@ struct Ordeal<'a> {
     began: Vec<(&'static str, Instant)>,
 }
 
-/// Lets the crowd's threads end, even if a check has failed.
-impl Drop for Ordeal<'_> {
+/// Lets the load's threads end, even if a check has failed.
+impl Drop for Chaos<'_> {
     fn drop(&mut self) {
         self.load.is_sending.store(false, Relaxed);
         self.load.is_listening.store(false, Relaxed);
@@ -56,7 +56,7 @@ pub fn chaos(displays: usize, pause: Duration) -> Vec<Toll> {
         (0..AGENTS).map(|index| Agent::join(&cli, &format!("agent-{index}"), Agent::RECORDER)).collect();
     let _running: Vec<_> = agents.iter().map(Agent::start).collect();
     std::thread::scope(|scope| {
-        let mut chaos = Ordeal { cluster, rotas, load, cli, commands: 0, began: Vec::new() };
+        let mut chaos = Chaos { cluster, rotas, load, cli, commands: 0, began: Vec::new() };
         for display in 0..displays {
             let thread = std::thread::Builder::new().stack_size(128 << 10);
             thread.spawn_scoped(scope, move || load.listen(display, &rotas[0])).unwrap();
@@ -64,10 +64,10 @@ pub fn chaos(displays: usize, pause: Duration) -> Vec<Toll> {
         chaos.wait_until_all_are_online();
         let sending = scope.spawn(|| load.send(&rotas[2]));
         chaos.suffer("no fault", |_| {});
-        chaos.suffer("kill -9 of a relay", Ordeal::kill_a_relay);
-        chaos.suffer("kill -9 of the stream's leader", Ordeal::kill_the_leader);
+        chaos.suffer("kill -9 of a relay", Chaos::kill_a_relay);
+        chaos.suffer("kill -9 of the stream's leader", Chaos::kill_the_leader);
         chaos.suffer("a relay paused and resumed", |chaos| chaos.pause_a_relay(pause));
-        chaos.suffer("a rolling restart", Ordeal::restart_everything);
+        chaos.suffer("a rolling restart", Chaos::restart_everything);
         load.is_sending.store(false, Relaxed);
         sending.join().unwrap();
 
@@ -87,7 +87,7 @@ pub fn chaos(displays: usize, pause: Duration) -> Vec<Toll> {
     })
 }
 
-impl Ordeal<'_> {
+impl Chaos<'_> {
     fn suffer(&mut self, fault: &'static str, strike: impl FnOnce(&mut Self)) {
         self.began.push((fault, Instant::now()));
         self.keep_going();
