@@ -78,9 +78,30 @@ fn a_clean_stop_leaves_nothing_in_doubt() {
     assert_eq!(relay.presence("sign")["last_end"], "the relay stopped");
 }
 
+fn open_outbox(relay: &Relay) -> rusqlite::Connection {
+    rusqlite::Connection::open(relay.data_dir.join("outbox.db")).unwrap()
+}
+
 fn query(relay: &Relay, select: &str) -> i64 {
-    let outbox = rusqlite::Connection::open(relay.data_dir.join("outbox.db")).unwrap();
-    outbox.query_row(select, [], |row| row.get(0)).unwrap()
+    open_outbox(relay).query_row(select, [], |row| row.get(0)).unwrap()
+}
+
+/// Whether any value, in any column of any table, holds all of `texts`.
+fn is_stored(relay: &Relay, texts: &[&str]) -> bool {
+    let outbox = open_outbox(relay);
+    let list_columns =
+        "SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type = 'table'";
+    let mut columns = outbox.prepare(list_columns).unwrap();
+    for found in columns.query_map([], |row| row.try_into()).unwrap() {
+        let (table, column): (String, String) = found.unwrap();
+        let holds_text = format!(r#"instr(CAST("{column}" AS BLOB), CAST(? AS BLOB))"#);
+        let holds_all = vec![holds_text; texts.len()].join(" AND ");
+        let mut select = outbox.prepare(&format!(r#"SELECT 1 FROM "{table}" WHERE {holds_all}"#)).unwrap();
+        if select.exists(rusqlite::params_from_iter(texts)).unwrap() {
+            return true;
+        }
+    }
+    false
 }
 
 #[test]
@@ -117,20 +138,41 @@ fn the_file_stops_growing_under_steady_load_and_keeps_no_finished_body() {
     let channels: Vec<_> = (0..50).map(|number| format!("channel {number}")).collect();
     let mut players: Vec<_> =
         channels.iter().map(|channel| Player::connect(relay.address("display_zmq"), channel)).collect();
-    let batch =
-        multi(channels.iter().cycle().take(1000).map(|channel| envelope(channel, &"m".repeat(300), 10)));
+    let body = "m".repeat(300);
+    let batch = multi(channels.iter().cycle().take(1000).map(|channel| envelope(channel, &body, 10)));
     let mut pages_after = |batches: usize| {
         for _ in 0..batches {
             assert_eq!(relay.post(&batch).0, 201);
-            players.iter_mut().for_each(|player| (0..20).for_each(|_| drop(player.next_message())));
-            until("the bodies are gone", || {
-                (query(&relay, "SELECT count(*) FROM pending") == 0).then_some(())
-            });
+            for player in &mut players {
+                for _ in 0..20 {
+                    assert_eq!(player.next_message().unwrap(), body);
+                }
+            }
+            until("the bodies are gone", || (!is_stored(&relay, &[&body])).then_some(()));
         }
         query(&relay, "PRAGMA page_count")
     };
     let (warm, later) = (pages_after(45), pages_after(45));
     assert!(later <= warm + warm / 10, "it grew from {warm} to {later} pages");
+}
+
+#[test]
+fn a_finished_body_leaves_the_row_that_it_shares_with_a_waiting_one() {
+    let sandbox = Sandbox::default();
+    let relay = Relay::alone(&sandbox, &[]);
+    let [first, second] = ["the body that is taken first", "the body that waits"];
+    let batch = multi([envelope("early", first, 10), envelope("late", second, 10)]);
+    assert_eq!(relay.post(&batch).0, 201);
+    assert!(is_stored(&relay, &[first, second]), "they do not share a row");
+
+    let early = Subscriber::online(&relay, "early");
+    assert_eq!(early.next_message(), first);
+    until("the first body is gone", || (!is_stored(&relay, &[first])).then_some(()));
+    assert!(is_stored(&relay, &[second]));
+
+    let late = Subscriber::online(&relay, "late");
+    assert_eq!(late.next_message(), second);
+    until("the second body is gone", || (!is_stored(&relay, &[second])).then_some(()));
 }
 
 #[test]

@@ -1,15 +1,26 @@
 //! Acting at a set time.
 
-use beckon_tests::{Agent, Cli, Relay, Sandbox, act_together};
+use beckon_tests::{Agent, Cli, Relay, Sandbox, SkewedFleet, until};
 
 use crate::{assert_outcome, column};
 
-/// How close together they are is for the benchmark. Here, none may go by its own clock.
+/// Load makes an agent early only by half the delay of its quickest ping, so this bound always holds.
+const EARLIEST_MS: f64 = -250.0;
+/// Load can make an agent late by any amount, so this bound need only hold in some round.
+const TOGETHER_MS: f64 = 50.0;
+
+/// The closest of their clocks is 10 s out, so an agent that went by its own would miss in every round.
 #[test]
 #[ignore = "needs libfaketime"]
-fn agents_whose_clocks_are_a_minute_apart_act_by_the_relays() {
-    let late = act_together(4, 1).remove(0);
-    assert!(late[0] > -1000.0 && late[3] < 9000.0, "{late:?}");
+fn agents_whose_clocks_are_a_minute_apart_act_together_by_the_relays() {
+    let sandbox = Sandbox::default();
+    let fleet = SkewedFleet::start(&sandbox, 4);
+    until("all of the agents act at the set time", || {
+        let lateness = fleet.act();
+        println!("milliseconds late: {lateness:.1?}");
+        assert!(lateness[0] > EARLIEST_MS, "an agent acted early");
+        lateness.iter().all(|late| late.abs() < TOGETHER_MS).then_some(())
+    });
 }
 
 #[test]
@@ -25,7 +36,7 @@ fn a_timed_instruction_waits_on_the_device_and_holds_up_no_other() {
     running.kill();
     let _running = agent.start();
     cli.run("status soon --wait").ok();
-    assert!(beckon_sys::wall_clock().0 + 1000 > agent.ran()[0]["actAt"].as_i64().unwrap());
+    assert!(agent.lateness_ms("ran") > EARLIEST_MS, "it acted early");
     assert_outcome(&cli.outcome("trigger-webhook now", "lobby"), "done", "");
     assert_eq!(column(&agent.ran().into(), "triggerCode"), ["soon", "now"]);
 
