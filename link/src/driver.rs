@@ -12,7 +12,7 @@ use crate::{Link, LinkEvent, Transport};
 const PROBE_LIMIT: Duration = Duration::from_secs(40);
 
 /// Drives a link until it has an event.
-pub async fn next_news(link: &mut Link, transport: &mut Transport, clock: Clock) -> LinkEvent {
+pub async fn next_event(link: &mut Link, transport: &mut Transport, clock: Clock) -> LinkEvent {
     loop {
         let timer_event = link.advance(clock.now());
         while let Some(command) = link.next_command() {
@@ -32,7 +32,7 @@ pub async fn next_news(link: &mut Link, transport: &mut Transport, clock: Clock)
 
 /// Makes one attempt to bring a new link online.
 pub async fn probe(link: &mut Link, transport: &mut Transport, clock: Clock) -> Result<(), LinkError> {
-    match timeout(PROBE_LIMIT, next_news(link, transport, clock)).await {
+    match timeout(PROBE_LIMIT, next_event(link, transport, clock)).await {
         Ok(LinkEvent::Offline(error)) => Err(error),
         Ok(_) => Ok(()),
         Err(_) => Err(ErrorKind::Silence.because("the relay sent neither a challenge nor a heartbeat")),

@@ -10,7 +10,7 @@ mod relay_clock;
 mod rules;
 mod transport;
 
-pub use driver::{next_news, probe};
+pub use driver::{next_event, probe};
 pub use interface::{LinkEvent, TransportCommand, TransportEvent};
 pub use rules::Link;
 pub use transport::Transport;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use beckon_link::error::{ErrorKind, LinkError};
-use beckon_link::{Link, LinkEvent, Transport, next_news};
+use beckon_link::{Link, LinkEvent, Transport, next_event};
 use beckon_proto::Name;
 use beckon_proto::invite::{Invite, Join};
 use beckon_proto::link::Upstream;
@@ -63,7 +63,7 @@ impl JoinClient<'_> {
         link.addresses = transport.addresses();
         let exchange = async {
             loop {
-                match next_news(&mut link, &mut transport, clock).await {
+                match next_event(&mut link, &mut transport, clock).await {
                     LinkEvent::Online { receipts: true } => {
                         link.send(Upstream::Join(Box::new(request.clone())))
                     }

@@ -95,6 +95,21 @@ fn sends_are_spooled_while_the_relay_is_down_and_go_in_order() {
 }
 
 #[test]
+fn flush_does_not_count_a_send_that_timed_out_in_the_spool() {
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
+    cli.run("display add web --channel web --websocket").ok();
+    relay.process.stop();
+    let lasting = cli.json("send trigger-webhook lasting --all --ttl 1h", 4)["id"].take();
+    cli.run("send trigger-webhook stale --all --ttl 3s --id stale").exits(4);
+    until("one has timed out", || cli.run("status stale").stdout.contains("expired").then_some(()));
+
+    relay.revive();
+    assert_eq!(cli.json("flush", 3), json!({"flushed": [lasting], "spooled": 0}));
+}
+
+#[test]
 fn waiting_has_its_own_limit_and_cancel_withdraws_what_has_not_gone() {
     let sandbox = Sandbox::default();
     let relay = Relay::start(&sandbox, &[]);

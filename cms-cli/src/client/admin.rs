@@ -51,39 +51,43 @@ impl AdminClient {
 
     /// Waits for what comes `after` a cursor. With none, returns the cursor for now.
     pub fn events(&self, after: Option<&str>) -> Result<EventPage, AdminError> {
-        let (mut url, address) = (self.events.clone(), &self.address);
+        let mut url = self.events.clone();
         if let Some(after) = after {
             url.query_pairs_mut().append_pair("after", after).append_pair("wait", "true");
         }
-        let answer = self.client.get(url).bearer_auth(&self.token).send();
-        let (status, body) =
-            answer.and_then(|response| Ok((response.status(), response.bytes()?))).map_err(|error| {
-                if error.is_builder() {
-                    return AdminError::Permanent(anyhow!(
-                        "the admin token must be one line, as `beckon-relay token` prints it"
-                    ));
-                }
-                AdminError::Transient(
-                    http::root_cause(error).context(format!("cannot reach the admin port at {address}")),
-                )
-            })?;
-        let refusal = || {
-            let said = serde_json::from_slice::<Value>(&body).unwrap_or_default();
-            let reason = said["error"].as_str().map(|reason| format!(": {reason}")).unwrap_or_default();
-            format!("{address} answered {status}{reason}")
-        };
-        match status {
-            StatusCode::OK => serde_json::from_slice(&body).map_err(|_| {
-                AdminError::Permanent(anyhow!("{address} does not answer as a relay's admin port does"))
-            }),
-            StatusCode::UNAUTHORIZED => Err(AdminError::Permanent(anyhow!(
-                "{}; give the token that `beckon-relay token` prints",
-                refusal()
-            ))),
-            _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                Err(AdminError::Transient(anyhow!(refusal())))
-            }
-            _ => Err(AdminError::Permanent(anyhow!("{}; is that the relay's admin port?", refusal()))),
+        let request = self.client.get(url).bearer_auth(&self.token);
+        let response = request.send().map_err(|error| self.no_answer(error))?;
+        let status = response.status();
+        let body = response.bytes().map_err(|error| self.no_answer(error))?;
+        if status != StatusCode::OK {
+            return Err(self.refusal(status, &body));
+        }
+        serde_json::from_slice(&body).map_err(|_| {
+            AdminError::Permanent(anyhow!("{} does not answer as a relay's admin port does", self.address))
+        })
+    }
+
+    fn no_answer(&self, error: reqwest::Error) -> AdminError {
+        if error.is_builder() {
+            let rule = "the admin token must be one line, as `beckon-relay token` prints it";
+            return AdminError::Permanent(anyhow!(rule));
+        }
+        let context = format!("cannot reach the admin port at {}", self.address);
+        AdminError::Transient(http::root_cause(error).context(context))
+    }
+
+    fn refusal(&self, status: StatusCode, body: &[u8]) -> AdminError {
+        let mut refusal = format!("{} answered {status}", self.address);
+        let said = serde_json::from_slice::<Value>(body).unwrap_or_default();
+        if let Some(reason) = said["error"].as_str() {
+            refusal += &format!(": {reason}");
+        }
+        if status == StatusCode::UNAUTHORIZED {
+            AdminError::Permanent(anyhow!("{refusal}; give the token that `beckon-relay token` prints"))
+        } else if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            AdminError::Transient(anyhow!(refusal))
+        } else {
+            AdminError::Permanent(anyhow!("{refusal}; is that the relay's admin port?"))
         }
     }
 }

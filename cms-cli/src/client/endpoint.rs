@@ -7,13 +7,16 @@ use beckon_proto::{Envelope, to_json};
 use beckon_sys::address::without_secrets;
 use url::Url;
 
-use super::{Exchange, RelayError, Result, http, zeromq};
+use super::error::{RelayError, Result};
+use super::exchange::Exchange;
+use super::{http, zeromq};
 
 enum Port {
     ZeroMq(zeromq::Port),
     Http(http::Port),
 }
 
+/// It makes one request at a time and never repeats one. Its error says whether the request may have arrived.
 pub struct Endpoint {
     url: Url,
     token: Option<String>,
@@ -36,20 +39,23 @@ impl Endpoint {
     }
 
     pub(super) fn ask(&mut self, request: &Request) -> Result<Reply> {
-        match serde_json::from_slice(&self.exchange(|token| request.encode(token))?) {
+        let answer = self.exchange(|token| request.encode(token))?;
+        match serde_json::from_slice(&answer) {
             Ok(Reply::Refused(Refusal { kind: RefusalKind::InDoubt, reason })) => {
                 Err(RelayError::NoAnswer { relay: without_secrets(&self.url), cause: reason })
             }
             Ok(Reply::Refused(refusal)) => Err(RelayError::Refused(refusal)),
-            reply => reply.map_err(|_| self.not_a_relay()),
+            Ok(reply) => Ok(reply),
+            Err(_) => Err(self.not_a_relay()),
         }
     }
 
     /// Sends one envelope as a Xibo CMS would, and returns whether it was taken.
     pub(super) fn offer(&mut self, envelope: &Envelope) -> Result<bool> {
         match self.exchange(|_| to_json(envelope)) {
+            Ok(_) => Ok(true),
             Err(RelayError::StockXmr) => Ok(false),
-            answer => answer.map(|_| true),
+            Err(error) => Err(error),
         }
     }
 
@@ -61,7 +67,8 @@ impl Endpoint {
     }
 
     fn exchange(&mut self, json: impl FnOnce(Option<&str>) -> String) -> Result<Vec<u8>> {
-        let (url, token) = (&self.url, self.token.as_deref());
+        let url = &self.url;
+        let token = self.token.as_deref();
         let exchange = match &mut self.port {
             Port::ZeroMq(port) => port.exchange(url, &json(token.or(url.password())), self.deadline),
             Port::Http(port) => port.exchange(url, token, json(None), self.deadline),

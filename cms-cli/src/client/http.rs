@@ -10,27 +10,32 @@ use reqwest::blocking::{Client, Response};
 use reqwest::header::CONTENT_TYPE;
 use url::Url;
 
-use super::Exchange;
+use super::exchange::Exchange;
 
 #[derive(Default)]
 pub struct Port(Option<Client>);
 
 impl Port {
     pub fn exchange(&mut self, url: &Url, token: Option<&str>, json: String, deadline: Duration) -> Exchange {
-        let client = match self.0.take().map_or_else(|| client(url, deadline, Duration::ZERO), Ok) {
-            Ok(client) => self.0.insert(client),
-            Err(error) => return Exchange::NotSent(error),
+        let client = match &self.0 {
+            Some(client) => client,
+            None => match client(url, deadline, Duration::ZERO) {
+                Ok(client) => self.0.insert(client),
+                Err(error) => return Exchange::NotSent(error),
+            },
         };
         let mut request = client.post(url.clone()).header(CONTENT_TYPE, "application/json").body(json);
         // A password in the URL is sent as it is, and is a token too.
-        if let Some(token) = token.filter(|_| url.password().is_none()) {
+        if let Some(token) = token
+            && url.password().is_none()
+        {
             request = request.bearer_auth(token);
         }
-        request.send().and_then(interpret).unwrap_or_else(|error| {
-            let exchange =
-                if error.is_connect() || error.is_builder() { Exchange::NotSent } else { Exchange::Lost };
-            exchange(root_cause(error))
-        })
+        match request.send().and_then(interpret) {
+            Ok(exchange) => exchange,
+            Err(error) if error.is_connect() || error.is_builder() => Exchange::NotSent(root_cause(error)),
+            Err(error) => Exchange::Lost(root_cause(error)),
+        }
     }
 }
 
@@ -51,12 +56,13 @@ pub fn root_cause(error: reqwest::Error) -> anyhow::Error {
 
 fn interpret(response: Response) -> reqwest::Result<Exchange> {
     let status = response.status();
-    let media_type =
-        response.headers().get(CONTENT_TYPE).map(|value| value.as_bytes().to_vec()).unwrap_or_default();
+    let media_type = response.headers().get(CONTENT_TYPE);
+    let is_text = media_type.is_some_and(|value| value.as_bytes().starts_with(b"text/plain"));
     let body = response.bytes()?.to_vec();
-    let reason = match media_type.starts_with(b"text/plain") {
-        true => format!("{status}: {}", String::from_utf8_lossy(&body).trim()),
-        false => status.to_string(),
+    let reason = if is_text {
+        format!("{status}: {}", String::from_utf8_lossy(&body).trim())
+    } else {
+        status.to_string()
     };
     Ok(match status {
         _ if status.is_success() || body.starts_with(br#"{"type":"refused""#) => Exchange::Answer(body),

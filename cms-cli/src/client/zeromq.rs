@@ -7,7 +7,7 @@ use beckon_proto::text::show_duration;
 use beckon_sys::zeromq::Connection;
 use url::Url;
 
-use super::Exchange;
+use super::exchange::Exchange;
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
@@ -17,13 +17,10 @@ pub struct Port(Option<Connection>);
 
 impl Port {
     pub fn exchange(&mut self, url: &Url, json: &str, deadline: Duration) -> Exchange {
-        let kept =
-            self.0.take().filter(|connection| connection.has_ended().is_ok_and(|has_ended| !has_ended));
-        let connection =
-            match kept.map_or_else(|| Connection::open(zmq::REQ, url, MAX_REPLY_BYTES, deadline), Ok) {
-                Ok(connection) => connection,
-                Err(error) => return Exchange::NotSent(error),
-            };
+        let connection = match self.take_connection(url, deadline) {
+            Ok(connection) => connection,
+            Err(error) => return Exchange::NotSent(error),
+        };
         match round_trip(&connection, json, deadline) {
             Ok(reply) => {
                 self.0 = Some(connection);
@@ -31,6 +28,15 @@ impl Port {
             }
             Err(error) => Exchange::Lost(error),
         }
+    }
+
+    fn take_connection(&mut self, url: &Url, deadline: Duration) -> Result<Connection> {
+        if let Some(kept) = self.0.take()
+            && let Ok(false) = kept.has_ended()
+        {
+            return Ok(kept);
+        }
+        Connection::open(zmq::REQ, url, MAX_REPLY_BYTES, deadline)
     }
 }
 

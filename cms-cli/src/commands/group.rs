@@ -3,36 +3,36 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::display;
-use crate::arguments::GroupCommand;
-use crate::home::Home;
-use crate::print::{self, count};
+use super::arguments::GroupCommand;
+use super::exit::Exit;
+use super::invocation::Invocation;
+use super::{display, print};
+use crate::fleet::text::count;
+use crate::fleet::{Home, groups, sync};
 
-pub fn run(home: &mut Home, command: &GroupCommand) -> Result<()> {
-    match command {
-        GroupCommand::List => {
-            let groups = home.registry.group_sizes()?.into_iter();
-            if home.json {
-                print::json(
-                    &groups.map(|(name, size)| json!({"name": name, "displays": size})).collect::<Vec<_>>(),
-                )
-            } else {
-                print::table(["GROUP", "DISPLAYS"], groups.map(|(name, size)| [name, size.to_string()]))
-            }
-        }
-        GroupCommand::Show { group } => display::list(home, std::slice::from_ref(group)),
+pub fn run(cli: &Invocation, command: GroupCommand) -> Result<Exit> {
+    sync::change(&mut cli.open_home()?, |home| match command {
+        GroupCommand::List => list(cli, home),
+        GroupCommand::Show { group } => display::list(cli, home, vec![group]),
         GroupCommand::Add { group, displays } => {
-            home.registry.add_to_group(group, displays)?;
-            let added = count(displays.len(), "display");
-            home.confirm(
-                format_args!("Put {added} into {group}."),
-                &json!({"name": group, "added": displays.len()}),
-            )
+            groups::add(home, &group, &displays)?;
+            let sentence = format!("Put {} into {group}.", count(displays.len(), "display"));
+            cli.confirm(sentence, &json!({"name": group, "added": displays.len()}))
         }
         GroupCommand::Remove { group, displays } => {
-            let removed = home.registry.remove_from_group(group, displays)?;
+            let removed = groups::remove(home, &group, &displays)?;
             let sentence = format!("Took {} out of {group}.", count(removed, "display"));
-            home.confirm(sentence, &json!({"name": group, "removed": removed}))
+            cli.confirm(sentence, &json!({"name": group, "removed": removed}))
         }
+    })?;
+    Ok(Exit::AllWell)
+}
+
+fn list(cli: &Invocation, home: &Home) -> Result<()> {
+    let groups = groups::list(home)?;
+    if cli.json {
+        return print::json(&json!(groups));
     }
+    let rows = groups.into_iter().map(|group| [group.name, group.displays.to_string()]);
+    print::table(["GROUP", "DISPLAYS"], rows)
 }

@@ -1,68 +1,54 @@
-//! What each subcommand does.
+//! The subcommands. Each turns its arguments into a call to `fleet`, and prints what comes back.
+
+pub mod arguments;
 
 mod backup;
 mod display;
 mod doctor;
+mod exit;
 mod group;
 mod history;
+mod import;
+mod init;
 mod invite;
+mod invocation;
 mod key;
+mod print;
 mod publish;
 mod send;
-mod setup;
+mod send_report;
+mod terminal;
 mod watch;
 
 use anyhow::Result;
 
-pub use publish::published_manifest;
+pub use exit::Exit;
 
-use crate::Exit;
-use crate::arguments::{Arguments, Command, Global};
-use crate::home::Home;
-use crate::registry::Registry;
+use arguments::{Arguments, Command};
+use invocation::Invocation;
 
 pub fn run(Arguments { global, command }: Arguments) -> Result<Exit> {
-    dispatch(&global, command).map_err(|error| Registry::explain(error, &global.home))
+    let cli = Invocation::new(global);
+    dispatch(&cli, command).map_err(|error| cli.config.explain(error))
 }
 
-fn dispatch(global: &Global, command: Command) -> Result<Exit> {
-    let home = || Home::open(global);
-    let fleet = || home().and_then(|mut home| home.catch_up().map(|()| home));
-    let change = |work: &mut dyn FnMut(&mut Home) -> Result<Exit>| {
-        let mut home = fleet()?;
-        work(&mut home).and_then(|exit| home.share().map(|()| exit))
-    };
-    let all_well = |()| Exit::AllWell;
+fn dispatch(cli: &Invocation, command: Command) -> Result<Exit> {
     match command {
-        Command::Init { display_url, secret_file } => {
-            setup::init(global, display_url, secret_file.as_deref()).map(all_well)
-        }
-        Command::Invite(arguments) => invite::run(global, &arguments).map(all_well),
-        Command::Key(command) => key::run(&mut home()?, &command).map(all_well),
-        Command::Publish { folder } => publish::run(&fleet()?, &folder).map(all_well),
-        Command::Display(command) => change(&mut |home| display::run(home, &command)),
-        Command::Group(command) => change(&mut |home| group::run(home, &command).map(all_well)),
-        Command::History(arguments) => history::run(&mut fleet()?, arguments).map(all_well),
-        Command::Send(arguments) => {
-            send::check_targets(&arguments);
-            send::send(&mut fleet()?, arguments)
-        }
-        Command::Status { id, wait } => send::status(&mut home()?, id.as_deref(), &wait),
-        Command::Cancel { id, wait } => send::cancel(&mut home()?, &id, wait),
-        Command::Retry { id, force, ttl, manner } => send::retry(&mut fleet()?, &id, force, ttl, &manner),
-        Command::Flush => send::flush(&mut fleet()?),
-        Command::Doctor { display_url } => doctor::run(global, display_url),
-        Command::Watch(arguments) => watch::run(global, &arguments),
-        Command::Backup { file } => backup::back_up(global, &file).map(all_well),
-        Command::Restore { file, relay_is_intact } => {
-            backup::restore(global, &file, relay_is_intact).map(all_well)
-        }
-    }
-}
-
-impl Home {
-    /// Says that a change was made: as a sentence, or as JSON.
-    fn confirm(&self, sentence: impl std::fmt::Display, json: &serde_json::Value) -> Result<()> {
-        if self.json { crate::print::json(json) } else { crate::print::line(sentence) }
+        Command::Init { display_url, secret_file } => init::run(cli, display_url, secret_file),
+        Command::Key(command) => key::run(cli, command),
+        Command::Invite(arguments) => invite::run(cli, arguments),
+        Command::Display(command) => display::run(cli, command),
+        Command::Group(command) => group::run(cli, command),
+        Command::Send(arguments) => send::send(cli, arguments),
+        Command::Status { id, wait } => send::status(cli, id.as_deref(), wait.into()),
+        Command::History(arguments) => history::run(cli, arguments),
+        Command::Cancel { id, wait } => send::cancel(cli, &id, wait.into()),
+        Command::Retry { id, force, ttl, flags } => send::retry(cli, id, force, ttl, flags.into()),
+        Command::Publish { folder } => publish::run(cli, &folder),
+        Command::Flush => send::flush(cli),
+        Command::Doctor { display_url } => doctor::run(cli, display_url),
+        Command::Watch(arguments) => watch::run(cli, arguments),
+        Command::Backup { file } => backup::back_up(cli, &file),
+        Command::Restore { file, relay_is_intact } => backup::restore(cli, &file, relay_is_intact),
     }
 }

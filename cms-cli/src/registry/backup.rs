@@ -9,8 +9,10 @@ use beckon_proto::rotation::Succession;
 use beckon_sys::wall_clock;
 use rusqlite::{Connection, params};
 
-use super::{Cms, FILE, FORMAT, Registry, SendRecord, SubmitStage, SyncRecord, home_lock, sends};
-use crate::print::note;
+use super::cms::Cms;
+use super::sends::{self, SendRecord, SubmitStage};
+use super::sync_records::{self, SyncCursor, SyncRecord};
+use super::{FILE, FORMAT, Registry, home_lock};
 
 /// Changes that were waiting have probably been shared since, and must not outrank those that followed them.
 const TAKE_AS_SHARED: &str = "UPDATE shared SET revision = revision + 1, changes = 0 WHERE changes > 0";
@@ -35,12 +37,16 @@ struct Predecessor {
 impl Predecessor {
     /// Damage is the usual reason for a restore, so it is no error here. The file is kept in any case.
     fn read(home: &Path) -> Option<Self> {
-        let registry = Registry::exists(home).then(|| Registry::open_unlocked(home))?.ok()?;
+        if !Registry::exists(home) {
+            return None;
+        }
+        let registry = Registry::open_unlocked(home).ok()?;
+        let is_known_to_be_empty = registry.all_displays().is_ok_and(|displays| displays.is_empty());
         Some(Self {
             cms: registry.cms().ok()??,
             rotation: registry.pending_rotation().ok().flatten(),
-            records: registry.records().unwrap_or_default(),
-            has_displays: !registry.select(&[], &[]).is_ok_and(|displays| displays.is_empty()),
+            records: sync_records::all(&registry.connection).unwrap_or_default(),
+            has_displays: !is_known_to_be_empty,
         })
     }
 }
@@ -48,7 +54,9 @@ impl Predecessor {
 impl Registry {
     pub fn back_up(home: &Path, cms: &Cms, backup: &Path) -> Result<()> {
         // A scheduled backup of a home that was just set up again must not destroy the only copy of the key.
-        if let Ok(Some(held)) = FORMAT.open_reader(backup).and_then(|earlier| Self(earlier, None).cms()) {
+        if let Ok(earlier) = FORMAT.open_reader(backup)
+            && let Ok(Some(held)) = Self::unlocked(earlier).cms()
+        {
             ensure!(
                 cms.trust().has_known(held.key.verifying_key()),
                 "{} holds a CMS key that this home lacks; restore it, or choose another file",
@@ -58,23 +66,31 @@ impl Registry {
         FORMAT.back_up(&home.join(FILE), backup, |_| Ok(()))
     }
 
-    pub fn restore(home: &Path, backup: &Path, relay_is_intact: bool) -> Result<Restored> {
-        let (backup, lock) = (File::open(backup)?, home_lock(home)?);
+    /// Calls `before_waiting` if other commands are using the home.
+    pub fn restore(
+        home: &Path,
+        backup: &Path,
+        relay_is_intact: bool,
+        before_waiting: impl FnOnce(),
+    ) -> Result<Restored> {
+        let backup = File::open(backup)?;
+        let lock = home_lock(home)?;
         // A command that is under way holds rows and a key from the registry as it was.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            note("waiting for the other beckon commands in this home to end");
+            before_waiting();
         }
         lock.lock().context("cannot lock the home")?;
-        let (predecessor, mut restored) = (Predecessor::read(home), Restored::default());
+        let predecessor = Predecessor::read(home);
+        let mut restored = Restored::default();
         restored.replaced = FORMAT.restore(backup, &home.join(FILE), |connection| {
-            let mut copy = Self(std::mem::replace(connection, Connection::open_in_memory()?), None);
+            let mut copy = Self::unlocked(std::mem::replace(connection, Connection::open_in_memory()?));
             let cms = copy.cms()?.context("it holds no fleet")?;
-            copy.0.execute(TAKE_AS_SHARED, [])?;
+            copy.connection.execute(TAKE_AS_SHARED, [])?;
             if let Some(predecessor) = predecessor {
                 restored.kept_newer_key = copy.inherit(cms, predecessor, home)?;
             }
             restored.withheld = copy.doubt_the_past(relay_is_intact)?;
-            *connection = copy.0;
+            *connection = copy.connection;
             Ok(())
         })?;
         Ok(restored)
@@ -92,26 +108,28 @@ impl Registry {
             );
             return Ok(false);
         }
-        let (ours_length, theirs_length) = (cms.chain.len(), theirs.chain.len());
+        let our_rotations = cms.chain.len();
+        let their_rotations = theirs.chain.len();
         self.save_cms(&Cms { key: theirs.key, chain: theirs.chain, ..cms })?;
-        self.0.execute("UPDATE shared SET changes = 0", [])?;
-        if let Some((key, link)) = rotation.filter(|_| theirs_length >= ours_length) {
+        self.connection.execute("UPDATE shared SET changes = 0", [])?;
+        if let Some((key, link)) = rotation
+            && their_rotations >= our_rotations
+        {
             self.abandon_rotation()?;
             self.begin_rotation(&key, &link)?;
         }
-        self.take_shared(records, 0, 0)?;
-        self.0.execute(TAKE_AS_SHARED, [])?;
-        Ok(theirs_length > ours_length)
+        self.merge_records(records, SyncCursor::default())?;
+        self.connection.execute(TAKE_AS_SHARED, [])?;
+        Ok(their_rotations > our_rotations)
     }
 
     /// Any send may since have been submitted, cancelled or retried. Returns those that were still to be submitted.
     fn doubt_the_past(&mut self, relay_is_intact: bool) -> Result<Vec<SendRecord>> {
         let withheld = self.unfinished_sends()?;
-        [SubmitStage::Unsent, SubmitStage::Offered]
-            .iter()
-            .try_for_each(|stage| sends::doubt(&self.0, stage))?;
-        self.0.execute("UPDATE sends SET spooled = 0, has_lost_past = 1", [])?;
-        self.0.execute(
+        sends::doubt(&self.connection, &SubmitStage::Unsent)?;
+        sends::doubt(&self.connection, &SubmitStage::Offered)?;
+        self.connection.execute("UPDATE sends SET spooled = 0, has_lost_past = 1", [])?;
+        self.connection.execute(
             "UPDATE cms SET restored = ?, relay_was_intact = ?, must_retell = 1,
              home_id = randomblob(16), mark = 0, read_through = 0, book_born = 0",
             params![wall_clock().0, relay_is_intact],

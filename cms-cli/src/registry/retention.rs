@@ -28,7 +28,7 @@ impl Registry {
         retries: &[MessageRecord],
     ) -> Result<bool> {
         let Instruction { action, created, ttl, act_at } = &send.instruction;
-        let transaction = self.0.transaction()?;
+        let transaction = self.connection.transaction()?;
         let remembered = "WHERE id = ? AND created + 1000 * ttl >= ?";
         let since = *created - SendId::REMEMBERED;
         if !select_sends(&transaction, remembered, params![send.id.0, since.0])?.is_empty() {
@@ -63,7 +63,7 @@ impl Registry {
         }
         transaction.commit()?;
         // The send is stored, so a fault here must not fail it.
-        while space::give_back(&self.0).unwrap_or(false) {}
+        while space::give_back(&self.connection).unwrap_or(false) {}
         Ok(true)
     }
 }
@@ -71,18 +71,21 @@ impl Registry {
 /// Makes room for a send of this many messages.
 fn make_room(connection: &Connection, bound: Bound, messages: usize, now: Timestamp) -> Result<()> {
     let total = || connection.query_row("SELECT messages FROM totals", [], |row| row.get::<_, i64>(0));
-    let floor = total()? - messages as i64 - MAX_CATCH_UP;
+    let incoming = messages as i64;
+    let floor = total()? - incoming - MAX_CATCH_UP;
     let outlived = "WHERE created < ?1 AND created + 1000 * ttl < ?1";
     let crowded_out =
         "WHERE sequence <= (SELECT max(sequence) FROM sends) - ?1 AND created + 1000 * ttl < ?2";
-    let outlived = select_sends(connection, outlived, [(now - SendId::REMEMBERED).0])?;
-    for old in outlived.into_iter().chain(select_sends(connection, crowded_out, [bound.sends, now.0])?) {
+    let mut old_sends = select_sends(connection, outlived, [(now - SendId::REMEMBERED).0])?;
+    old_sends.extend(select_sends(connection, crowded_out, [bound.sends, now.0])?);
+    for old in old_sends {
         delete_send(connection, old.id)?;
         if total()? < floor {
             break;
         }
     }
-    while total()? > floor.max(bound.messages - messages as i64).max(0) {
+    let target = (bound.messages - incoming).max(floor).max(0);
+    while total()? > target {
         let least_needed = least_needed(connection, now)?.with_context(|| {
             format!("{} messages wait to be submitted; run `beckon flush`, or cancel some", bound.messages)
         })?;
@@ -126,7 +129,8 @@ mod tests {
     const START: Timestamp = Timestamp(1_800_000_000_000);
 
     fn add(registry: &mut Registry, number: u8, ttl: u64, is_keyed: bool, stage: &SubmitStage, count: u32) {
-        let (id, ttl) = (SendId([number; 8]), Ttl::try_from(ttl).unwrap());
+        let id = SendId([number; 8]);
+        let ttl = Ttl::try_from(ttl).unwrap();
         let instruction = Instruction { action: Action::COLLECT_NOW, created: START, ttl, act_at: None };
         let send =
             SendRecord { id, instruction, qos: Qos::HIGHEST, spooled: false, has_lost_past: false, is_keyed };
@@ -148,7 +152,12 @@ mod tests {
         add(&mut registry, 2, 3600, false, &SubmitStage::Accepted, 10);
         add(&mut registry, 3, 1, true, &SubmitStage::Accepted, 10);
         let make_room = |messages| {
-            make_room(&registry.0, Bound { messages: 30, sends: 9 }, messages, START + Duration::from_mins(1))
+            make_room(
+                &registry.connection,
+                Bound { messages: 30, sends: 9 },
+                messages,
+                START + Duration::from_mins(1),
+            )
         };
         let left = || [1, 2, 3].map(|number| registry.messages(SendId([number; 8])).unwrap().len());
 
@@ -170,7 +179,7 @@ mod tests {
         let before = size();
 
         let mut registry = Registry::open(home.path()).unwrap();
-        registry.0.execute("UPDATE sends SET created = 0", []).unwrap();
+        registry.connection.execute("UPDATE sends SET created = 0", []).unwrap();
         add(&mut registry, 2, 1, false, &SubmitStage::Accepted, 1);
         drop(registry);
         assert!(before > 12 << 20 && size() < 9 << 20, "{before} -> {}", size());

@@ -1,5 +1,7 @@
 //! Sends and their messages: what was meant for whom, and how far each got towards the relay.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use beckon_proto::{Instruction, MessageId, Name, Qos, SendId, State, Timestamp};
 use beckon_sys::store::{Json, Parsed};
@@ -11,6 +13,7 @@ use super::Registry;
 pub const LOST_IN_RESTORE: &str =
     "a restore lost the record of whether it has gone; `beckon retry --force` sends it";
 
+/// One instruction to some displays. It is stored, with its messages, before any of them leaves this machine.
 #[derive(Clone)]
 pub struct SendRecord {
     pub id: SendId,
@@ -19,18 +22,23 @@ pub struct SendRecord {
     pub spooled: bool,
     /// Whether a restore may have lost the record of a retry.
     pub has_lost_past: bool,
+    /// Whether its id comes from a key that the sender chose.
     pub is_keyed: bool,
 }
 
+/// A send's message to one display. Its id begins with the send's, and is the same at each attempt.
 #[derive(Clone)]
 pub struct MessageRecord {
     pub id: MessageId,
     pub display: i64,
     pub name: Name,
     pub stage: SubmitStage,
+    /// The send that tried this display again.
     pub retry: Option<SendId>,
 }
 
+/// How far a message has got towards the relay. `Offered` is on disk before the message leaves, so one that
+/// is `Unsent` has certainly not left. It is stored as JSON, so the names are fixed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SubmitStage {
@@ -107,15 +115,14 @@ fn has_left(connection: &Connection, send: SendId) -> Result<bool> {
 /// Keeps every message at this stage from being submitted.
 pub(super) fn doubt(connection: &Connection, stage: &SubmitStage) -> Result<()> {
     let doubtful = SubmitStage::Doubtful(LOST_IN_RESTORE.into());
-    Ok(connection
-        .execute("UPDATE messages SET stage = ? WHERE stage = ?", [Json(&doubtful), Json(stage)])
-        .map(drop)?)
+    connection.execute("UPDATE messages SET stage = ? WHERE stage = ?", [Json(&doubtful), Json(stage)])?;
+    Ok(())
 }
 
 impl Registry {
     /// Takes back a send of which nothing has left this machine. Returns false if something may have.
     pub fn withdraw_send(&mut self, send: SendId) -> Result<bool> {
-        let transaction = self.0.transaction()?;
+        let transaction = self.connection.transaction()?;
         let has_left = has_left(&transaction, send)?;
         if !has_left {
             delete_send(&transaction, send)?;
@@ -127,7 +134,7 @@ impl Registry {
 
     /// Moves a spooled send to the end of the spool. If none of it has left, it lasts at least as long as `later`.
     pub fn renew_send(&mut self, send: SendId, later: &Instruction) -> Result<()> {
-        let transaction = self.0.transaction()?;
+        let transaction = self.connection.transaction()?;
         let last = "UPDATE sends SET sequence = (SELECT max(sequence) + 1 FROM sends) WHERE id = ?";
         transaction.execute(last, [send.0])?;
         if !has_left(&transaction, send)? {
@@ -138,43 +145,49 @@ impl Registry {
     }
 
     pub fn has_left(&self, send: SendId) -> Result<bool> {
-        has_left(&self.0, send)
+        has_left(&self.connection, send)
     }
 
     pub fn has_messages(&self, send: SendId) -> Result<bool> {
         Ok(self
-            .0
+            .connection
             .prepare_cached("SELECT 1 FROM sends WHERE id = ? AND message_count > 0")?
             .exists([send.0])?)
     }
 
     pub fn send(&self, id: SendId) -> Result<Option<SendRecord>> {
-        Ok(select_sends(&self.0, "WHERE id = ?", [id.0])?.pop())
+        Ok(select_sends(&self.connection, "WHERE id = ?", [id.0])?.pop())
     }
 
     pub fn latest_send(&self) -> Result<Option<SendRecord>> {
-        Ok(select_sends(&self.0, "ORDER BY sequence DESC LIMIT 1", [])?.pop())
+        Ok(select_sends(&self.connection, "ORDER BY sequence DESC LIMIT 1", [])?.pop())
     }
 
     /// At most two of the sends whose ids hold these digits.
     pub fn sends_holding(&self, digits: &str) -> Result<Vec<SendRecord>> {
-        select_sends(&self.0, "WHERE instr(hex(id), upper(?)) LIMIT 2", [digits])
+        select_sends(&self.connection, "WHERE instr(hex(id), upper(?)) LIMIT 2", [digits])
+    }
+
+    pub fn spool_length(&self) -> Result<usize> {
+        let count = "SELECT count(*) FROM sends WHERE spooled";
+        let length: u32 = self.connection.query_row(count, [], |row| row.get(0))?;
+        Ok(length as usize)
     }
 
     /// Oldest first.
     pub fn spooled_sends(&self) -> Result<Vec<SendRecord>> {
-        select_sends(&self.0, "WHERE spooled ORDER BY sequence", [])
+        select_sends(&self.connection, "WHERE spooled ORDER BY sequence", [])
     }
 
     /// Those with a message that the relay is not known to have, oldest first.
     pub fn unfinished_sends(&self) -> Result<Vec<SendRecord>> {
         let filter =
             "WHERE id IN (SELECT substr(id, 1, 8) FROM messages WHERE stage IN (?, ?)) ORDER BY sequence";
-        select_sends(&self.0, filter, [Json(SubmitStage::Unsent), Json(SubmitStage::Offered)])
+        select_sends(&self.connection, filter, [Json(SubmitStage::Unsent), Json(SubmitStage::Offered)])
     }
 
     pub fn set_spooled(&self, send: SendId, spooled: bool) -> Result<()> {
-        self.0.execute(
+        self.connection.execute(
             "UPDATE sends SET spooled = ?1 WHERE id = ?2 AND spooled != ?1",
             params![spooled, send.0],
         )?;
@@ -185,7 +198,7 @@ impl Registry {
     pub fn messages(&self, send: SendId) -> Result<Vec<MessageRecord>> {
         let [first, last] = id_range(send);
         let mut select =
-            self.0.prepare_cached("SELECT * FROM messages WHERE id BETWEEN ? AND ? ORDER BY id")?;
+            self.connection.prepare_cached("SELECT * FROM messages WHERE id BETWEEN ? AND ? ORDER BY id")?;
         let messages = select.query_map([first, last], |row| {
             let (id, display, Parsed(name), Json(stage), retry): (_, _, _, _, Option<_>) = row.try_into()?;
             Ok(MessageRecord { id: MessageId(id), display, name, stage, retry: retry.map(SendId) })
@@ -193,8 +206,15 @@ impl Registry {
         Ok(messages.collect::<Result<_, _>>()?)
     }
 
+    /// The rows of the displays that a send is for.
+    pub fn recipients(&self, send: SendId) -> Result<HashSet<i64>> {
+        let mut select =
+            self.connection.prepare_cached("SELECT display FROM messages WHERE id BETWEEN ? AND ?")?;
+        Ok(select.query_map(id_range(send), |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
     pub fn name_of_message(&self, id: MessageId) -> Result<Option<String>> {
-        let mut select = self.0.prepare_cached(
+        let mut select = self.connection.prepare_cached(
             "SELECT coalesce(displays.name, messages.name) FROM messages LEFT JOIN displays USING (display) WHERE id = ?",
         )?;
         Ok(select.query_row([id.0], |row| row.get(0)).optional()?)
@@ -202,14 +222,18 @@ impl Registry {
 
     pub fn is_for_removed_display(&self, id: MessageId) -> Result<bool> {
         let select = "SELECT 1 FROM messages WHERE id = ? AND display NOT IN (SELECT display FROM displays)";
-        Ok(self.0.prepare_cached(select)?.exists([id.0])?)
+        Ok(self.connection.prepare_cached(select)?.exists([id.0])?)
+    }
+
+    pub fn set_stage(&mut self, message: MessageId, stage: &SubmitStage) -> Result<()> {
+        self.set_stages([(message, stage)])
     }
 
     pub fn set_stages<'a>(
         &mut self,
         stages: impl IntoIterator<Item = (MessageId, &'a SubmitStage)>,
     ) -> Result<()> {
-        let transaction = self.0.transaction()?;
+        let transaction = self.connection.transaction()?;
         for (id, stage) in stages {
             transaction
                 .prepare_cached("UPDATE messages SET stage = ? WHERE id = ?")?

@@ -1,0 +1,36 @@
+//! What can be done to a fleet. Each operation is a function that takes a [`Home`] and returns data.
+//!
+//! Nothing here prints, or knows of a command line: notices and progress go to an [`Observer`]. Errors and
+//! notices are sentences for whoever asked, and may name the `beckon` command that helps.
+//!
+//! Call [`sync::catch_up`] before an operation that reads displays or invites, and run one that changes them
+//! inside [`sync::change`]. Those in [`backup`], [`doctor`], [`keys`] and [`setup`] see to that themselves.
+
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
+pub mod backup;
+pub mod displays;
+pub mod doctor;
+pub mod events;
+pub mod groups;
+pub mod history;
+pub mod import;
+pub mod invites;
+pub mod keys;
+pub mod presence;
+pub mod publish;
+pub mod sends;
+pub mod setup;
+pub mod sync;
+pub mod text;
+
+mod config;
+mod home;
+mod locks;
+mod observer;
+mod selection;
+
+pub use config::{HomeConfig, SecretSource};
+pub use home::Home;
+pub use observer::{Observer, Progress, Task};
+pub use selection::Selection;

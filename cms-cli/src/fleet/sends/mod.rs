@@ -1,0 +1,33 @@
+//! The life of a send on this machine: recorded, sealed, submitted or spooled, and then followed.
+//!
+//! `send`, `status`, `cancel`, `retry` and `flush` are the operations. The other files are their steps.
+
+pub(super) mod ids;
+
+mod cancel;
+mod dispatch;
+mod duplicates;
+mod flush;
+mod follow;
+mod lookup;
+mod options;
+mod outcome;
+mod record;
+mod report;
+mod retry;
+mod seal;
+mod send;
+mod spool;
+mod status;
+mod stock_xmr;
+mod submit;
+mod timeout;
+
+pub use cancel::{CancelReport, cancel};
+pub use flush::flush;
+pub use options::{SendOptions, Wait};
+pub use outcome::{DisplayOutcome, Status};
+pub use report::{Completion, SendReport};
+pub use retry::{RetryReport, RetryRequest, retry};
+pub use send::{ActAt, MAX_CRITERION_BYTES, SendRequest, send};
+pub use status::status;

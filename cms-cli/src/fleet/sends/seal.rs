@@ -1,0 +1,53 @@
+//! One envelope for one display, in the form that its kind takes.
+
+use anyhow::{Result, ensure};
+use beckon_proto::keys::{SealingKey, SigningKey};
+use beckon_proto::seal::beckon::Recipient;
+use beckon_proto::seal::{beckon, xibo};
+use beckon_proto::{Action, Envelope, Instruction, MessageId, Transport};
+
+use crate::registry::{Display, DisplayKind, SendRecord};
+
+pub fn envelope(send: &SendRecord, id: MessageId, display: &Display, cms: &SigningKey) -> Result<Envelope> {
+    let instruction = &send.instruction;
+    let kind = display.kind();
+    ensure!(
+        instruction.act_at.is_none() || kind == DisplayKind::Agent,
+        "a stock player cannot act at a set time"
+    );
+    let body = match kind {
+        DisplayKind::Agent => {
+            let key = SealingKey::from_der(&display.public_key)?;
+            let recipient = Recipient { channel: &display.channel, key: &key };
+            beckon::seal(instruction, id, &recipient, cms, &mut rand::rng())?
+        }
+        DisplayKind::XiboZeroMq => {
+            let key = SealingKey::from_der(&display.public_key)?;
+            xibo::seal(&for_stock_player(instruction), &key, &mut rand::rng())?
+        }
+        DisplayKind::XiboWebSocket => xibo::unsealed(&for_stock_player(instruction)),
+    };
+    let transport = match kind {
+        DisplayKind::Agent | DisplayKind::XiboZeroMq => Transport::ZeroMq,
+        DisplayKind::XiboWebSocket => Transport::WebSocket,
+    };
+    Ok(Envelope {
+        channel: display.channel.clone(),
+        body,
+        qos: send.qos,
+        transport,
+        id: Some(id),
+        ttl: instruction.ttl,
+        harmless: instruction.action.is_harmless(),
+        send: Some(send.id),
+        label: Some(instruction.action.label()),
+    })
+}
+
+/// Xibo's players are given Xibo's fields and no others.
+fn for_stock_player(instruction: &Instruction) -> Instruction {
+    match instruction.action {
+        Action::CollectNow { .. } => Instruction { action: Action::COLLECT_NOW, ..*instruction },
+        _ => instruction.clone(),
+    }
+}

@@ -1,0 +1,91 @@
+//! Taking in other homes' records. The later change to a display wins.
+
+use anyhow::Result;
+use beckon_proto::Channel;
+use rusqlite::{Connection, OptionalExtension, params};
+
+use super::sync_records::{RecordContent, SHARE_AGAIN, SyncCursor, SyncRecord};
+use super::{Registry, display_edits, displays, invites};
+
+/// A record that is to be applied.
+struct Winner {
+    record: SyncRecord,
+    /// The display that it describes, if this home has it.
+    row: Option<i64>,
+    /// This home's own changes to the subject, which the relay has yet to get.
+    changes: i64,
+}
+
+impl Registry {
+    /// Takes in other homes' changes, except to displays that this home has changed since.
+    pub fn merge_records(&mut self, records: Vec<SyncRecord>, cursor: SyncCursor) -> Result<()> {
+        let transaction = self.connection.transaction()?;
+        let mut winners = Vec::new();
+        for record in records {
+            if let Some(winner) = weigh(&transaction, record)? {
+                winners.push(winner);
+            }
+        }
+        // Every name first, since two displays may have swapped theirs.
+        for row in winners.iter().filter_map(|winner| winner.row) {
+            display_edits::set_name_aside(&transaction, row)?;
+        }
+        for winner in winners {
+            apply(&transaction, winner)?;
+        }
+        let update = "UPDATE cms SET read_through = ?, book_born = ?";
+        transaction.execute(update, [cursor.read_through, cursor.first_serial])?;
+        Ok(transaction.commit()?)
+    }
+}
+
+/// Returns nothing if this home's version wins, and sees to it that the relay gets that.
+fn weigh(connection: &Connection, record: SyncRecord) -> Result<Option<Winner>> {
+    let raise = "UPDATE shared SET revision = max(revision, ?) WHERE subject = ? RETURNING revision, changes";
+    let known = connection
+        .prepare_cached(raise)?
+        .query_row(params![record.revision, record.subject], |row| row.try_into())
+        .optional()?;
+    let (highest_revision, changes): (i64, i64) = known.unwrap_or((record.revision, 0));
+    let ours_is_newer = changes != 0 || highest_revision != record.revision;
+    let always_merges = matches!(record.content, RecordContent::Invite(_));
+    if ours_is_newer && !always_merges {
+        connection.prepare_cached(&format!("{SHARE_AGAIN} AND subject = ?"))?.execute([&record.subject])?;
+        return Ok(None);
+    }
+    let row = displays::with_subject(connection, &record.subject)?.map(|display| display.row);
+    Ok(Some(Winner { record, row, changes }))
+}
+
+fn apply(connection: &Connection, Winner { record, row, mut changes }: Winner) -> Result<()> {
+    let SyncRecord { subject, revision, content } = record;
+    let channel = match content {
+        RecordContent::Display { mut spec, is_rekeying } => {
+            let name = display_edits::free_name(connection, &spec.name, &subject)?;
+            if name != spec.name {
+                // Two homes gave one name to two displays. The other homes must hear of the new one.
+                spec.name = name;
+                changes += 1;
+            }
+            let row = display_edits::put(connection, row, &spec)?;
+            let update = "UPDATE displays SET is_rekeying = ? WHERE display = ?";
+            connection.prepare_cached(update)?.execute(params![is_rekeying, row])?;
+            Some(spec.channel)
+        }
+        RecordContent::Removed(channel) => {
+            connection.execute("DELETE FROM displays WHERE display = ?", [row])?;
+            Some(channel)
+        }
+        RecordContent::Invite(invite) => {
+            invites::merge(connection, &invite)?;
+            None
+        }
+        RecordContent::Superseded => None,
+    };
+    // The triggers have counted the writes above as this home's own changes, which this undoes.
+    let upsert = "INSERT INTO shared VALUES (?1, ?2, ?3, ?4)
+                  ON CONFLICT DO UPDATE SET revision = max(revision, ?3), changes = ?4";
+    let channel = channel.as_ref().map(Channel::as_str);
+    connection.prepare_cached(upsert)?.execute(params![subject, channel, revision, changes])?;
+    Ok(())
+}
