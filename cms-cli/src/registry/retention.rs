@@ -7,7 +7,7 @@ use beckon_sys::store::Json;
 use rusqlite::{Connection, params};
 
 use super::Registry;
-use super::sends::{Message, Send, Stage, delete_messages, delete_send, select_sends};
+use super::sends::{MessageRecord, SendRecord, SubmitStage, delete_messages, delete_send, select_sends};
 
 #[derive(Clone, Copy)]
 struct Bound {
@@ -21,9 +21,14 @@ const MAX_CATCH_UP: i64 = 200_000;
 
 impl Registry {
     /// Stores a new send, and marks the messages that it `retries`. Returns false if its id is taken.
-    pub fn add_send(&mut self, send: &Send, messages: &[Message], retries: &[Message]) -> Result<bool> {
+    pub fn add_send(
+        &mut self,
+        send: &SendRecord,
+        messages: &[MessageRecord],
+        retries: &[MessageRecord],
+    ) -> Result<bool> {
         let Instruction { action, created, ttl, act_at } = &send.instruction;
-        let transaction = self.0.transaction()?;
+        let transaction = self.connection.transaction()?;
         let remembered = "WHERE id = ? AND created + 1000 * ttl >= ?";
         let since = *created - SendId::REMEMBERED;
         if !select_sends(&transaction, remembered, params![send.id.0, since.0])?.is_empty() {
@@ -58,7 +63,7 @@ impl Registry {
         }
         transaction.commit()?;
         // The send is stored, so a fault here must not fail it.
-        while space::give_back(&self.0).unwrap_or(false) {}
+        while space::give_back(&self.connection).unwrap_or(false) {}
         Ok(true)
     }
 }
@@ -66,18 +71,21 @@ impl Registry {
 /// Makes room for a send of this many messages.
 fn make_room(connection: &Connection, bound: Bound, messages: usize, now: Timestamp) -> Result<()> {
     let total = || connection.query_row("SELECT messages FROM totals", [], |row| row.get::<_, i64>(0));
-    let floor = total()? - messages as i64 - MAX_CATCH_UP;
+    let incoming = messages as i64;
+    let floor = total()? - incoming - MAX_CATCH_UP;
     let outlived = "WHERE created < ?1 AND created + 1000 * ttl < ?1";
     let crowded_out =
         "WHERE sequence <= (SELECT max(sequence) FROM sends) - ?1 AND created + 1000 * ttl < ?2";
-    let outlived = select_sends(connection, outlived, [(now - SendId::REMEMBERED).0])?;
-    for old in outlived.into_iter().chain(select_sends(connection, crowded_out, [bound.sends, now.0])?) {
+    let mut old_sends = select_sends(connection, outlived, [(now - SendId::REMEMBERED).0])?;
+    old_sends.extend(select_sends(connection, crowded_out, [bound.sends, now.0])?);
+    for old in old_sends {
         delete_send(connection, old.id)?;
         if total()? < floor {
             break;
         }
     }
-    while total()? > floor.max(bound.messages - messages as i64).max(0) {
+    let target = (bound.messages - incoming).max(floor).max(0);
+    while total()? > target {
         let least_needed = least_needed(connection, now)?.with_context(|| {
             format!("{} messages wait to be submitted; run `beckon flush`, or cancel some", bound.messages)
         })?;
@@ -87,7 +95,7 @@ fn make_room(connection: &Connection, bound: Bound, messages: usize, now: Timest
 }
 
 /// The oldest send that has timed out, or else the oldest that the relay has all of.
-fn least_needed(connection: &Connection, now: Timestamp) -> Result<Option<Send>> {
+fn least_needed(connection: &Connection, now: Timestamp) -> Result<Option<SendRecord>> {
     let timed_out = "WHERE message_count > 0 AND created + 1000 * ttl < ? ORDER BY sequence LIMIT 1";
     if let Some(send) = select_sends(connection, timed_out, [now.0])?.pop() {
         return Ok(Some(send));
@@ -96,11 +104,12 @@ fn least_needed(connection: &Connection, now: Timestamp) -> Result<Option<Send>>
             SELECT 1 FROM messages WHERE stage IN (?, ?)
             AND messages.id BETWEEN sends.id AND CAST(sends.id || x'ffffffffffffffff' AS BLOB)
         ) ORDER BY sequence LIMIT 1";
-    Ok(select_sends(connection, submitted, params![Json(Stage::Unsent), Json(Stage::Offered)])?.pop())
+    Ok(select_sends(connection, submitted, params![Json(SubmitStage::Unsent), Json(SubmitStage::Offered)])?
+        .pop())
 }
 
 /// A key stays, so that using it again still sends nothing.
-fn forget_messages(connection: &Connection, send: &Send) -> Result<()> {
+fn forget_messages(connection: &Connection, send: &SendRecord) -> Result<()> {
     if !send.is_keyed {
         return delete_send(connection, send.id);
     }
@@ -119,12 +128,13 @@ mod tests {
 
     const START: Timestamp = Timestamp(1_800_000_000_000);
 
-    fn add(registry: &mut Registry, number: u8, ttl: u64, is_keyed: bool, stage: &Stage, count: u32) {
-        let (id, ttl) = (SendId([number; 8]), Ttl::try_from(ttl).unwrap());
+    fn add(registry: &mut Registry, number: u8, ttl: u64, is_keyed: bool, stage: &SubmitStage, count: u32) {
+        let id = SendId([number; 8]);
+        let ttl = Ttl::try_from(ttl).unwrap();
         let instruction = Instruction { action: Action::COLLECT_NOW, created: START, ttl, act_at: None };
         let send =
-            Send { id, instruction, qos: Qos::HIGHEST, spooled: false, has_lost_past: false, is_keyed };
-        let message = |index: u32| Message {
+            SendRecord { id, instruction, qos: Qos::HIGHEST, spooled: false, has_lost_past: false, is_keyed };
+        let message = |index: u32| MessageRecord {
             id: MessageId((u128::from(u64::from_be_bytes(id.0)) << 64 | u128::from(index)).to_be_bytes()),
             display: index.into(),
             name: "a-display-with-a-name-as-long-as-this".parse().unwrap(),
@@ -138,11 +148,16 @@ mod tests {
     fn the_bound_takes_what_is_least_needed_and_keeps_keys_and_unsent_messages() {
         let home = tempfile::tempdir().unwrap();
         let mut registry = Registry::open(home.path()).unwrap();
-        add(&mut registry, 1, 3600, false, &Stage::Unsent, 10);
-        add(&mut registry, 2, 3600, false, &Stage::Accepted, 10);
-        add(&mut registry, 3, 1, true, &Stage::Accepted, 10);
+        add(&mut registry, 1, 3600, false, &SubmitStage::Unsent, 10);
+        add(&mut registry, 2, 3600, false, &SubmitStage::Accepted, 10);
+        add(&mut registry, 3, 1, true, &SubmitStage::Accepted, 10);
         let make_room = |messages| {
-            make_room(&registry.0, Bound { messages: 30, sends: 9 }, messages, START + Duration::from_mins(1))
+            make_room(
+                &registry.connection,
+                Bound { messages: 30, sends: 9 },
+                messages,
+                START + Duration::from_mins(1),
+            )
         };
         let left = || [1, 2, 3].map(|number| registry.messages(SendId([number; 8])).unwrap().len());
 
@@ -160,12 +175,12 @@ mod tests {
     fn the_file_shrinks_when_old_sends_go() {
         let home = tempfile::tempdir().unwrap();
         let size = || std::fs::metadata(home.path().join(crate::registry::FILE)).unwrap().len();
-        add(&mut Registry::open(home.path()).unwrap(), 1, 1, false, &Stage::Accepted, 190_000);
+        add(&mut Registry::open(home.path()).unwrap(), 1, 1, false, &SubmitStage::Accepted, 190_000);
         let before = size();
 
         let mut registry = Registry::open(home.path()).unwrap();
-        registry.0.execute("UPDATE sends SET created = 0", []).unwrap();
-        add(&mut registry, 2, 1, false, &Stage::Accepted, 1);
+        registry.connection.execute("UPDATE sends SET created = 0", []).unwrap();
+        add(&mut registry, 2, 1, false, &SubmitStage::Accepted, 1);
         drop(registry);
         assert!(before > 12 << 20 && size() < 9 << 20, "{before} -> {}", size());
     }
