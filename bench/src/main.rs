@@ -1,4 +1,4 @@
-//! `cargo benchmark`. `docs/performance.md` has the method and the figures.
+//! `cargo benchmark`. `docs/reference/performance.md` has the method and the figures.
 
 mod clients;
 mod compare;

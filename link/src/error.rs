@@ -55,7 +55,7 @@ impl Kind {
                 "something accepts the connection and says nothing; check that it is the relay's display port, and that the relay runs"
             }
             Self::Closed => "the relay or something between hung up; if it keeps on, see the relay's log",
-            Self::Device => "see \"Building an image\" in the manual",
+            Self::Device => "see \"Images and copied devices\" in the manual",
             Self::Other => "see the reason, and the server's log",
         }
     }

@@ -1,6 +1,6 @@
 //! What Beckon puts on the wire. Nothing here does I/O or reads a clock.
 //!
-//! `docs/protocol.md` describes the same formats for other implementations.
+//! `docs/reference/protocol.md` describes the same formats for other implementations.
 
 pub mod api;
 pub mod invite;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Invalid;
 use crate::text::clip;
 
-/// Where a message stands. `docs/guarantees.md` says what each state promises.
+/// Where a message stands. `docs/reference/guarantees.md` says what each state promises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]

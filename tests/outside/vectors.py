@@ -1,4 +1,4 @@
-"""Checks docs/vectors.json against docs/protocol.md, with none of Beckon's code. Usage: vectors.py FILE"""
+"""Checks vectors.json against docs/reference/protocol.md, with none of Beckon's code. Usage: vectors.py FILE"""
 
 import base64
 import hashlib

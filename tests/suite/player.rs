@@ -84,9 +84,9 @@ fn the_kiosk_in_the_docs_shows_what_is_published() {
     let sandbox = Sandbox::default();
     let (relay, web) = (Relay::start(&sandbox, &[]), WebServer::start(&sandbox, "site"));
     let cli = Cli::init(&sandbox, &relay);
-    let page = std::fs::read_to_string(repository().join("docs/content.md")).unwrap();
+    let page = std::fs::read_to_string(repository().join("docs/guides/kiosk.md")).unwrap();
     let kiosk = page
-        .split("## A kiosk")
+        .split("## 2. Set up the display")
         .nth(1)
         .unwrap()
         .replace("/var/lib/kiosk", sandbox.path("").to_str().unwrap());

@@ -1,4 +1,4 @@
-//! The test vectors in `docs/vectors.json`.
+//! The test vectors in `docs/reference/vectors.json`.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 fn vector<T: DeserializeOwned>(name: &str) -> T {
     let all: Value =
-        std::fs::read_to_string(repository().join("docs/vectors.json")).unwrap().parse().unwrap();
+        std::fs::read_to_string(repository().join("docs/reference/vectors.json")).unwrap().parse().unwrap();
     serde_json::from_value(all[name].clone()).unwrap()
 }
 
@@ -46,5 +46,5 @@ fn this_implementation_agrees_with_the_vectors() {
 fn a_second_implementation_agrees_with_the_vectors() {
     let sandbox = Sandbox::default();
     let mut python = crate::outside::python(&sandbox, "vectors.py");
-    assert_eq!(run(python.arg(repository().join("docs/vectors.json"))).ok(), "the vectors agree");
+    assert_eq!(run(python.arg(repository().join("docs/reference/vectors.json"))).ok(), "the vectors agree");
 }
