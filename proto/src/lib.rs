@@ -2,6 +2,8 @@
 //!
 //! `docs/reference/protocol.md` describes the same formats for other implementations.
 
+#[cfg(feature = "schema")]
+pub mod admin;
 pub mod api;
 pub mod buffer;
 pub mod invite;

@@ -53,7 +53,11 @@ impl State {
 
     /// Whether it is too late for the message to succeed, or to be known to.
     pub fn is_unsuccessful(self) -> bool {
-        self > Self::Done
+        matches!(self, Self::Failed | Self::Rejected | Self::Expired | Self::Cancelled | Self::Unconfirmed)
+    }
+
+    pub fn may_have_arrived(self) -> bool {
+        !matches!(self, Self::Queued | Self::Expired | Self::Cancelled)
     }
 }
 

@@ -1,18 +1,16 @@
 //! Beckon's relay: takes envelopes from a CMS, keeps them on disk, and gets each to its display.
 //!
-//! [`delivery`] holds the rules and [`store`] the records; [`shard`] joins the two, still without
-//! sockets or clocks. The rest is the thin shell that runs a shard and speaks to the network.
+//! [`delivery`] holds the rules and [`store`] the records. [`shard`] joins the two and takes requests to them,
+//! and [`cluster`] spreads shards over several relays. The rest speaks to the network.
 
+pub mod cluster;
 pub mod config;
 pub mod delivery;
-pub mod inquiry;
 pub mod shard;
 pub mod store;
 
 mod api;
-mod cluster;
 mod display;
-mod engine;
 mod forward;
 mod metrics;
 mod net;

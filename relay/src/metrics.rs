@@ -3,11 +3,12 @@
 use std::sync::LazyLock;
 
 use beckon_proto::State;
+use beckon_proto::admin::{DELAY_BOUNDS_MS, Overview};
 use beckon_proto::api::RefusalKind;
 use prometheus::core::Collector;
 use prometheus::{Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 
-use crate::inquiry::{DELAY_BOUNDS_MS, Event, Happening, Overview};
+use crate::store::{CommitEffects, PresenceEvent};
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
@@ -88,20 +89,23 @@ impl Metrics {
         }
     }
 
-    pub fn count(&self, accepted: u64, delays_ms: &[u32], events: &[Event]) {
-        self.accepted.inc_by(accepted);
-        if !delays_ms.is_empty() {
+    pub fn count(&self, effects: &CommitEffects) {
+        self.accepted.inc_by(effects.accepted);
+        if !effects.delays_ms.is_empty() {
             let delays = self.delays.local();
-            delays_ms.iter().for_each(|&delay| delays.observe(seconds(delay)));
+            for &delay in &effects.delays_ms {
+                delays.observe(seconds(delay));
+            }
+        }
+        for (_, _, event) in &effects.presence {
+            match event {
+                PresenceEvent::CameOnline(_) => self.connects.inc(),
+                PresenceEvent::WentOffline(_) => self.disconnects.inc(),
+            }
         }
         let mut outcomes = [0; State::ALL.len()];
-        for event in events {
-            match event.kind {
-                Happening::Online { .. } => self.connects.inc(),
-                Happening::Offline { .. } => self.disconnects.inc(),
-                Happening::Outcome { state, .. } => outcomes[state as usize] += 1,
-                Happening::Send { .. } => {}
-            }
+        for message in &effects.finished {
+            outcomes[message.state as usize] += 1;
         }
         for (state, count) in State::ALL.into_iter().zip(outcomes).filter(|&(_, count)| count > 0) {
             self.outcomes.with_label_values(&[state.as_str()]).inc_by(count);

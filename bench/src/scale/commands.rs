@@ -109,7 +109,7 @@ fn write_history(sandbox: &Sandbox, channels: &[Channel], rows: i64) {
             (position, progress(if position == first { State::Expired } else { State::Sent }, true))
         };
         let (accepted, progress) = (positions.clone().map(message).collect(), positions.map(end).collect());
-        store.commit(&mut Records { at, accepted, progress, ..Records::default() }).unwrap();
+        store.commit(&mut Records { at, accepted, progress, ..Records::default() }, |_| Ok(())).unwrap();
     }
     store.close().unwrap();
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Refusal;
-use super::request::bounded;
+use super::limits::bounded;
 use crate::id::hex_bytes;
 use crate::keys::VerifyingKey;
 use crate::rotation::{RekeyOrder, Succession};

@@ -1,11 +1,9 @@
 //! Requests: Xibo's three, and Beckon's own.
 
-use std::fmt;
+use serde::{Deserialize, Serialize, de};
 
-use serde::de::{self, SeqAccess};
-use serde::{Deserialize, Deserializer, Serialize};
-
-use super::{FleetRequest, MAX_ITEMS, Refusal, RefusalKind, Tag};
+use super::limits::bounded;
+use super::{FleetRequest, Refusal, RefusalKind, Tag};
 use crate::keys::VerifyingKey;
 use crate::{Channel, Envelope, MessageId, State, Timestamp, to_json};
 
@@ -214,38 +212,10 @@ fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Refusal> {
     serde_json::from_str(str::from_utf8(bytes).map_err(Refusal::invalid)?).map_err(Refusal::invalid)
 }
 
-/// Reads a list, and stops at the first item past the limit.
-pub(super) fn bounded<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<Vec<T>, D::Error> {
-    struct Items<T>(Vec<T>);
-
-    impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Items<T> {
-        type Value = Vec<T>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a list")
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Vec<T>, A::Error> {
-            let name_item =
-                |index: usize, error: A::Error| de::Error::custom(format_args!("item[{index}]: {error}"));
-            while let Some(item) = list.next_element().map_err(|error| name_item(self.0.len(), error))? {
-                if self.0.len() == MAX_ITEMS {
-                    return Err(de::Error::custom(format_args!("a list has over {MAX_ITEMS} items")));
-                }
-                self.0.push(item);
-            }
-            Ok(self.0)
-        }
-    }
-
-    deserializer.deserialize_seq(Items(Vec::new()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::MAX_ITEMS;
 
     fn refusal(json: &str) -> String {
         Head::read(json.as_bytes()).and_then(Head::into_request).unwrap_err().reason

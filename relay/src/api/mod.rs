@@ -4,5 +4,5 @@ pub mod admin;
 pub mod cms;
 
 mod budget;
-mod seats;
+mod limiter;
 mod web;

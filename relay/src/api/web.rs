@@ -20,7 +20,7 @@ use tokio::sync::oneshot;
 use tokio_rustls::TlsAcceptor;
 
 use crate::api::budget::Reservation;
-use crate::api::seats::Seat;
+use crate::api::limiter::ConnectionPermit;
 use crate::net::tls::Tls;
 
 /// For the TLS handshake, and for each request's headers.
@@ -47,7 +47,7 @@ where
 }
 
 /// A reply's body, which keeps its memory reserved until it is written. A client that is too slow is disconnected.
-pub fn reserved_body(bytes: Bytes, mut memory: Reservation, seat: &Seat) -> Body {
+pub fn reserved_body(bytes: Bytes, mut memory: Reservation, permit: &ConnectionPermit) -> Body {
     struct Watched {
         bytes: Bytes,
         _until_written: oneshot::Sender<()>,
@@ -64,11 +64,11 @@ pub fn reserved_body(bytes: Bytes, mut memory: Reservation, seat: &Seat) -> Body
     }
     // Hyper drops the body once it is written, and with it the sender.
     let (until_written, written) = oneshot::channel();
-    let seat = seat.clone();
+    let permit = permit.clone();
     memory.start_clock();
     tokio::spawn(async move {
         if memory.wait_for(written).await.is_none() {
-            seat.close();
+            permit.close();
         }
     });
     Bytes::from_owner(Watched { bytes, _until_written: until_written }).into()

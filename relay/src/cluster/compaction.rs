@@ -1,7 +1,7 @@
 //! Keeping a shard's part of the stream near the size of what the shard holds.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use beckon_sys::space::Space;
@@ -9,10 +9,11 @@ use bytes::Bytes;
 use tempfile::NamedTempFile;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::Instant;
 
 use super::log::{Log, Snapshot};
-use super::{ShardId, snapshot};
-use crate::shard::Shard;
+use super::snapshot;
+use crate::shard::{Shard, ShardId};
 use crate::store::{self, FORMAT};
 
 /// A log is replaced by a snapshot once it has this many bytes, and an eighth as many as the last snapshot.
@@ -28,6 +29,7 @@ const HALVE_EVERY: Duration = Duration::from_secs(15);
 /// With the turn that it had, which ends once the old one is purged.
 type Uploaded = Result<(Snapshot, OwnedSemaphorePermit)>;
 
+/// It makes one snapshot at a time, in the background. The log names a snapshot only once all of it is stored.
 pub struct Compaction {
     shard: ShardId,
     folder: PathBuf,
@@ -38,12 +40,14 @@ pub struct Compaction {
     uploaded: Option<Uploaded>,
     not_before: Instant,
     halved_at: Instant,
+    /// Whether the log has entries of an earlier format, which a snapshot does away with.
+    is_log_outdated: bool,
     /// What the shard holds, as last measured.
     pub live_bytes: u64,
 }
 
 impl Compaction {
-    pub fn new(shard: ShardId, folder: &Path) -> Self {
+    pub fn new(shard: ShardId, folder: &Path, is_log_outdated: bool) -> Self {
         Self {
             shard,
             folder: folder.into(),
@@ -53,6 +57,7 @@ impl Compaction {
             uploaded: None,
             not_before: Instant::now(),
             halved_at: Instant::now(),
+            is_log_outdated,
             live_bytes: 0,
         }
     }
@@ -64,11 +69,11 @@ impl Compaction {
     }
 
     pub fn measure(&mut self, shard: &mut Shard, short_since: Option<Instant>) -> Result<()> {
-        self.live_bytes = Space::of(shard.store().reader().0)?.used;
+        self.live_bytes = Space::of(shard.reader().0)?.used;
         if short_since.is_none_or(|since| since.max(self.halved_at).elapsed() < HALVE_EVERY) {
             return Ok(());
         }
-        let history_bytes = shard.store().history_bytes()?;
+        let history_bytes = shard.reader().history_bytes()?;
         if history_bytes > self.live_bytes / 4 {
             tracing::warn!(
                 shard = self.shard,
@@ -80,7 +85,7 @@ impl Compaction {
         Ok(())
     }
 
-    /// Only while the log has all that the journal does.
+    /// Only while the log has all that the working copy does.
     pub async fn advance(&mut self, log: &mut Log) -> Result<()> {
         match self.uploaded.take() {
             Some(Ok((snapshot, turn))) => self.adopt(log, snapshot, turn).await?,
@@ -97,31 +102,35 @@ impl Compaction {
     }
 
     fn is_due(&self, log: &Log) -> bool {
-        let least = if log.nats.room.is_tight() { MIN_LOG_BYTES_WHEN_TIGHT } else { MIN_LOG_BYTES };
-        let snapshot_bytes = log.base.snapshot.map_or(0, |snapshot| snapshot.bytes);
+        let least = if log.cluster.room.was_ever_short() { MIN_LOG_BYTES_WHEN_TIGHT } else { MIN_LOG_BYTES };
+        let snapshot_bytes = log.checkpoint.snapshot.map_or(0, |snapshot| snapshot.bytes);
         let has_shrunk = snapshot_bytes > self.live_bytes / 4 * 5 + least;
-        has_shrunk || log.bytes - self.compacted > least.max(snapshot_bytes / LOG_SHARE)
+        let has_grown = log.bytes - self.compacted > least.max(snapshot_bytes / LOG_SHARE);
+        has_shrunk || has_grown || self.is_log_outdated
     }
 
     fn begin(&mut self, log: &Log) -> Result<()> {
-        let (nats, shard, through) = (log.nats.clone(), self.shard, log.end);
+        let cluster = log.cluster.clone();
+        let shard = self.shard;
+        let through = log.end;
         let reader = FORMAT.open_reader(&store::path_in(&self.folder))?;
         let draft = NamedTempFile::new_in(&self.folder)?;
         snapshot::freeze(&reader)?;
         self.compacting = log.bytes;
         self.uploading.spawn(async move {
-            let turn = nats.room.snapshot_turn.clone().acquire_owned().await?;
+            let turn = cluster.room.snapshot_turn.clone().acquire_owned().await?;
             let copying = spawn_blocking(move || snapshot::copy_out(&reader, draft.path()).map(|()| draft));
             let draft = copying.await??;
-            Ok((snapshot::upload(&nats, shard, draft.path(), through).await?, turn))
+            Ok((snapshot::upload(&cluster, shard, draft.path(), through).await?, turn))
         });
         Ok(())
     }
 
     async fn adopt(&mut self, log: &mut Log, snapshot: Snapshot, turn: OwnedSemaphorePermit) -> Result<()> {
-        log.base.snapshot = Some(snapshot);
+        log.checkpoint.snapshot = Some(snapshot);
         log.append(Bytes::new()).await?;
         self.compacted = self.compacting;
+        self.is_log_outdated = false;
         // The shard may have grown since it was last measured.
         self.live_bytes = self.live_bytes.max(snapshot.bytes);
         tracing::debug!(shard = self.shard, bytes = snapshot.bytes, "made a snapshot");

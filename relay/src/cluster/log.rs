@@ -6,23 +6,17 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use async_nats::HeaderMap;
-use async_nats::jetstream::consumer::DeliverPolicy;
-use async_nats::jetstream::consumer::push::OrderedConfig;
-use async_nats::jetstream::context::PublishErrorKind;
-use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::stream::LastRawMessageErrorKind;
 use beckon_sys::store::Unreadable;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
-use super::ShardId;
-use super::nats::{Nats, is_full};
-use super::room::Full;
+use super::broker::{AppendError, NewMessage, StoredMessage};
+use super::context::Cluster;
+use super::reserve;
+use crate::shard::ShardId;
 
-const MARK: &str = "Beckon-Mark";
 const RETRY: Duration = Duration::from_millis(100);
 const READ_LIMIT: Duration = Duration::from_secs(3);
 /// A new leader may be behind for a moment. If it stays so, JetStream has lost part of the log.
@@ -55,9 +49,9 @@ pub struct Snapshot {
 
 /// What each message carries forward, so that the last one says how to read the rest.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Base {
+pub struct Checkpoint {
     pub snapshot: Option<Snapshot>,
-    /// In the home shard's log, if the cluster began with a lone relay's outbox.
+    /// In the control shard's log, if the cluster began with a lone relay's outbox.
     pub migration: Option<Migration>,
 }
 
@@ -67,53 +61,60 @@ pub struct Migration {
     pub is_done: bool,
 }
 
+/// As JSON, in which the names of its fields and of theirs are part of the format.
 #[derive(Serialize, Deserialize)]
-struct Mark {
+struct EntryHeader {
     writer: u64,
     previous: u64,
     /// Whether the next message goes on with the same entry.
     has_more: bool,
-    base: Base,
+    #[serde(rename = "base")]
+    checkpoint: Checkpoint,
 }
 
-impl Mark {
-    fn read(headers: Option<&HeaderMap>) -> Result<Self> {
-        let mark = headers.and_then(|headers| serde_json::from_str(headers.get(MARK)?.as_str()).ok());
-        Ok(mark.ok_or_else(|| Unreadable("a message in the log is not Beckon's".into()))?)
+impl EntryHeader {
+    fn of(message: &StoredMessage) -> Result<Self> {
+        let header = message.header.as_ref().and_then(|json| serde_json::from_str(json).ok());
+        Ok(header.ok_or_else(|| Unreadable("a message in the log is not Beckon's".into()))?)
     }
 }
 
 pub struct Log {
-    pub nats: Nats,
+    pub cluster: Cluster,
     pub subject: String,
     writer: u64,
     /// The sequence of its last message, or 0.
     pub end: u64,
-    pub base: Base,
+    pub checkpoint: Checkpoint,
     /// Of the messages that it has read or written.
     pub bytes: u64,
 }
 
 impl Log {
-    pub fn empty(nats: &Nats, subject: String) -> Self {
-        Self { nats: nats.clone(), subject, writer: rand::random(), end: 0, base: Base::default(), bytes: 0 }
+    pub fn empty(cluster: &Cluster, subject: String) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            subject,
+            writer: rand::random(),
+            end: 0,
+            checkpoint: Checkpoint::default(),
+            bytes: 0,
+        }
     }
 
     /// Finds where a shard's log ends, and changes nothing.
-    pub async fn of_shard(nats: &Nats, shard: ShardId) -> Result<Self> {
-        let mut log = Self::empty(nats, format!("beckon.log.{shard}"));
-        if let Some((end, mark)) = log.last().await? {
-            (log.end, log.base) = (end, mark.base);
+    pub async fn of_shard(cluster: &Cluster, shard: ShardId) -> Result<Self> {
+        let mut log = Self::empty(cluster, format!("beckon.log.{shard}"));
+        if let Some((end, header)) = log.last().await? {
+            log.end = end;
+            log.checkpoint = header.checkpoint;
         }
         Ok(log)
     }
 
-    async fn last(&self) -> Result<Option<(u64, Mark)>> {
-        match self.nats.stream.get_last_raw_message_by_subject(&self.subject).await {
-            Ok(message) => Ok(Some((message.sequence, Mark::read(Some(&message.headers))?))),
-            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+    async fn last(&self) -> Result<Option<(u64, EntryHeader)>> {
+        let Some(message) = self.cluster.broker.last(&self.subject).await? else { return Ok(None) };
+        Ok(Some((message.sequence, EntryHeader::of(&message)?)))
     }
 
     /// Returns once JetStream has acknowledged all of the entry, however long that takes.
@@ -124,7 +125,7 @@ impl Log {
     }
 
     fn is_reserve_released(&self) -> bool {
-        self.nats.room.short_since().is_some_and(|since| since.elapsed() > RESERVE_RELEASED)
+        self.cluster.room.short_since().is_some_and(|since| since.elapsed() > RESERVE_RELEASED)
     }
 
     /// Fails at once if JetStream is full.
@@ -134,7 +135,7 @@ impl Log {
 
     async fn write(&mut self, mut entry: Bytes, waits_for_room: bool) -> Result<()> {
         loop {
-            let part = entry.split_to(entry.len().min(self.nats.part_bytes()));
+            let part = entry.split_to(entry.len().min(self.cluster.broker.part_bytes()));
             self.bytes += MESSAGE_BYTES + part.len() as u64;
             self.end = self.publish(part, !entry.is_empty(), waits_for_room).await?;
             if entry.is_empty() {
@@ -144,31 +145,28 @@ impl Log {
     }
 
     async fn publish(&self, part: Bytes, has_more: bool, waits_for_room: bool) -> Result<u64> {
-        let mark = beckon_proto::to_json(&Mark {
+        let header = beckon_proto::to_json(&EntryHeader {
             writer: self.writer,
             previous: self.end,
             has_more,
-            base: self.base,
+            checkpoint: self.checkpoint,
         });
         // An empty entry takes a shard over or names a snapshot, and so lets something be purged.
         let makes_room = part.is_empty();
-        let message =
-            PublishMessage::build().payload(part).header(MARK, mark).expected_last_subject_sequence(self.end);
-        let (mut disagreements, mut has_warned) = (0, false);
+        let message = NewMessage { header: Some(header), payload: part, expected_last: Some(self.end) };
+        let mut disagreements = 0;
+        let mut has_warned = false;
         loop {
             // What is published meanwhile would pile up in the client.
-            while !self.nats.is_connected() {
+            while !self.cluster.broker.is_connected() {
                 sleep(RETRY).await;
             }
-            let published = async {
-                self.nats.jetstream.send_publish(self.subject.clone(), message.clone()).await?.await
-            };
-            match published.await {
-                Ok(acknowledgement) => return Ok(acknowledgement.sequence),
-                Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => {
+            match self.cluster.broker.append(&self.subject, message.clone()).await {
+                Ok(sequence) => return Ok(sequence),
+                Err(AppendError::WrongLast) => {
                     match self.last().await {
                         // An earlier try got through, and its acknowledgement did not.
-                        Ok(Some((end, mark))) if end > self.end && mark.writer == self.writer => {
+                        Ok(Some((end, header))) if end > self.end && header.writer == self.writer => {
                             return Ok(end);
                         }
                         Ok(Some((end, _))) if end > self.end => bail!("another relay has taken it over"),
@@ -176,10 +174,11 @@ impl Log {
                         Err(_) => {}
                     }
                 }
-                Err(error) if is_full(&error) => {
-                    self.nats.room.note_failed_write();
-                    ensure!(waits_for_room, Full);
-                    if makes_room && self.is_reserve_released() && self.nats.release_spare().await {
+                Err(AppendError::Full) => {
+                    self.cluster.room.note_failed_write();
+                    ensure!(waits_for_room, AppendError::Full);
+                    if makes_room && self.is_reserve_released() && reserve::release_spare(&self.cluster).await
+                    {
                         continue;
                     }
                 }
@@ -195,34 +194,25 @@ impl Log {
 
     /// Visits each whole entry after the sequence `after`, up to the log's end.
     pub async fn read(&mut self, mut after: u64, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let config = OrderedConfig {
-            deliver_subject: self.nats.client.new_inbox(),
-            filter_subject: self.subject.clone(),
-            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
-            ..OrderedConfig::default()
-        };
-        let consumer = self.nats.stream.create_consumer(config).await?;
-        let (stream, name) = (self.nats.stream.clone(), consumer.cached_info().name.clone());
-        let mut messages = consumer.messages().await?;
-        let (mut entry, mut writer) = (Vec::new(), 0);
+        let mut messages = self.cluster.broker.read(&self.subject, after).await?;
+        let mut entry = Vec::new();
+        let mut writer = 0;
         while after < self.end {
             let gap = || Gap { subject: self.subject.clone(), after };
             let message = timeout(READ_LIMIT, messages.next()).await.ok().flatten().ok_or_else(gap)??;
-            let mark = Mark::read(message.headers.as_ref())?;
-            ensure!(mark.previous == after, gap());
-            after = message.info().map_err(anyhow::Error::from_boxed)?.stream_sequence;
+            let header = EntryHeader::of(&message)?;
+            ensure!(header.previous == after, gap());
+            after = message.sequence;
             // A writer that was cut off within an entry had promised nothing of it.
-            if std::mem::replace(&mut writer, mark.writer) != mark.writer {
+            if std::mem::replace(&mut writer, header.writer) != header.writer {
                 entry.clear();
             }
             self.bytes += MESSAGE_BYTES + message.payload.len() as u64;
             entry.extend_from_slice(&message.payload);
-            if !mark.has_more {
+            if !header.has_more {
                 visit(&std::mem::take(&mut entry))?;
             }
         }
-        // If this fails, NATS removes it once it is idle.
-        tokio::spawn(async move { stream.delete_consumer(&name).await.map(drop) });
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Founding a cluster, with a lone relay's outbox or with nothing.
 //!
-//! The first entry in the home shard's log decides which. While it says that an outbox is moving in, the
+//! The first entry in the control shard's log decides which. While it says that an outbox is moving in, the
 //! other relays wait.
 
 use std::path::Path;
@@ -10,10 +10,10 @@ use beckon_sys::files;
 use bytes::Bytes;
 use tempfile::TempDir;
 
+use super::context::{Cluster, pause_after};
 use super::log::{Log, Migration};
-use super::nats::{Nats, wait_out};
-use super::tenancy::working_copy;
-use super::{Layout, snapshot};
+use super::{snapshot, working_copy};
+use crate::shard::Layout;
 use crate::store::{self, FORMAT, Store};
 
 pub const MOVING: &str = "outbox.moving.db";
@@ -21,15 +21,18 @@ pub const MOVING: &str = "outbox.moving.db";
 const ID: &str = "migration-id";
 
 /// Returns once shards may be run. If it is cut short, the next start goes on with it.
-pub async fn found_or_enter(nats: &Nats, data_dir: &Path) -> Result<()> {
+pub async fn found_or_enter(cluster: &Cluster, data_dir: &Path) -> Result<()> {
     let (outbox, moving) = (store::path_in(data_dir), data_dir.join(MOVING));
     let own = (outbox.exists() || moving.exists()).then(|| migration_id(data_dir)).transpose()?;
     let mut last_cause = String::new();
     loop {
-        let cause = match home_log(nats, own).await.map(|home| (home.base.migration, home)) {
+        let cause = match control_log(cluster, own)
+            .await
+            .map(|control| (control.checkpoint.migration, control))
+        {
             Err(error) => error.to_string(),
-            Ok((Some(Migration { id, is_done: false }), home)) if own == Some(id) => {
-                move_in(home, id, data_dir)
+            Ok((Some(Migration { id, is_done: false }), control)) if own == Some(id) => {
+                move_in(control, id, data_dir)
                     .await
                     .context("the outbox has not all moved; the next start goes on")?;
                 break;
@@ -43,7 +46,7 @@ pub async fn found_or_enter(nats: &Nats, data_dir: &Path) -> Result<()> {
             Ok((Some(Migration { is_done: false, .. }), _)) => "another relay is moving its outbox in".into(),
             Ok(_) => return Ok(()),
         };
-        wait_out(&mut last_cause, cause, "the cluster is not ready; waiting").await;
+        pause_after(&mut last_cause, cause, "the cluster is not ready; waiting").await;
     }
     files::move_store(&moving, &data_dir.join("outbox.moved.db"))?;
     Ok(std::fs::remove_file(data_dir.join(ID))?)
@@ -60,49 +63,53 @@ fn migration_id(data_dir: &Path) -> Result<u64> {
 }
 
 /// Makes its first entry, if no relay has.
-async fn home_log(nats: &Nats, migration: Option<u64>) -> Result<Log> {
-    let mut home = Log::of_shard(nats, nats.layout.home()).await?;
-    if home.end == 0 {
-        home.base.migration = migration.map(|id| Migration { id, is_done: false });
-        home.append(Bytes::new()).await?;
+async fn control_log(cluster: &Cluster, migration: Option<u64>) -> Result<Log> {
+    let mut control = Log::of_shard(cluster, cluster.layout.control()).await?;
+    if control.end == 0 {
+        control.checkpoint.migration = migration.map(|id| Migration { id, is_done: false });
+        control.append(Bytes::new()).await?;
     }
-    Ok(home)
+    Ok(control)
 }
 
-async fn move_in(mut home: Log, id: u64, data_dir: &Path) -> Result<()> {
-    let (nats, outbox, moving) = (home.nats.clone(), store::path_in(data_dir), data_dir.join(MOVING));
+async fn move_in(mut control: Log, id: u64, data_dir: &Path) -> Result<()> {
+    let cluster = control.cluster.clone();
+    let (outbox, moving) = (store::path_in(data_dir), data_dir.join(MOVING));
     // From here on a lone relay must not find it, or both would deliver what it holds.
     if !moving.exists() {
         Store::new(FORMAT.open(&outbox)?)?.close()?;
         files::move_store(&outbox, &moving)?;
     }
-    let (layout, parent) = (nats.layout, data_dir.to_owned());
+    let layout = cluster.layout;
+    let parent = data_dir.to_owned();
     let (folders, waiting) = tokio::task::spawn_blocking(move || split(&moving, &parent, layout)).await??;
     let begin = async |log: &mut Log, shard| {
         let path = store::path_in(folders[usize::from(shard)].path());
-        log.base.snapshot = Some(snapshot::upload(&nats, shard, &path, log.end).await?);
+        log.checkpoint.snapshot = Some(snapshot::upload(&cluster, shard, &path, log.end).await?);
         log.append_if_room(Bytes::new()).await
     };
     for shard in layout.channel_shards() {
-        let mut log = Log::of_shard(&nats, shard).await?;
+        let mut log = Log::of_shard(&cluster, shard).await?;
         // A try that was cut short may have finished it.
-        if log.base.snapshot.is_none() {
+        if log.checkpoint.snapshot.is_none() {
             begin(&mut log, shard).await?;
         }
     }
-    home.base.migration = Some(Migration { id, is_done: true });
-    begin(&mut home, layout.home()).await?;
+    control.checkpoint.migration = Some(Migration { id, is_done: true });
+    begin(&mut control, layout.control()).await?;
     tracing::info!(waiting, "moved the outbox into the cluster");
     Ok(())
 }
 
-/// Returns a folder with each shard's journal, and how many messages wait in all.
+/// Returns a folder with each shard's store, and how many messages wait in all.
 fn split(outbox: &Path, data_dir: &Path, layout: Layout) -> Result<(Vec<TempDir>, usize)> {
     let folders = layout.all().map(|_| TempDir::new_in(data_dir)).collect::<Result<Vec<_>, _>>()?;
-    let copies = layout.all().zip(&folders).map(|(shard, folder)| working_copy(folder.path(), shard));
+    let copies = layout.all().zip(&folders).map(|(shard, folder)| working_copy::open(folder.path(), shard));
     let mut shards = copies.collect::<Result<Vec<_>>>()?;
     let source = Store::new(FORMAT.open(outbox)?)?;
-    let waiting = source.split(&mut shards, |channel| layout.shard_of(channel).into())?;
-    shards.iter().chain([&source]).try_for_each(Store::close)?;
+    let waiting = store::split(&source, &mut shards, |channel| layout.shard_of(channel).into())?;
+    for store in shards.iter().chain([&source]) {
+        store.close()?;
+    }
     Ok((folders, waiting))
 }

@@ -1,320 +1,322 @@
 //! One relay's part in the cluster: it listens to its own ports, to its shards and to the other relays.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use async_nats::Subscriber;
-use beckon_proto::api::{PaceReport, Refusal, Reply};
+use beckon_proto::api::{PaceReport, Refusal};
 use beckon_proto::to_json;
-use foldhash::HashMap;
+use bytes::Bytes;
 use futures_util::StreamExt;
-use tokio::sync::{mpsc, oneshot, watch};
-use tokio::task::{JoinHandle, JoinSet};
+use futures_util::stream::BoxStream;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::edge::Edge;
-use super::members::{Members, SILENT_BEATS};
-use super::nats::Nats;
-use super::post::{self, Attempt, Packet, Post, Received};
-use super::router::{Errand, Router};
-use super::tenancies::{News, Tenancies};
-use super::{OUT_OF_REACH, RelayId, reserve};
-use crate::config::Settings;
-use crate::delivery::{Pace, SessionId};
-use crate::display::{ConnectionEvent, ReactorHandle};
-use crate::engine::Input;
+use super::bus::{self, Bus, Received};
+use super::context::{Cluster, NodeConfig, OUT_OF_REACH, RelayId};
+use super::membership::{HEARTBEATS, Heartbeat, Membership, SILENT_HEARTBEATS};
+use super::packet::Packet;
+use super::reserve;
+use super::rpc::Rpc;
+use super::session_proxy::{OwnerEpoch, SessionProxy};
+use super::supervisor::{ShardSupervisor, SupervisorEvent};
+use crate::delivery::Pace;
 use crate::metrics::METRICS;
-use crate::shard::{ConnectionCommand, Response, Task};
+use crate::shard::{AttemptError, Call, ClusterView, CommandSink, Commands, Input, ShardId, Topology};
 
-const BEAT: Duration = Duration::from_millis(250);
 /// Time for the client to move to another server, before senders are refused.
 const RECONNECTION: Duration = Duration::from_secs(1);
 /// How much is taken in before what it led to is sent.
 const TURN: usize = 256;
 
+/// It never waits for a disk or for the broker, so its heartbeats say only that it runs and can be heard.
 pub struct Node {
     id: RelayId,
-    nats: Nats,
-    members: Members,
-    post: Post,
-    carrying: JoinHandle<()>,
-    mail: Subscriber,
-    beats: Subscriber,
-    edge: Edge,
-    displays: ReactorHandle,
+    cluster: Cluster,
+    heartbeat: Duration,
+    membership: Membership,
+    heartbeats: BoxStream<'static, Bytes>,
+    bus: Bus,
+    incoming: BoxStream<'static, Bytes>,
+    publishing: JoinHandle<()>,
+    rpc: Rpc,
+    proxy: SessionProxy,
+    displays: CommandSink,
     /// In the shards' terms until they go, so that those of an ended attachment use up none of a connection's numbers.
-    orders: Vec<(SessionId, ConnectionCommand)>,
-    tenancies: Tenancies,
+    commands: Commands,
+    supervisor: ShardSupervisor,
     pace: Pace,
+    topology: watch::Sender<Topology>,
     /// The size of the reserve, while this relay is its keeper.
     reserve_duty: watch::Sender<Option<u64>>,
-    router: Router,
-    errands: mpsc::UnboundedReceiver<Errand>,
-    /// By ticket: who was asked, and who waits.
-    asked: HashMap<u64, (RelayId, oneshot::Sender<Attempt>)>,
-    answering: JoinSet<(RelayId, Packet)>,
-    last_beat: Instant,
+    last_heartbeat: Instant,
     last_connected: Instant,
     is_draining: bool,
     is_stopping: bool,
 }
 
 impl Node {
-    pub async fn start(nats: Nats, settings: Settings, pace: Pace, displays: ReactorHandle) -> Result<Self> {
-        let (id, (outgoing, to_carry)) = (RelayId(rand::random()), mpsc::unbounded_channel());
-        let (router, errands) = Router::new(nats.layout);
+    pub async fn start(
+        cluster: Cluster,
+        config: NodeConfig,
+        topology: watch::Sender<Topology>,
+        displays: CommandSink,
+    ) -> Result<Self> {
+        let id = config.id;
+        let (outgoing, to_publish) = mpsc::unbounded_channel();
         let (reserve_duty, duty) = watch::channel(None);
-        tokio::spawn(reserve::watch(nats.clone(), duty));
+        tokio::spawn(reserve::watch(cluster.clone(), duty));
         Ok(Self {
             id,
-            reserve_duty,
-            members: Members::new(nats.layout, id),
-            post: Post::new(id, outgoing),
-            carrying: tokio::spawn(post::carry(nats.clone(), to_carry)),
-            mail: nats.client.subscribe(post::subject(id)).await?,
-            beats: nats.client.subscribe(post::BEATS).await?,
-            edge: Edge::new(nats.layout),
+            heartbeat: config.heartbeat,
+            membership: Membership::new(cluster.layout, id),
+            incoming: cluster.broker.subscribe(bus::subject(id)).await?,
+            heartbeats: cluster.broker.subscribe(HEARTBEATS.into()).await?,
+            bus: Bus::new(id, outgoing),
+            publishing: tokio::spawn(bus::publish_all(cluster.broker.clone(), to_publish)),
+            rpc: Rpc::default(),
+            proxy: SessionProxy::new(cluster.layout, id),
             displays,
-            orders: Vec::new(),
-            tenancies: Tenancies::new(nats.clone(), settings)?,
-            pace,
-            router,
-            errands,
-            asked: HashMap::default(),
-            answering: JoinSet::new(),
-            last_beat: Instant::now(),
+            commands: Vec::new(),
+            pace: config.shards.limits.pace,
+            supervisor: ShardSupervisor::new(cluster.clone(), config)?,
+            topology,
+            reserve_duty,
+            last_heartbeat: Instant::now(),
             last_connected: Instant::now(),
             is_draining: false,
             is_stopping: false,
-            nats,
+            cluster,
         })
     }
 
-    pub async fn run(mut self, mut inbox: mpsc::Receiver<Input>) -> Result<()> {
-        let mut clock = interval(BEAT);
+    /// Returns after [`Input::Stop`], once it has handed its shards back.
+    pub async fn run(mut self, mut inputs: mpsc::Receiver<Input>) -> Result<()> {
+        let mut clock = interval(self.heartbeat);
         clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        while !(self.is_stopping && self.tenancies.is_empty()) {
+        while !(self.is_stopping && self.supervisor.is_empty()) {
             for turn in 0..TURN {
                 tokio::select! {
                     biased;
-                    _ = clock.tick() => self.beat(),
-                    Some(message) = self.beats.next() => self.hear_beat(&message.payload),
-                    news = self.tenancies.next() => self.take_news(news?),
-                    Some(Ok((asker, answer))) = self.answering.join_next() => self.post.send(asker, answer),
-                    Some(message) = self.mail.next() => self.read_mail(&message.payload),
-                    Some(errand) = self.errands.recv() => self.run_errand(errand),
-                    Some(input) = inbox.recv() => self.take_input(input),
+                    _ = clock.tick() => self.tick(),
+                    Some(json) = self.heartbeats.next() => self.hear_heartbeat(&json)?,
+                    event = self.supervisor.next_event() => self.take_supervisor_event(event?),
+                    Some((asker, reply)) = self.rpc.next_reply() => self.bus.send(asker, reply),
+                    Some(message) = self.incoming.next() => self.receive(&message),
+                    Some(input) = inputs.recv() => self.take_input(input),
                     () = async {}, if turn > 0 => break,
                 }
             }
             self.flush();
         }
-        (self.members.own.is_leaving, self.members.own.claims) = (true, Vec::new());
-        self.announce();
-        drop(self.post);
-        Ok(self.carrying.await?)
+        self.membership.own.is_leaving = true;
+        self.membership.own.claims.clear();
+        self.send_heartbeat();
+        drop(self.bus);
+        Ok(self.publishing.await?)
     }
 
     fn flush(&mut self) {
         // What a relay was about to do before it was paused may be long out of date.
-        if self.last_beat.elapsed() > SILENT_BEATS * BEAT {
-            self.last_beat = Instant::now();
-            self.members.listen_again();
-            self.edge.detach(|_, _| true, &mut self.post);
+        if self.last_heartbeat.elapsed() > SILENT_HEARTBEATS * self.heartbeat {
+            self.last_heartbeat = Instant::now();
+            self.membership.listen_again();
+            self.proxy.detach(|_, _| true, &mut self.bus);
         }
-        self.edge.flush(&mut self.post);
-        while let packets = self.post.take_own()
+        self.proxy.flush(&mut self.bus);
+        while let packets = self.bus.take_own()
             && !packets.is_empty()
         {
-            packets.into_iter().for_each(|packet| self.take_packet(self.id, packet));
+            self.take_packets(self.id, packets);
         }
-        self.post.flush(self.nats.part_bytes());
-        let orders = self.orders.drain(..).filter_map(|(session, order)| self.edge.translate(session, order));
-        let mut orders: Vec<_> = orders.collect();
-        orders.extend(self.edge.take_closings());
-        self.displays.send(orders);
+        self.bus.flush(self.cluster.broker.part_bytes());
+
+        let translated =
+            self.commands.drain(..).filter_map(|(remote, command)| self.proxy.translate(remote, command));
+        let mut commands: Commands = translated.collect();
+        commands.extend(self.proxy.take_closings());
+        if !commands.is_empty() {
+            (self.displays)(commands);
+        }
     }
 
-    fn announce(&self) {
-        self.post.publish(post::BEATS.into(), to_json(&self.members.own).into());
-    }
-
-    fn beat(&mut self) {
+    fn tick(&mut self) {
         self.flush();
-        self.last_beat = Instant::now();
-        if self.nats.is_connected() {
+        self.last_heartbeat = Instant::now();
+        if self.cluster.broker.is_connected() {
             self.last_connected = Instant::now();
         } else {
-            self.members.listen_again();
+            self.membership.listen_again();
         }
-        self.asked.retain(|_, (_, waiting)| !waiting.is_closed());
-        self.members.others().for_each(|relay| self.post.keep_alive(relay));
-        self.members.own.is_leaving = self.is_draining || self.tenancies.is_unfit();
-        self.members.own.claims = self.tenancies.claims();
-        self.members.own.unreadable = self.tenancies.unreadable();
-        METRICS.shards.set(self.members.own.claims.len() as f64);
-        self.announce();
-        self.settle();
-        let is_keeper =
-            self.members.has_listened() && self.members.heir(self.nats.layout.home()) == Some(self.id);
-        let reserve_bytes = reserve::bytes_for(self.members.claims().map(|claim| claim.bytes));
+        self.rpc.give_up_on_overdue();
+        for relay in self.membership.others() {
+            self.bus.keep_alive(relay);
+        }
+        let own = &mut self.membership.own;
+        own.is_leaving = self.is_draining || self.supervisor.is_unfit();
+        own.claims = self.supervisor.claims();
+        own.unreadable = self.supervisor.unreadable();
+        METRICS.shards.set(own.claims.len() as f64);
+        self.send_heartbeat();
+
+        self.follow_owners();
+        for shard in self.cluster.layout.all() {
+            self.rebalance(shard);
+        }
+        self.publish_topology();
+        let is_keeper = self.preferred_owner(self.cluster.layout.control()) == Some(self.id);
+        let reserve_bytes = reserve::bytes_for(self.membership.claims().map(|claim| claim.bytes));
         self.reserve_duty.send_replace(is_keeper.then_some(reserve_bytes));
     }
 
-    fn hear_beat(&mut self, json: &[u8]) {
-        let Ok(beat) = serde_json::from_slice(json) else { return };
-        for relay in self.members.hear(beat) {
-            tracing::info!(relay = format!("{:x}", relay.0), "another relay has gone");
+    fn send_heartbeat(&self) {
+        self.bus.broadcast(HEARTBEATS, to_json(&self.membership.own).into());
+    }
+
+    fn publish_topology(&self) {
+        if self.last_connected.elapsed() >= RECONNECTION {
+            self.topology.send_replace(Topology::Unavailable(OUT_OF_REACH));
+            return;
+        }
+        let paced = self.membership.claims().map(|claim| claim.paced).sum();
+        self.topology.send_replace(Topology::Cluster(Arc::new(ClusterView {
+            layout: self.cluster.layout,
+            own_shards: self.membership.own.claims.iter().map(|claim| claim.shard).collect(),
+            pace: PaceReport { ceiling: self.pace.ceiling, paced },
+        })));
+    }
+
+    fn hear_heartbeat(&mut self, json: &[u8]) -> Result<()> {
+        let Some(heartbeat) = Heartbeat::read(json)? else { return Ok(()) };
+        for relay in self.membership.hear(heartbeat) {
+            tracing::info!(%relay, "another relay has gone");
             self.lose_touch(relay);
-            self.post.forget(relay);
+            self.bus.forget(relay);
         }
         self.follow_owners();
+        Ok(())
     }
 
     fn follow_owners(&mut self) {
-        self.members.weigh_claims();
-        for shard in self.nats.layout.channel_shards().filter(|_| self.members.has_listened()) {
-            let tenure = self.members.owner(shard).map(|owner| (owner.relay, owner.claim.epoch));
-            self.edge.attach(shard, tenure, &mut self.post);
+        self.membership.resolve_owners();
+        if !self.membership.has_listened() {
+            return;
+        }
+        for shard in self.cluster.layout.channel_shards() {
+            let owner = self.membership.owner(shard);
+            let owner = owner.map(|owner| OwnerEpoch { relay: owner.relay, epoch: owner.claim.epoch });
+            self.proxy.attach(shard, owner, &mut self.bus);
         }
     }
 
-    /// Takes over the shards that should be here, and lets go of the rest.
-    fn settle(&mut self) {
-        self.follow_owners();
-        for shard in self.nats.layout.all() {
-            let (owner, heir) = (self.members.owner(shard), self.members.heir(shard));
-            let pace = self.members.share_of(self.pace, shard);
-            self.tenancies.abandon_if_before(shard, owner.map_or(0, |owner| owner.claim.epoch));
-            self.tenancies.abandon_if_stuck(shard);
-            self.tenancies.set_pace(shard, pace);
-            if self.is_stopping
-                || self.tenancies.is_unfit()
-                || (self.members.has_listened() && heir.is_some_and(|heir| heir != self.id))
-            {
-                self.tenancies.release(shard);
-            } else if self.members.has_listened() && heir == Some(self.id) && owner.is_none() {
-                self.tenancies.take_over(shard, pace);
-            }
+    /// Nothing, until this relay has listened for long enough to know.
+    fn preferred_owner(&self, shard: ShardId) -> Option<RelayId> {
+        if self.membership.has_listened() { self.membership.preferred_owner(shard) } else { None }
+    }
+
+    /// Takes the shard over if it should be here, and lets go of it if it should not.
+    fn rebalance(&mut self, shard: ShardId) {
+        let owner = self.membership.owner(shard);
+        let preferred = self.preferred_owner(shard);
+        let pace = self.membership.share_of(self.pace, shard);
+        self.supervisor.abandon_if_lost(shard, owner.map_or(0, |owner| owner.claim.epoch));
+        self.supervisor.set_pace(shard, pace);
+        let belongs_elsewhere = preferred.is_some_and(|relay| relay != self.id);
+        if belongs_elsewhere || self.is_stopping || self.supervisor.is_unfit() {
+            self.supervisor.release(shard);
+        } else if preferred == Some(self.id) && owner.is_none() {
+            self.supervisor.take_over(shard, pace);
         }
     }
 
     /// Something from this relay was lost, so nothing that depended on it can be trusted.
     fn lose_touch(&mut self, relay: RelayId) {
-        let shards = self.tenancies.cut_off(relay);
-        self.post.send(relay, Packet::Detached(shards));
-        self.edge.detach(|_, owner| owner == relay, &mut self.post);
-        self.asked.retain(|_, (asked, _)| *asked != relay);
+        let shards = self.supervisor.cut_off(relay);
+        self.bus.send(relay, Packet::Detached(shards));
+        self.proxy.detach(|_, owner| owner == relay, &mut self.bus);
+        self.rpc.give_up_on(relay);
     }
 
-    fn take_news(&mut self, news: News) {
-        match news {
-            News::ReactorHandle(orders) => orders.into_iter().for_each(|(edge, session, order)| {
-                self.post.send(edge, Packet::ConnectionCommand(session, order))
-            }),
-            News::Ended => self.members.own.claims = self.tenancies.claims(),
-        }
-    }
-
-    fn read_mail(&mut self, message: &[u8]) {
-        let Some(Received { from, has_gap, packets }) = self.post.receive(message) else { return };
-        if has_gap {
-            tracing::info!(relay = format!("{:x}", from.0), "missed something from another relay");
-            self.lose_touch(from);
-        }
-        packets.into_iter().for_each(|packet| self.take_packet(from, packet));
-    }
-
-    fn take_packet(&mut self, from: RelayId, packet: Packet) {
-        match packet {
-            Packet::Reports(shard, reports) => {
-                if !self.tenancies.report(shard, from, reports) {
-                    self.post.send(from, Packet::Detached(vec![shard]));
+    fn take_supervisor_event(&mut self, event: SupervisorEvent) {
+        match event {
+            SupervisorEvent::Commands(commands) => {
+                for (proxy, session, command) in commands {
+                    self.bus.send(proxy, Packet::Command(session, command));
                 }
             }
-            Packet::ConnectionCommand(session, order) => self.orders.push((session, order)),
-            Packet::Detached(shards) => {
-                self.edge.detach(|shard, owner| owner == from && shards.contains(&shard), &mut self.post)
-            }
-            Packet::Task { ticket, shard, task } => match self.tenancies.start_task(shard, task) {
-                Ok(response) => drop(self.answering.spawn(async move {
-                    (
-                        from,
-                        Packet::Attempt {
-                            ticket,
-                            attempt: response.await.map_or(Attempt::Lost, Attempt::Answered),
-                        },
-                    )
-                })),
-                Err(reason) => self
-                    .post
-                    .send(from, Packet::Attempt { ticket, attempt: Attempt::Declined(reason.into()) }),
-            },
-            Packet::Attempt { ticket, attempt } => {
-                drop(self.asked.remove(&ticket).map(|(_, waiting)| waiting.send(attempt)))
-            }
+            SupervisorEvent::ShardEnded => self.membership.own.claims = self.supervisor.claims(),
         }
     }
 
-    fn run_errand(&mut self, Errand { shard, task, attempt }: Errand) {
-        match self.members.owner(shard) {
-            _ if !self.nats.is_connected() => drop(attempt.send(Attempt::Declined(OUT_OF_REACH.into()))),
-            None if self.members.is_unreadable(shard) => {
-                let refusal =
-                    Refusal::unavailable(format_args!("no relay can read the log of shard {shard}"));
-                drop(attempt.send(Attempt::Answered(refusal.into())));
-            }
-            None => drop(attempt.send(Attempt::Declined("no relay is running one of the shards".into()))),
-            Some(owner) => {
-                let ticket = rand::random();
-                self.asked.insert(ticket, (owner.relay, attempt));
-                self.post.send(owner.relay, Packet::Task { ticket, shard, task });
+    fn receive(&mut self, message: &[u8]) {
+        let Some(Received { from, has_gap, packets }) = self.bus.receive(message) else { return };
+        if has_gap {
+            tracing::info!(relay = %from, "missed something from another relay");
+            self.lose_touch(from);
+        }
+        self.take_packets(from, packets);
+    }
+
+    fn take_packets(&mut self, from: RelayId, packets: Vec<Packet>) {
+        for packet in packets {
+            match packet {
+                Packet::Events(shard, events) => {
+                    if !self.supervisor.pass_events(shard, from, events) {
+                        self.bus.send(from, Packet::Detached(vec![shard]));
+                    }
+                }
+                Packet::Command(session, command) => self.commands.push((session, command)),
+                Packet::Detached(shards) => {
+                    self.proxy.detach(|shard, owner| owner == from && shards.contains(&shard), &mut self.bus);
+                }
+                Packet::Request { ticket, shard, name, json } => {
+                    if let Some(call) = self.rpc.accept(from, ticket, &name, &json) {
+                        self.supervisor.call(shard, call);
+                    }
+                }
+                Packet::Reply { ticket, attempt } => self.rpc.take_reply(ticket, attempt),
             }
         }
     }
 
     fn take_input(&mut self, input: Input) {
         match input {
-            Input::Task(_, answer)
-                if self.last_connected.elapsed() > RECONNECTION && !self.nats.is_connected() =>
-            {
-                drop(answer.send(Refusal::unavailable(OUT_OF_REACH).into()))
+            Input::Call(shard, call) => self.take_call(shard, call),
+            Input::Events(events) => {
+                for event in events {
+                    self.proxy.handle(event);
+                }
             }
-            Input::Task(Task::Probe, answer) => {
-                let (router, own) =
-                    (self.router.clone(), self.members.own.claims.iter().map(|claim| claim.shard).collect());
-                tokio::spawn(async move { answer.send(router.probe(own).await) });
+            Input::Pace(pace) => {
+                self.pace = pace;
+                self.publish_topology();
             }
-            Input::Task(Task::Pace, answer) => {
-                let paced = self.members.claims().map(|claim| claim.paced).sum();
-                drop(
-                    answer
-                        .send(Response::Reply(Reply::Pace(PaceReport { ceiling: self.pace.ceiling, paced }))),
-                );
-            }
-            Input::Task(task, answer) => {
-                let router = self.router.clone();
-                tokio::spawn(async move { answer.send(router.respond_to(task).await) });
-            }
-            Input::Reports(reports) => reports.into_iter().for_each(|report| self.take_report(report)),
-            Input::Pace(pace) => self.pace = pace,
             Input::Leave => self.is_draining = true,
-            Input::Stop => (self.is_draining, self.is_stopping) = (true, true),
+            Input::Stop => {
+                self.is_draining = true;
+                self.is_stopping = true;
+            }
             Input::Ping(_) | Input::Forwarded(..) => {}
         }
     }
 
-    fn take_report(&mut self, report: ConnectionEvent) {
-        match report {
-            ConnectionEvent::Connect { connected, key } => self.edge.connect(connected, key),
-            ConnectionEvent::Session(session, heard) => self.edge.hear(session, heard),
-            ConnectionEvent::Rekeyed(ref answer) => {
-                self.edge.tell_shard(self.nats.layout.shard_of(answer.channel().as_str()), report)
+    fn take_call(&mut self, shard: ShardId, call: Box<dyn Call>) {
+        if !self.cluster.broker.is_connected() {
+            return call.fail(AttemptError::Declined(OUT_OF_REACH.into()));
+        }
+        match self.membership.owner(shard) {
+            Some(owner) if owner.relay == self.id => self.supervisor.call(shard, call),
+            Some(owner) => {
+                let request = self.rpc.ask(owner.relay, shard, call);
+                self.bus.send(owner.relay, request);
             }
-            ConnectionEvent::Join(session, join) => {
-                let (router, displays) = (self.router.clone(), self.displays.clone());
-                tokio::spawn(async move { displays.send(vec![(session, router.join(join).await)]) });
+            None if self.membership.is_unreadable(shard) => {
+                let refusal =
+                    Refusal::unavailable(format_args!("no relay can read the log of shard {shard}"));
+                call.fail(AttemptError::Refused(refusal));
             }
+            None => call.fail(AttemptError::Declined("no relay is running one of the shards".into())),
         }
     }
 }

@@ -8,55 +8,62 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use async_nats::jetstream::stream::LastRawMessageErrorKind;
+use beckon_sys::Backoff;
 use bytes::Bytes;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::nats::{Nats, SPARE, is_full};
+use super::broker::{AppendError, NewMessage, Purge};
+use super::context::Cluster;
 
 const FILLER: &str = "beckon.reserve.filler";
 /// Holds the number of parts.
 const FLAG: &str = "beckon.reserve.whole";
+/// The last of the reserve, for the one write that stands between a full stream and a purge.
+const SPARE: &str = "beckon.reserve.spare";
 const PART_BYTES: u64 = 256 * 1024;
 const LEAST_PARTS: u64 = 12;
 const SPARE_PARTS: u64 = 4;
 /// What must fit beyond the filler before messages are taken again.
 const HEADROOM_PARTS: u64 = 4;
-const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// Time for every relay to see that the flag has gone.
 const NOTICE: Duration = Duration::from_secs(1);
 /// A try at filling takes room from snapshots, so tries grow rarer.
-const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+const PAUSES: Backoff = Backoff::new(NOTICE, Duration::from_secs(8));
 
 /// The room for one new snapshot and for some of every shard's outcomes.
 pub fn bytes_for(shards: impl Iterator<Item = u64> + Clone) -> u64 {
     shards.clone().max().unwrap_or(0) / 4 * 5 + shards.sum::<u64>() / 8
 }
 
-struct Reserve {
-    nats: Nats,
-    /// While the flag is missing: when the keeper next tries to fill, and the pause after that.
-    next_try: Option<(Instant, Duration)>,
+/// Returns whether there was any.
+pub async fn release_spare(cluster: &Cluster) -> bool {
+    cluster.broker.purge(SPARE, Purge::All).await.is_ok_and(|purged| purged > 0)
 }
 
-/// `duty` has the bytes to keep, while this relay is the keeper.
-pub async fn watch(nats: Nats, duty: watch::Receiver<Option<u64>>) {
-    let mut reserve = Reserve { nats, next_try: None };
-    while duty.has_changed().is_ok() {
+struct Reserve {
+    cluster: Cluster,
+    /// While the flag is missing: when the keeper next tries to fill.
+    next_try: Option<Instant>,
+    pauses: Backoff,
+}
+
+/// Looks at the reserve each time that `duty` is set. That has the bytes to keep, while this relay is the keeper.
+pub async fn watch(cluster: Cluster, mut duty: watch::Receiver<Option<u64>>) {
+    let mut reserve = Reserve { cluster, next_try: None, pauses: PAUSES };
+    while duty.changed().await.is_ok() {
         let wanted = duty.borrow().map(|bytes| bytes.div_ceil(PART_BYTES).max(LEAST_PARTS));
-        if reserve.nats.is_connected()
+        if reserve.cluster.broker.is_connected()
             && let Err(error) = reserve.look(wanted).await
         {
             tracing::debug!(%error, "cannot see to the reserve");
         }
-        sleep(LOOK_EVERY).await;
     }
 }
 
 impl Reserve {
     async fn look(&mut self, wanted: Option<u64>) -> Result<()> {
-        let room = self.nats.room.clone();
+        let room = self.cluster.room.clone();
         if room.has_untold_failure() {
             self.purge(FLAG, 0).await?;
         }
@@ -66,6 +73,7 @@ impl Reserve {
         };
         room.note_reserve_whole();
         self.next_try = None;
+        self.pauses.reset();
         match wanted {
             Some(wanted) if wanted > parts => self.resize(parts, wanted + wanted / 4).await,
             Some(wanted) if wanted < parts / 2 => self.resize(parts, wanted).await,
@@ -74,25 +82,22 @@ impl Reserve {
     }
 
     async fn whole_parts(&self) -> Result<Option<u64>> {
-        match self.nats.stream.get_last_raw_message_by_subject(FLAG).await {
-            Ok(flag) => Ok(Some(serde_json::from_slice(&flag.payload).unwrap_or(0))),
-            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        let flag = self.cluster.broker.last(FLAG).await?;
+        Ok(flag.map(|flag| serde_json::from_slice(&flag.payload).unwrap_or(0)))
     }
 
     async fn restore(&mut self, wanted: u64) -> Result<()> {
-        let (at, pause) = match self.next_try {
-            Some(next_try) => next_try,
+        let at = match self.next_try {
+            Some(at) => at,
             // No relay has accepted anything on the strength of a reserve that this one never saw.
-            None if !self.nats.room.is_known() => (Instant::now(), NOTICE),
+            None if !self.cluster.room.is_known() => Instant::now(),
             None => {
                 sleep(NOTICE).await;
                 self.purge(FILLER, 0).await?;
-                (Instant::now() + NOTICE, NOTICE)
+                Instant::now() + NOTICE
             }
         };
-        self.next_try = Some((at, pause));
+        self.next_try = Some(at);
         if at > Instant::now() {
             return Ok(());
         }
@@ -101,8 +106,8 @@ impl Reserve {
         let filled = self.refill(wanted).await;
         if filled.is_err() {
             // A snapshot may take several times as long as the filler.
-            let at = Instant::now() + pause.max(10 * started.elapsed());
-            self.next_try = Some((at, LONGEST_PAUSE.min(2 * pause)));
+            let pause = self.pauses.next_pause().max(10 * started.elapsed());
+            self.next_try = Some(Instant::now() + pause);
             self.purge(FILLER, 0).await?;
         }
         filled
@@ -122,7 +127,7 @@ impl Reserve {
 
     /// How many messages a part takes.
     fn pieces(&self) -> u64 {
-        PART_BYTES.div_ceil(self.nats.part_bytes() as u64)
+        PART_BYTES.div_ceil(self.cluster.broker.part_bytes() as u64)
     }
 
     async fn add(&self, subject: &'static str, parts: u64) -> Result<()> {
@@ -137,20 +142,21 @@ impl Reserve {
     async fn declare(&self, parts: u64) -> Result<()> {
         self.purge(FILLER, parts * self.pieces()).await?;
         self.publish(FLAG, parts.to_string().into()).await?;
-        self.nats.room.note_reserve_whole();
+        self.cluster.room.note_reserve_whole();
         self.purge(FLAG, 1).await
     }
 
     async fn publish(&self, subject: &'static str, payload: Bytes) -> Result<()> {
-        let published = self.nats.jetstream.publish(subject, payload).await?.await;
-        if published.as_ref().is_err_and(is_full) {
-            self.nats.room.note_failed_write();
+        let message = NewMessage { header: None, payload, expected_last: None };
+        let published = self.cluster.broker.append(subject, message).await;
+        if let Err(AppendError::Full) = published {
+            self.cluster.room.note_failed_write();
         }
         Ok(published.map(drop)?)
     }
 
     async fn purge(&self, subject: &str, keep: u64) -> Result<()> {
-        self.nats.stream.purge().filter(subject).keep(keep).await?;
+        self.cluster.broker.purge(subject, Purge::AllButLast(keep)).await?;
         Ok(())
     }
 }

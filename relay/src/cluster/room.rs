@@ -1,11 +1,12 @@
 //! What this relay knows of the room that is left in JetStream.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use beckon_sys::lock;
 use tokio::sync::Semaphore;
-
-use crate::shard::lock;
+use tokio::time::Instant;
 
 pub const FULL: &str = "JetStream is full; the relay takes nothing new until messages have ended and it has made \
     room. Raise NATS's max_file_store";
@@ -13,13 +14,8 @@ pub const FULL: &str = "JetStream is full; the relay takes nothing new until mes
 /// How long a relay that starts waits for the reserve, before it takes JetStream for full.
 const SETTLING: Duration = Duration::from_secs(5);
 
-/// A write that JetStream had no room for.
-#[derive(Debug, thiserror::Error)]
-#[error("JetStream is full")]
-pub struct Full;
-
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum RoomState {
     Unknown {
         since: Instant,
     },
@@ -33,74 +29,80 @@ enum State {
     },
 }
 
+impl RoomState {
+    fn short_since(self) -> Option<Instant> {
+        match self {
+            Self::Full { since } | Self::Short { since } => Some(since),
+            Self::Unknown { .. } | Self::Enough => None,
+        }
+    }
+}
+
 pub struct Room {
-    state: Mutex<State>,
-    was_short: Mutex<bool>,
+    state: Mutex<RoomState>,
+    was_ever_short: AtomicBool,
     /// Until an old snapshot is purged it takes room beside the new one, so this relay makes one at a time.
     pub snapshot_turn: Arc<Semaphore>,
 }
 
 impl Default for Room {
     fn default() -> Self {
-        let state = Mutex::new(State::Unknown { since: Instant::now() });
-        Self { state, was_short: Mutex::new(false), snapshot_turn: Arc::new(Semaphore::new(1)) }
+        let state = Mutex::new(RoomState::Unknown { since: Instant::now() });
+        Self { state, was_ever_short: AtomicBool::new(false), snapshot_turn: Arc::new(Semaphore::new(1)) }
     }
 }
 
 impl Room {
-    fn state(&self) -> State {
+    fn state(&self) -> RoomState {
         *lock(&self.state)
     }
 
-    fn change(&self, next: impl FnOnce(State) -> State) {
-        let was_short = self.short_since().is_some();
+    fn change(&self, next: impl FnOnce(RoomState) -> RoomState) {
         let mut state = lock(&self.state);
+        let was_short = state.short_since().is_some();
         *state = next(*state);
-        drop(state);
-        match (was_short, self.short_since().is_some()) {
-            (false, true) => tracing::error!("{FULL}"),
-            (true, false) => tracing::info!("JetStream has room again"),
-            _ => {}
+        let is_short = state.short_since().is_some();
+        self.was_ever_short.fetch_or(is_short, Ordering::Relaxed);
+        if is_short && !was_short {
+            tracing::error!("{FULL}");
+        } else if was_short && !is_short {
+            tracing::info!("JetStream has room again");
         }
-        *lock(&self.was_short) |= was_short;
     }
 
     pub fn is_known(&self) -> bool {
-        !matches!(self.state(), State::Unknown { .. })
+        !matches!(self.state(), RoomState::Unknown { .. })
     }
 
     /// While it is set, nothing new is accepted.
     pub fn short_since(&self) -> Option<Instant> {
-        match self.state() {
-            State::Full { since } | State::Short { since } => Some(since),
-            State::Unknown { .. } | State::Enough => None,
-        }
+        self.state().short_since()
     }
 
-    pub fn is_tight(&self) -> bool {
-        *lock(&self.was_short) || self.short_since().is_some()
+    pub fn was_ever_short(&self) -> bool {
+        self.was_ever_short.load(Ordering::Relaxed)
     }
 
     pub fn has_untold_failure(&self) -> bool {
-        matches!(self.state(), State::Full { .. })
+        matches!(self.state(), RoomState::Full { .. })
     }
 
     pub fn note_failed_write(&self) {
         self.change(|state| match state {
-            State::Unknown { .. } | State::Enough => State::Full { since: Instant::now() },
+            RoomState::Unknown { .. } | RoomState::Enough => RoomState::Full { since: Instant::now() },
             short => short,
         });
     }
 
     pub fn note_reserve_whole(&self) {
-        self.change(|state| if let State::Full { .. } = state { state } else { State::Enough });
+        self.change(|state| if let RoomState::Full { .. } = state { state } else { RoomState::Enough });
     }
 
     pub fn note_reserve_missing(&self) {
         self.change(|state| match state {
-            State::Unknown { since } if since.elapsed() < SETTLING => state,
-            State::Unknown { .. } | State::Enough => State::Short { since: Instant::now() },
-            State::Full { since } | State::Short { since } => State::Short { since },
+            RoomState::Unknown { since } if since.elapsed() < SETTLING => state,
+            RoomState::Unknown { .. } | RoomState::Enough => RoomState::Short { since: Instant::now() },
+            RoomState::Full { since } | RoomState::Short { since } => RoomState::Short { since },
         });
     }
 }

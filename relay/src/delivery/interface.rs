@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use beckon_proto::api::{AgentFacts, Refusal, RefusedItem};
 use beckon_proto::{Body, Channel, Envelope, MessageId, Outcome, Qos, Timestamp, Transport, Ttl};
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Pace, Position, Records};
@@ -18,7 +17,7 @@ pub type Ticket = usize;
 pub type Answer = Result<Vec<RefusedItem>, Refusal>;
 
 /// One connection's subscription to one channel. Never used twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SessionId(pub u64);
 
 #[derive(Clone, Debug)]
@@ -63,7 +62,7 @@ pub enum Event {
     Session(SessionId, SessionEvent),
     Forwarded {
         transport: Transport,
-        handover: ForwardResult,
+        result: ForwardResult,
     },
     /// Answers [`Action::Commit`], and gives the records back.
     Committed {
@@ -76,7 +75,7 @@ pub enum Event {
 }
 
 /// News from a display's connection.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub enum SessionEvent {
     /// The first `count` deliveries of the session arrived: by receipt, or for a stock player by TCP.
     Acknowledged {
@@ -125,7 +124,7 @@ pub enum IdStatus {
     OfAnotherChannel,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Connected {
     pub session: SessionId,
     pub channel: Channel,

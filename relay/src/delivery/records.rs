@@ -6,12 +6,10 @@ use std::sync::Arc;
 
 use beckon_proto::api::Presence;
 use beckon_proto::{Body, Channel, Code, MessageId, Outcome, Qos, SendId, State, Timestamp, Transport};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 use super::Position;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Records {
     pub at: Timestamp,
     /// In rising order of position.
@@ -19,7 +17,6 @@ pub struct Records {
     /// At most one for each message. A final one also removes the body.
     pub progress: Vec<(Position, Progress)>,
     pub late_results: Vec<LateResult>,
-    #[serde(rename = "sightings")]
     pub presence_updates: Vec<PresenceUpdate>,
     /// Agents for which a message was given up.
     pub missed: Vec<Channel>,
@@ -34,7 +31,7 @@ impl Records {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Accepted {
     pub position: Position,
     pub id: MessageId,
@@ -50,14 +47,13 @@ pub struct Accepted {
     pub progress: Progress,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Progress {
     /// Until it is final, `Sent` means "maybe sent".
     pub state: State,
     pub is_final: bool,
     pub detail: Detail,
     /// Whether it was cancelled when it may already have arrived.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_withdrawn: bool,
 }
 
@@ -67,7 +63,7 @@ impl Progress {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Detail {
     None,
     Reason(Cow<'static, str>),
@@ -78,10 +74,23 @@ impl Detail {
     pub const fn reason(text: &'static str) -> Self {
         Self::Reason(Cow::Borrowed(text))
     }
+
+    pub fn reason_text(&self) -> Option<&str> {
+        match self {
+            Self::None => None,
+            Self::Reason(reason) => Some(reason),
+            Self::Reported(outcome) => outcome.reason.as_deref(),
+        }
+    }
+
+    /// What the agent reported, if it did.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        if let Self::Reported(outcome) = self { Some(outcome) } else { None }
+    }
 }
 
 /// A result for a message that the relay has finished with. It replaces only a guess.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct LateResult {
     pub id: MessageId,
     pub channel: Channel,
@@ -89,24 +98,22 @@ pub struct LateResult {
 }
 
 /// A display came or went.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct PresenceUpdate {
     pub channel: Channel,
     pub presence: Presence,
     /// Whether a CMS has named this channel. If not, only an existing record may be updated.
     pub vouched_for: bool,
-    /// Whether it has connected since the last sighting.
+    /// Whether it has connected since the last update.
     pub has_arrived: bool,
-    #[serde(rename = "departures")]
     pub ended_sessions: Vec<EndedSession>,
 }
 
 /// A connection that has ended.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug)]
 pub struct EndedSession {
     pub since: Timestamp,
     pub until: Timestamp,
-    #[schema(value_type = String)]
     pub address: SocketAddr,
     pub reason: String,
 }

@@ -2,11 +2,9 @@
 
 use beckon_proto::Qos;
 use beckon_proto::api::Stats;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 /// The messages that are not final. Those in no other count wait for their display.
-#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Default)]
 pub struct OutboxCounts {
     pub messages: usize,
     /// Bulk messages that wait only for their turn.
@@ -16,17 +14,6 @@ pub struct OutboxCounts {
     pub running: usize,
     /// How long the paced ones will take.
     pub drain_seconds: f64,
-}
-
-impl OutboxCounts {
-    /// Shards drain side by side.
-    pub fn add(&mut self, other: Self) {
-        self.messages += other.messages;
-        self.paced += other.paced;
-        self.on_their_way += other.on_their_way;
-        self.running += other.running;
-        self.drain_seconds = self.drain_seconds.max(other.drain_seconds);
-    }
 }
 
 #[derive(Default)]

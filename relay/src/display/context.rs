@@ -1,4 +1,4 @@
-//! What all connections share: the time, their alarms, and the reports for the engine.
+//! What all connections share: the time, their alarms, and their events for the shards.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -7,40 +7,23 @@ use std::time::{Duration, Instant};
 
 use beckon_proto::Transport;
 use beckon_proto::invite::Join;
-use beckon_proto::rotation::Rekeyed;
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
 
 use super::proxy;
-use crate::config::Port;
-use crate::config::Settings;
-use crate::delivery::{Connected, SessionEvent, SessionId};
+use crate::config::{Port, Settings};
+use crate::delivery::{SessionEvent, SessionId};
 use crate::net::tls::Tls;
+use crate::shard::ConnectionEvent;
 
-/// A session's id ends in its connection's slot, so that an order finds its way with no table.
+/// A session's id ends in its connection's slot, so that a command finds its way with no table.
 pub const SLOT_BITS: u32 = 24;
 
-/// Milliseconds since the switchboard started.
+/// Milliseconds since the reactor started.
 pub type Millis = u64;
 
-#[derive(Serialize, Deserialize)]
-pub enum ConnectionEvent {
-    /// `key` is what a stock WebSocket player presented.
-    Connect {
-        connected: Connected,
-        key: Option<String>,
-    },
-    Join(SessionId, Box<Join>),
-    Rekeyed(Box<Rekeyed>),
-    Session(SessionId, SessionEvent),
-}
-
-impl ConnectionEvent {
-    /// The size of an agent's result. No other report has much.
-    pub fn result_bytes(&self) -> usize {
-        if let Self::Session(_, SessionEvent::Result { outcome, .. }) = self { outcome.size() } else { 0 }
-    }
-}
+/// A join whose signature has been checked, and the session to answer.
+pub type JoinRequest = (SessionId, Box<Join>);
 
 pub struct ReactorContext {
     pub now: Millis,
@@ -49,7 +32,8 @@ pub struct ReactorContext {
     pub tls: Tls,
     pub trusted_proxies: Vec<IpNet>,
     proxy_protocol: Vec<Port>,
-    pub reports: Vec<ConnectionEvent>,
+    pub events: Vec<ConnectionEvent>,
+    pub joins: mpsc::Sender<JoinRequest>,
     started: Instant,
     /// Times and slots. An alarm is never taken back: a connection that has nothing due ignores it.
     alarms: BinaryHeap<Reverse<(Millis, usize)>>,
@@ -65,14 +49,15 @@ pub fn slot_of(session: SessionId) -> usize {
 }
 
 impl ReactorContext {
-    pub fn new(settings: &Settings, tls: Tls) -> Self {
+    pub fn new(settings: &Settings, tls: Tls, joins: mpsc::Sender<JoinRequest>) -> Self {
         Self {
             now: 0,
             heartbeat: settings.heartbeat,
             tls,
             trusted_proxies: settings.trusted_proxies.clone(),
             proxy_protocol: settings.proxy_protocol.clone(),
-            reports: Vec::new(),
+            events: Vec::new(),
+            joins,
             started: Instant::now(),
             alarms: BinaryHeap::new(),
             sessions_opened: 0,
@@ -93,8 +78,8 @@ impl ReactorContext {
         SessionId(self.sessions_opened << SLOT_BITS | slot as u64)
     }
 
-    pub fn report(&mut self, session: SessionId, heard: SessionEvent) {
-        self.reports.push(ConnectionEvent::Session(session, heard));
+    pub fn report(&mut self, session: SessionId, event: SessionEvent) {
+        self.events.push(ConnectionEvent::Session(session, event));
     }
 
     pub fn set_alarm(&mut self, at: Millis, slot: usize) {

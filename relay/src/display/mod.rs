@@ -4,6 +4,7 @@ mod agent;
 mod connection;
 mod context;
 mod framing;
+mod joins;
 mod proxy;
 mod reactor;
 mod stream;
@@ -12,7 +13,8 @@ mod websocket;
 mod zeromq;
 
 pub use agent::{AgentLink, Step};
-pub use context::{ConnectionEvent, ReactorContext};
+pub use context::ReactorContext;
+pub use joins::serve_joins;
 pub use reactor::{Reactor, ReactorHandle};
 
 /// Why a connection ended, in words for an operator.

@@ -17,47 +17,44 @@ use slab::Slab;
 
 use super::End;
 use super::connection::Connection;
-use super::context::{ConnectionEvent, Millis, ReactorContext, SLOT_BITS, millis, slot_of};
+use super::context::{Millis, ReactorContext, SLOT_BITS, millis, slot_of};
 use crate::delivery::SessionId;
-use crate::engine::{Handle, Input};
 use crate::metrics::METRICS;
 use crate::net::listen::{ACCEPT_PAUSE, AcceptHealth};
-use crate::shard::ConnectionCommand;
+use crate::shard::{Commands, ConnectionCommand, ConnectionEvent, Inbox};
 
 /// How much of each kind of work one turn does, so that a flood of one kind delays the others little.
 const TURN: usize = 64;
+/// While the shard waits for its disk, the reactor goes on until this much awaits it.
 const MAX_UNREAD_BYTES: usize = 4 << 20;
+const INBOX_RETRY: Millis = 2;
 const WAKER: Token = Token(1 << SLOT_BITS);
 const FIRST_PORT: usize = WAKER.0 + 1;
 
-type Batch = Vec<(SessionId, ConnectionCommand)>;
-
-enum Command {
-    ReactorHandle(Batch),
+enum ReactorInput {
+    Commands(Commands),
     Drain(Duration),
 }
 
 /// The way to the displays. The core's windows bound what waits.
 #[derive(Clone)]
 pub struct ReactorHandle {
-    sender: mpsc::Sender<Command>,
+    sender: mpsc::Sender<ReactorInput>,
     waker: Arc<Waker>,
 }
 
 impl ReactorHandle {
-    pub fn send(&self, orders: Batch) {
-        if !orders.is_empty() {
-            self.command(Command::ReactorHandle(orders));
-        }
+    pub fn send(&self, commands: Commands) {
+        self.wake_with(ReactorInput::Commands(commands));
     }
 
-    /// Closes the ports, and the connections one by one over this time. Then the switchboard stops.
+    /// Closes the ports, and the connections one by one over this time. Then the reactor stops.
     pub fn drain(&self, over: Duration) {
-        self.command(Command::Drain(over));
+        self.wake_with(ReactorInput::Drain(over));
     }
 
-    fn command(&self, command: Command) {
-        if self.sender.send(command).is_ok() {
+    fn wake_with(&self, input: ReactorInput) {
+        if self.sender.send(input).is_ok() {
             drop(self.waker.wake());
         }
     }
@@ -71,6 +68,7 @@ struct Port {
     health: AcceptHealth,
 }
 
+/// A session's events reach its shard in order, and the last is always `Disconnected`.
 pub struct Reactor {
     poll: Poll,
     ports: Vec<Port>,
@@ -78,23 +76,27 @@ pub struct Reactor {
     max_connections: usize,
     is_full: bool,
     is_draining: bool,
-    commands: mpsc::Receiver<Command>,
-    /// The slots that have orders, in the order in which each got its first.
+    inputs: mpsc::Receiver<ReactorInput>,
+    /// The slots that have commands, in the order in which each got its first.
     to_write: VecDeque<usize>,
     context: ReactorContext,
-    engine: Handle,
-    /// Of the results that the engine may not have read yet.
+    inbox: Inbox,
+    /// Of the results that the shard may not have read yet.
     unread_bytes: usize,
+    /// How many of the context's events were left there because the inbox was full.
+    events_held: usize,
 }
 
 impl Reactor {
     pub fn new(
         listeners: Vec<(Transport, std::net::TcpListener)>,
-        engine: Handle,
+        inbox: Inbox,
         context: ReactorContext,
         max_connections: usize,
     ) -> io::Result<(Self, ReactorHandle)> {
-        let (poll, (sender, commands), mut ports) = (Poll::new()?, mpsc::channel(), Vec::new());
+        let poll = Poll::new()?;
+        let (sender, inputs) = mpsc::channel();
+        let mut ports = Vec::new();
         let waker = Arc::new(Waker::new(poll.registry(), WAKER)?);
         for (transport, listener) in listeners {
             let mut listener = TcpListener::from_std(listener);
@@ -108,17 +110,19 @@ impl Reactor {
             max_connections: max_connections.min(WAKER.0),
             is_full: false,
             is_draining: false,
-            commands,
+            inputs,
             to_write: VecDeque::new(),
             context,
-            engine,
+            inbox,
             unread_bytes: 0,
+            events_held: 0,
         };
         Ok((reactor, ReactorHandle { sender, waker }))
     }
 
     pub fn run(mut self) {
-        let (mut events, mut buffer) = (Events::with_capacity(TURN), vec![0; 16 * 1024]);
+        let mut events = Events::with_capacity(TURN);
+        let mut buffer = vec![0; 16 * 1024];
         while !(self.is_draining && self.connections.is_empty()) {
             let wait = self.wait();
             // Only a signal can make it fail, and then there are no events.
@@ -129,12 +133,11 @@ impl Reactor {
                 match event.token() {
                     WAKER => {}
                     Token(port @ FIRST_PORT..) => self.ports[port - FIRST_PORT].accept_at = Some(0),
-                    Token(slot) => {
-                        self.serve(slot, |connection, context| connection.stir(event, &mut buffer, context))
-                    }
+                    Token(slot) => self
+                        .serve(slot, |connection, context| connection.on_ready(event, &mut buffer, context)),
                 }
             }
-            self.take_commands();
+            self.take_inputs();
             for _ in 0..TURN {
                 let Some(slot) = self.to_write.pop_front() else { break };
                 self.serve(slot, Connection::write);
@@ -143,37 +146,40 @@ impl Reactor {
                 let Some(slot) = self.context.take_alarm() else { break };
                 self.serve(slot, Connection::tick);
             }
-            (0..self.ports.len()).for_each(|port| self.accept(port));
+            for port in 0..self.ports.len() {
+                self.accept(port);
+            }
             METRICS.connections.set(self.connections.len() as f64);
-            self.hand_in_reports();
+            self.hand_in_events();
             // With too few cores, a commit that has returned would otherwise wait out our time slice.
             if !self.to_write.is_empty() {
                 std::thread::yield_now();
             }
         }
+        self.inbox.hand_in(self.context.events);
     }
 
-    fn hand_in_reports(&mut self) {
-        if self.context.reports.is_empty() {
+    fn hand_in_events(&mut self) {
+        let events = &mut self.context.events;
+        if events.is_empty() {
             return;
         }
-        self.unread_bytes += self.context.reports.iter().map(ConnectionEvent::result_bytes).sum::<usize>();
-        self.engine.send_from_thread(Input::Reports(std::mem::take(&mut self.context.reports)));
-        if self.unread_bytes > MAX_UNREAD_BYTES {
-            self.engine.ping_from_thread();
+        self.unread_bytes +=
+            events[self.events_held..].iter().map(ConnectionEvent::result_bytes).sum::<usize>();
+        if self.unread_bytes + size_of_val(events.as_slice()) > MAX_UNREAD_BYTES {
+            self.inbox.hand_in(std::mem::take(events));
             self.unread_bytes = 0;
+        } else {
+            self.inbox.offer(events);
         }
+        self.events_held = events.len();
     }
 
     fn wait(&self) -> Option<Duration> {
         let writing = (!self.to_write.is_empty()).then_some(0);
-        let next = self
-            .ports
-            .iter()
-            .map(|port| port.accept_at)
-            .chain([writing, self.context.next_alarm()])
-            .flatten()
-            .min()?;
+        let offering = (self.events_held > 0).then_some(self.context.now + INBOX_RETRY);
+        let accepting = self.ports.iter().map(|port| port.accept_at);
+        let next = accepting.chain([writing, offering, self.context.next_alarm()]).flatten().min()?;
         Some(Duration::from_millis(next.saturating_sub(self.context.now)))
     }
 
@@ -189,25 +195,29 @@ impl Reactor {
         }
     }
 
-    fn take_commands(&mut self) {
-        while let Ok(command) = self.commands.try_recv() {
-            match command {
-                Command::ReactorHandle(batch) => {
-                    batch.into_iter().for_each(|(session, order)| self.take_order(session, order))
+    fn take_inputs(&mut self) {
+        while let Ok(input) = self.inputs.try_recv() {
+            match input {
+                ReactorInput::Commands(commands) => {
+                    for (session, command) in commands {
+                        self.take_command(session, command);
+                    }
                 }
-                Command::Drain(over) => self.drain(millis(over)),
+                ReactorInput::Drain(over) => self.drain(millis(over)),
             }
         }
     }
 
-    fn take_order(&mut self, session: SessionId, order: ConnectionCommand) {
+    fn take_command(&mut self, session: SessionId, command: ConnectionCommand) {
         let slot = slot_of(session);
-        match (self.connections.get_mut(slot).filter(|connection| connection.carries(session)), order) {
-            (None, _) => {}
-            (Some(_), ConnectionCommand::Close(reason)) => self.serve(slot, |_, _| Err(reason)),
-            (Some(connection), order) => {
-                self.to_write.extend(connection.queue(session, order, self.context.now).then_some(slot))
-            }
+        let Some(connection) = self.connections.get_mut(slot) else { return };
+        if !connection.carries(session) {
+            return;
+        }
+        if let ConnectionCommand::Close(reason) = command {
+            self.serve(slot, |_, _| Err(reason));
+        } else if connection.queue(session, command, self.context.now) {
+            self.to_write.push_back(slot);
         }
     }
 
@@ -237,7 +247,8 @@ impl Reactor {
     }
 
     fn open(&mut self, mut stream: TcpStream, address: SocketAddr, transport: Transport) {
-        let (limit, slot) = (self.max_connections, self.connections.vacant_key());
+        let limit = self.max_connections;
+        let slot = self.connections.vacant_key();
         let was_full = std::mem::replace(&mut self.is_full, self.connections.len() >= limit);
         if self.is_full && !was_full {
             tracing::error!(

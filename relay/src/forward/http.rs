@@ -32,10 +32,10 @@ impl Client {
         let sent =
             self.http.post(self.url.clone()).header(CONTENT_TYPE, "application/json").body(json).send().await;
         let status = sent.map(|response| response.status()).map_err(|error| {
-            let handover = if error.is_connect() { ForwardResult::NotTaken } else { ForwardResult::Unknown };
-            (handover, format!("{:#}", anyhow::Error::from(error.without_url())))
+            let result = if error.is_connect() { ForwardResult::NotTaken } else { ForwardResult::Unknown };
+            (result, format!("{:#}", anyhow::Error::from(error.without_url())))
         })?;
-        let handover = match status {
+        let result = match status {
             _ if status.is_success() => return Ok(()),
             StatusCode::UNPROCESSABLE_ENTITY | StatusCode::PAYLOAD_TOO_LARGE => ForwardResult::Refused,
             StatusCode::SERVICE_UNAVAILABLE => ForwardResult::NotTaken,
@@ -43,6 +43,6 @@ impl Client {
             // The peer's settings, or a proxy's, may yet be put right.
             _ => ForwardResult::NotTaken,
         };
-        Err((handover, format!("it answered {status}")))
+        Err((result, format!("it answered {status}")))
     }
 }

@@ -15,7 +15,7 @@ use url::Url;
 
 use crate::config::Settings;
 use crate::delivery::ForwardResult;
-use crate::engine::{Handle, Input};
+use crate::shard::{Inbox, Input};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(3);
 const REPLY_LIMIT: Duration = Duration::from_secs(10);
@@ -31,7 +31,7 @@ pub struct Peers {
     keys: Option<mpsc::Sender<Request>>,
 }
 
-/// A failed handover, and its cause.
+/// A failed forward, and its cause.
 type Failure = (ForwardResult, String);
 
 enum Client {
@@ -49,14 +49,14 @@ impl Client {
 }
 
 impl Peers {
-    pub fn start(settings: &Settings, engine: &Handle, tasks: &mut JoinSet<()>) -> Result<Self> {
+    pub fn start(settings: &Settings, inbox: &Inbox, tasks: &mut JoinSet<()>) -> Result<Self> {
         let mut peers = Self::default();
         if let Some(url) = &settings.forward_zmq {
-            peers.start_messages(Transport::ZeroMq, Client::ZeroMq(url.clone()), url, engine, tasks);
+            peers.start_messages(Transport::ZeroMq, Client::ZeroMq(url.clone()), url, inbox, tasks);
         }
         if let Some(url) = &settings.forward_http {
             let client = http::Client::new(url)?;
-            peers.start_messages(Transport::WebSocket, Client::Http(client.clone()), url, engine, tasks);
+            peers.start_messages(Transport::WebSocket, Client::Http(client.clone()), url, inbox, tasks);
             let (keys, waiting) = mpsc::channel(MAX_WAITING_KEYS);
             peers.keys = Some(keys);
             tasks.spawn(forward_keys(client, waiting));
@@ -69,29 +69,30 @@ impl Peers {
         transport: Transport,
         client: Client,
         url: &Url,
-        engine: &Handle,
+        inbox: &Inbox,
         tasks: &mut JoinSet<()>,
     ) {
         let (messages, mut waiting) = mpsc::unbounded_channel::<Envelope>();
         self.messages[transport as usize] = Some(messages);
-        let (engine, peer) = (engine.clone(), without_secrets(url));
+        let inbox = inbox.clone();
+        let peer = without_secrets(url);
         tasks.spawn(async move {
             let mut last = ForwardResult::Accepted;
             while let Some(envelope) = waiting.recv().await {
                 let offered = client.offer(to_json(&envelope)).await;
-                let (handover, cause) = offered.err().unwrap_or((ForwardResult::Accepted, String::new()));
-                match handover {
-                    _ if handover == last => {}
+                let (result, cause) = offered.err().unwrap_or((ForwardResult::Accepted, String::new()));
+                match result {
+                    _ if result == last => {}
                     ForwardResult::Accepted => tracing::info!(peer, "the peer relay takes messages again"),
                     _ => tracing::warn!(peer, cause, "the peer relay is not taking messages"),
                 }
-                last = handover.clone();
-                engine.send(Input::Forwarded(transport, handover)).await;
+                last = result.clone();
+                inbox.send(Input::Forwarded(transport, result)).await;
             }
         });
     }
 
-    pub fn hand_over(&self, envelope: Envelope) {
+    pub fn forward(&self, envelope: Envelope) {
         if let Some(messages) = &self.messages[envelope.transport as usize] {
             // The task ends only when the relay does.
             drop(messages.send(envelope));
@@ -113,8 +114,8 @@ async fn forward_keys(client: http::Client, mut waiting: mpsc::Receiver<Request>
         if lately.iter().any(|(earlier, _)| *earlier == request) {
             continue;
         }
-        while let Err((handover, cause)) = client.offer(request.encode(None)).await {
-            if handover == ForwardResult::Refused {
+        while let Err((result, cause)) = client.offer(request.encode(None)).await {
+            if result == ForwardResult::Refused {
                 tracing::warn!(cause, "the peer relay refused a key");
                 break;
             }

@@ -5,8 +5,8 @@ use beckon_sys::logging::Logging;
 use clap::ArgMatches;
 
 use crate::config::{RawConfig, Settings, name_of};
-use crate::engine::{Handle, Input};
 use crate::net::tls::Tls;
+use crate::shard::{Inbox, Input, ShardConfig};
 
 const RELOADED: [&str; 5] =
     [name_of!(tls_cert), name_of!(tls_key), name_of!(pace), name_of!(pace_ceiling), name_of!(log_level)];
@@ -19,7 +19,7 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    pub(crate) async fn reload(&self, certificates: &[Tls], engine: &Handle) {
+    pub(crate) async fn reload(&self, certificates: &[Tls], inbox: &Inbox) {
         // Everything is read before anything changes.
         let (settings, left) = match self.read(certificates) {
             Ok(read) => read,
@@ -27,8 +27,10 @@ impl Reloader {
                 return tracing::error!(cause = format!("{error:#}"), "cannot reload; nothing has changed");
             }
         };
-        certificates.iter().for_each(|tls| tls.renew(&settings));
-        engine.send(Input::Pace(crate::shard::ShardConfig::new(&settings).limits.pace)).await;
+        for tls in certificates {
+            tls.renew(&settings);
+        }
+        inbox.send(Input::Pace(ShardConfig::new(&settings).limits.pace)).await;
         self.logging.set_level(settings.log_level);
         if !left.is_empty() {
             tracing::warn!(settings = left.join(", "), "these take effect only at a restart");

@@ -1,53 +1,61 @@
-//! A relay that is in no cluster: one shard, with its journal on this machine's disk.
+//! A relay that is in no cluster: one shard, with its store on this machine's disk.
 
 use anyhow::{Result, ensure};
-use beckon_proto::Envelope;
+use beckon_proto::{Envelope, Now};
 use beckon_sys::Clock;
+use tokio::runtime;
 use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::cluster;
 use crate::config::Settings;
-use crate::delivery::SessionId;
 use crate::display::ReactorHandle;
-use crate::engine::{Engine, Input, Surroundings};
 use crate::forward::Peers;
 use crate::metrics::METRICS;
-use crate::shard::{ConnectionCommand, Shard};
-use crate::store::{self, FORMAT, Store};
+use crate::shard::{Commands, Input, Shard, ShardConfig, ShardHost, ShardRunner};
+use crate::store::{self, FORMAT, ReaderPool, Store};
 
-struct Alone {
-    inbox: mpsc::Receiver<Input>,
+struct StandaloneHost {
+    clock: Clock,
+    inputs: mpsc::Receiver<Input>,
     displays: ReactorHandle,
     peers: Peers,
 }
 
-impl Surroundings for Alone {
-    const HAS_LOG: bool = false;
+impl ShardHost for StandaloneHost {
+    fn now(&self) -> Now {
+        self.clock.now()
+    }
 
-    async fn secure(&mut self, _: &mut Shard) -> Result<()> {
+    /// The store's own commit has synced the disk.
+    async fn make_durable(&mut self, _: Vec<u8>) -> Result<()> {
         Ok(())
     }
 
-    fn order(&mut self, orders: Vec<(SessionId, ConnectionCommand)>) {
-        self.displays.send(orders);
+    async fn between_commits(&mut self, _: &mut Shard) -> Result<()> {
+        Ok(())
     }
 
-    fn hand_over(&mut self, envelope: Envelope) {
-        self.peers.hand_over(envelope);
+    fn command(&mut self, commands: Commands) {
+        self.displays.send(commands);
+    }
+
+    fn forward(&mut self, envelope: Envelope) {
+        self.peers.forward(envelope);
     }
 
     async fn receive(&mut self, inputs: &mut Vec<Input>, most: usize) -> bool {
-        self.inbox.recv_many(inputs, most).await > 0
+        self.inputs.recv_many(inputs, most).await > 0
     }
 }
 
-/// Opens the outbox, and takes back what was waiting in it. The future serves until [`Input::Stop`].
+/// Opens the outbox, takes back what was waiting in it, and serves on a new thread until [`Input::Stop`].
 pub fn start(
     settings: &Settings,
-    inbox: mpsc::Receiver<Input>,
+    inputs: mpsc::Receiver<Input>,
     displays: ReactorHandle,
     peers: Peers,
-) -> Result<impl Future<Output = Result<()>> + Send + use<>> {
+) -> Result<JoinHandle<Result<()>>> {
     // Alone, it would accept what no display ever gets.
     ensure!(
         !cluster::has_used(&settings.data_dir),
@@ -55,11 +63,19 @@ pub fn start(
          restore a backup or use another data_dir",
         settings.data_dir.display()
     );
-    let (path, clock) = (store::path_in(&settings.data_dir), Clock::start());
+    let path = store::path_in(&settings.data_dir);
+    let host = StandaloneHost { clock: Clock::start(), inputs, displays, peers };
     let shard = Store::new(FORMAT.open(&path)?)
-        .and_then(|store| Shard::restore(store, crate::shard::ShardConfig::new(settings), clock.now()))
+        .and_then(|store| Shard::restore(store, ShardConfig::new(settings), host.now()))
         .map_err(|error| FORMAT.explain(error.into(), &path))?;
-    let engine = Engine::new(shard, FORMAT.open_reader(&path)?, clock, Alone { inbox, displays, peers });
+    let runner = ShardRunner::new(shard, ReaderPool::open(&path)?, host);
     METRICS.shards.set(1.0);
-    Ok(async move { engine.run().await.map_err(|error| FORMAT.explain(error, &path)) })
+    Ok(spawn_blocking(move || {
+        // With timers of its own, the shard never has to wake the thread that serves senders.
+        let runtime = runtime::Builder::new_current_thread().enable_time().build()?;
+        let ended = runtime.block_on(runner.run());
+        // A long query must not hold up the stop.
+        runtime.shutdown_background();
+        ended.map_err(|error| FORMAT.explain(error, &path))
+    }))
 }

@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use beckon_proto::{Code, Qos, SendId};
+use foldhash::{HashMap, HashSet};
+use tokio::time::Instant;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// A busy CMS may never pause.
@@ -37,6 +39,14 @@ impl Bursts {
         self.0.push_front(Burst { label: label.clone(), qos, send, began: now, last: now });
         send
     }
+}
+
+/// What a cluster's control shard has lately said or been told, so that it is not asked for each envelope.
+#[derive(Default)]
+pub struct RecentSends {
+    /// By label and level of qos: the burst's send, and when the control shard named it.
+    pub bursts: HashMap<(Option<Code>, u8), (SendId, Instant)>,
+    pub announced: HashSet<SendId>,
 }
 
 #[cfg(test)]

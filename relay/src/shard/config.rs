@@ -16,11 +16,18 @@ pub struct ShardConfig {
     pub retention: Retention,
     /// How many events are kept in memory, for those who watch.
     pub max_events: usize,
+    /// Whether the first message of a send makes an event. A cluster's send spans shards, and is announced once.
+    pub announces_sends: bool,
 }
 
 impl Default for ShardConfig {
     fn default() -> Self {
-        Self { limits: Limits::default(), retention: Retention::default(), max_events: 1 << 16 }
+        Self {
+            limits: Limits::default(),
+            retention: Retention::default(),
+            max_events: 1 << 16,
+            announces_sends: true,
+        }
     }
 }
 
@@ -59,6 +66,6 @@ impl ShardConfig {
             bytes: self.retention.bytes / u64::from(shards),
             ids: (self.retention.ids / i64::from(shards)).max(1),
         };
-        Self { limits, retention, max_events: self.max_events / usize::from(shards) }
+        Self { limits, retention, max_events: self.max_events / usize::from(shards), announces_sends: false }
     }
 }

@@ -3,21 +3,16 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use beckon_proto::api::Reply;
 use beckon_proto::keys::SigningKey;
 use beckon_proto::seal::beckon::{self, Recipient};
 use beckon_proto::{Action, Body, Envelope, Instruction, MessageId, Ttl};
-use beckon_relay::shard::Task;
+use beckon_relay::shard::requests::{Cancel, Submit};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use super::world::{CALM, DISPLAYS, STORM, World};
 
 pub static CMS_KEY: LazyLock<SigningKey> = LazyLock::new(|| SigningKey::from_secret(&[7; 32]));
-/// The ticket of a request whose answer does not matter.
-const UNHEEDED: usize = usize::MAX;
-/// Added to a message's index, the ticket of its cancellation.
-const CANCELLATION: usize = 1 << 20;
 
 pub struct Message {
     pub display: usize,
@@ -25,7 +20,7 @@ pub struct Message {
     pub created: Duration,
     pub is_accepted: bool,
     pub was_cancelled: bool,
-    pub is_cancel_confirmed: bool,
+    pub cancel_confirmed_at: Option<Duration>,
     pub was_written_after_cancel: bool,
     /// The relay set about writing it to the display.
     pub was_written: bool,
@@ -92,7 +87,7 @@ impl World {
             created: self.now,
             is_accepted: false,
             was_cancelled: false,
-            is_cancel_confirmed: false,
+            cancel_confirmed_at: None,
             was_written_after_cancel: false,
             was_written: false,
             met_a_fault: false,
@@ -100,48 +95,45 @@ impl World {
             runs: Vec::new(),
         });
         self.submit(index);
-        if self.relay.is_up() && self.strikes("cancellation at once", 0.03) {
-            self.messages[index].was_cancelled = true;
-            self.ask_relay(CANCELLATION + index, Task::Cancel(vec![id_of(index)]));
+        if self.relays.keeps_order() && self.strikes("cancellation at once", 0.03) {
+            self.cancel(index, true);
         } else if self.strikes("cancellation", 0.2) {
-            self.after(0..30_000, move |world| world.cancel(index));
+            self.after(0..30_000, move |world| {
+                // Cancelling what the relay does not have yet promises nothing.
+                world.cancel(index, world.relays.status(index).is_some());
+            });
         }
         if self.strikes("late resubmission", 0.3) {
             let within_ms = 1000 * u64::from(instruction.ttl.seconds()).min(600);
-            self.after(0..within_ms, move |world| world.offer(UNHEEDED, index));
+            self.after(0..within_ms, move |world| world.ask_relay(world.submission(index), |_| {}));
         }
     }
 
-    fn cancel(&mut self, index: usize) {
+    fn cancel(&mut self, index: usize, is_binding: bool) {
         self.messages[index].was_cancelled = true;
-        // Cancelling what the relay does not have yet promises nothing.
-        let ticket = if self.relay.status(index).is_some() { CANCELLATION + index } else { UNHEEDED };
-        self.ask_relay(ticket, Task::Cancel(vec![id_of(index)]));
+        self.ask_relay(Cancel(vec![id_of(index)]), move |world| {
+            if is_binding && !world.strikes("lost reply", 0.05) && world.relays.status(index).is_some() {
+                world.messages[index].cancel_confirmed_at.get_or_insert(world.now);
+            }
+        });
     }
 
-    fn offer(&mut self, ticket: usize, index: usize) {
-        let envelopes = vec![self.messages[index].envelope.clone()];
-        self.ask_relay(ticket, Task::Submit { envelopes, whole: true });
+    fn submission(&self, index: usize) -> Submit {
+        Submit { envelopes: vec![self.messages[index].envelope.clone()], whole: true }
     }
 
     /// Submits under the same id until it hears a yes. Past the timeout, it asks before it submits.
     fn submit(&mut self, index: usize) {
         let message = &mut self.messages[index];
         let has_timed_out = self.now >= message.created + message.envelope.ttl.duration();
-        message.is_accepted |= has_timed_out && self.relay.status(index).is_some();
+        message.is_accepted |= has_timed_out && self.relays.status(index).is_some();
         if !message.is_accepted {
-            self.offer(index, index);
+            self.ask_relay(self.submission(index), move |world| {
+                if !world.strikes("lost reply", 0.05) {
+                    world.messages[index].is_accepted = true;
+                }
+            });
             self.after(1000..9000, move |world| world.submit(index));
-        }
-    }
-
-    pub fn hear_answer(&mut self, ticket: usize, reply: &Reply) {
-        if ticket == UNHEEDED || *reply != Reply::ACCEPTED || self.strikes("lost reply", 0.05) {
-            return;
-        }
-        match ticket.checked_sub(CANCELLATION) {
-            Some(index) => self.messages[index].is_cancel_confirmed = self.relay.status(index).is_some(),
-            None => self.messages[ticket].is_accepted = true,
         }
     }
 
@@ -150,7 +142,7 @@ impl World {
         let envelope =
             Envelope { id: Some(MessageId(self.rng.random())), ..self.messages[index].envelope.clone() };
         self.after(0..100_000, |world| {
-            world.ask_relay(UNHEEDED, Task::Submit { envelopes: vec![envelope], whole: true })
+            world.ask_relay(Submit { envelopes: vec![envelope], whole: true }, |_| {})
         });
     }
 }

@@ -1,10 +1,13 @@
 //! The faults that come at a time of their own. Others strike inside a step.
 
+use std::sync::atomic::Ordering;
+
 use beckon_proto::State;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use super::network::Down;
+use super::relay::Relays;
 use super::world::{DISPLAYS, STORM, World};
 
 const FOUR_MINUTES_MS: i64 = 240_000;
@@ -16,29 +19,44 @@ impl World {
             let time = STORM.mul_f64(self.rng.random());
             self.at(time, Self::strike);
         }
+        if let Relays::Cluster(_) = self.relays {
+            for _ in 0..self.rng.random_range(0..12) {
+                let time = STORM.mul_f64(self.rng.random());
+                self.at(time, Self::upset_node);
+            }
+        }
         self.at(STORM, |world| {
-            world.relay.clock_error_ms = 0;
+            world.set_relay_clock_error(0);
             (0..2).for_each(|agent| world.agent(agent).clock_error_ms = 0);
         });
     }
 
     fn strike(&mut self) {
         let (display, agent) = (self.rng.random_range(0..DISPLAYS), self.rng.random_range(0..2));
+        let is_standalone = matches!(self.relays, Relays::Standalone(_));
         if self.strikes("partition", 0.35) {
             self.displays[display].cut_off_until = self.sometime(0..100_000);
             self.cut(display);
-        } else if self.strikes("relay crash", 0.15) {
-            self.crash_relay();
+        } else if is_standalone && self.strikes("relay crash", 0.15) {
+            self.crash_standalone();
         } else if self.strikes("agent crash", 0.3) {
             self.crash_agent(agent);
-        } else if self.strikes("relay disk", 0.25) {
-            self.fail_disk(|world, set| world.relay.with_disk(set));
+        } else if is_standalone && self.strikes("relay disk", 0.25) {
+            self.fail_disk(|world, set| set(world.standalone().disk()));
         } else if self.strikes("agent disk", 0.3) {
             self.fail_disk(move |world, set| set(world.agent(agent).disk()));
         } else if self.strikes("relay clock", 0.25) {
-            self.relay.clock_error_ms = self.rng.random_range(-1..=1) * FOUR_MINUTES_MS;
+            let error_ms = self.rng.random_range(-1..=1) * FOUR_MINUTES_MS;
+            self.set_relay_clock_error(error_ms);
         } else if self.strikes("agent clock", 1.0) {
             self.upset_agent_clock(agent);
+        }
+    }
+
+    fn set_relay_clock_error(&mut self, error_ms: i64) {
+        self.relay_clock_error_ms = error_ms;
+        if let Relays::Cluster(cluster) = &self.relays {
+            cluster.clock_error_ms.store(error_ms, Ordering::Relaxed);
         }
     }
 
@@ -77,7 +95,7 @@ impl World {
         for (index, message) in self.messages.iter_mut().enumerate() {
             // One that is cancelled or times out as it is claimed is on disk as sent, and is never written.
             if message.display == display && !message.met_a_fault {
-                let open = self.relay.status(index).filter(|status| !status.is_final);
+                let open = self.relays.status(index).filter(|status| !status.is_final);
                 message.met_a_fault =
                     open.is_some_and(|status| message.was_written || status.state == State::Sent);
             }

@@ -1,21 +1,22 @@
-//! The real shard and the real agent logic, on a network, disks and clocks that fail at a seed's whim.
+//! The real shards, cluster nodes and agent logic, on a network, disks and clocks that fail at a seed's whim.
 //!
 //! `BECKON_SEED=N` replays one seed, and `BECKON_SEEDS=N` runs that many.
 
 mod agent;
+mod broker;
+mod cluster;
 mod cms;
 mod faults;
 mod network;
 mod relay;
 mod rules;
+mod standalone;
 mod world;
-
-use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
 use rules::{Broken, Rule};
-use world::World;
+use world::{Counts, Deployment, World};
 
 /// A deliberate flaw, to show that a rule's check can fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,20 +37,31 @@ enum Sabotage {
     StallPace,
     /// A stock player's TCP acknowledges what it then loses.
     AcknowledgeFalsely,
+    /// A cluster's log takes the writes of an owner that has been replaced.
+    NoFencing,
 }
 
 #[test]
-fn every_rule_holds_under_faults() {
+fn every_rule_holds_for_a_lone_relay() {
+    check_rules(Deployment::Standalone, 150);
+}
+
+#[test]
+fn every_rule_holds_for_a_cluster() {
+    check_rules(Deployment::Cluster, 60);
+}
+
+fn check_rules(deployment: Deployment, usual_seeds: u64) {
     let seeds = match std::env::var("BECKON_SEED") {
         Ok(seed) => vec![seed.parse().unwrap()],
-        Err(_) => (0..crate::rounds("BECKON_SEEDS", 150)).collect(),
+        Err(_) => (0..crate::rounds("BECKON_SEEDS", usual_seeds)).collect(),
     };
-    let mut totals = BTreeMap::<String, usize>::new();
+    let mut totals = Counts::new();
     let run = |&seed: &u64| {
         let report = |(rule, detail): &Broken| {
             println!("{rule:?} is broken: {detail}\nreplay it with BECKON_SEED={seed}")
         };
-        World::new(seed, None).run().inspect_err(report).ok()
+        World::simulate(deployment, seed, None).inspect_err(report).ok()
     };
     let held: Vec<_> = seeds.par_iter().filter_map(run).collect();
     assert_eq!(held.len(), seeds.len(), "a rule was broken under some seeds");
@@ -59,7 +71,7 @@ fn every_rule_holds_under_faults() {
     println!("{} seeds: {totals:?}", seeds.len());
     let all_happened = ["done", "sent", "rejected", "expired", "cancelled", "unconfirmed"]
         .map(|state| totals.contains_key(state));
-    assert!(seeds.len() < 100 || all_happened == [true; 6], "the faults are too gentle: {totals:?}");
+    assert!(seeds.len() < 50 || all_happened == [true; 6], "the faults are too gentle: {totals:?}");
 }
 
 #[test]
@@ -74,8 +86,28 @@ fn each_rule_can_be_broken() {
         (Sabotage::StallPace, Rule::EverythingArrives),
         (Sabotage::AcknowledgeFalsely, Rule::StatesAreTrue),
     ] {
-        let is_caught =
-            |seed| World::new(seed, Some(sabotage)).run().is_err_and(|(broken, _)| broken == rule);
+        let is_caught = |seed| {
+            World::simulate(Deployment::Standalone, seed, Some(sabotage))
+                .is_err_and(|(broken, _)| broken == rule)
+        };
         assert!((0..300).any(is_caught), "{sabotage:?} did not break {rule:?}");
+    }
+}
+
+#[test]
+fn a_cluster_without_fencing_loses_and_repeats_messages() {
+    let broken_at = |seed| World::simulate(Deployment::Cluster, seed, Some(Sabotage::NoFencing)).err();
+    for rule in [Rule::EveryMessageEnds, Rule::NothingRunsTwice] {
+        let is_caught = |seed| broken_at(seed).is_some_and(|(broken, _)| broken == rule);
+        assert!((0..300).any(is_caught), "{rule:?} held without fencing");
+    }
+}
+
+#[test]
+fn a_seed_always_gives_the_same_run() {
+    for deployment in [Deployment::Standalone, Deployment::Cluster] {
+        for seed in 0..3 {
+            assert_eq!(World::simulate(deployment, seed, None), World::simulate(deployment, seed, None));
+        }
     }
 }

@@ -31,6 +31,8 @@ pub enum Up {
 #[derive(Default)]
 pub struct Connection {
     pub display: usize,
+    /// Which relay it leads to.
+    pub node: usize,
     /// Nothing more gets through, and neither end is told.
     pub is_cut: bool,
     /// Each direction keeps its order, so nothing arrives before these times.
@@ -46,7 +48,8 @@ pub struct Connection {
 impl World {
     pub fn dial(&mut self, display: usize) {
         let connection = self.connections.len();
-        self.connections.push(Connection { display, ..Connection::default() });
+        let node = self.choose_node();
+        self.connections.push(Connection { display, node, ..Connection::default() });
         self.displays[display].connection = Some(connection);
         if self.displays[display].cut_off_until > self.now {
             self.after(0..10_000, move |world| world.arrive_down(connection, Down::Closed));

@@ -1,214 +1,113 @@
-//! The real shard, with the part that sockets and threads play around it.
+//! The relay's side of displays' connections, and the way to its shards, whether it is alone or in a cluster.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use beckon_proto::api::{AgentFacts, MessageStatus};
+use beckon_proto::api::{AgentFacts, MessageStatus, RefusedItem};
 use beckon_proto::link::{Downstream, Nonce};
-use beckon_proto::{Now, State, Timestamp, to_json};
-use beckon_relay::delivery::{
-    Connected, Detail, Event, Limits, Pace, Progress, Records, SessionEvent, SessionId,
-};
-use beckon_relay::shard::{Commit, ConnectionCommand, Outputs, Shard, Task};
-use beckon_relay::store::{FORMAT, Reader, Retention, Store};
+use beckon_proto::{Timestamp, to_json};
+use beckon_relay::delivery::{Connected, SessionEvent, SessionId};
+use beckon_relay::shard::{ConnectionCommand, ConnectionEvent, Request};
 use beckon_relay::{AgentLink, Step};
 use rand::RngExt;
 
-use super::Sabotage;
-use super::cms::id_of;
+use super::cluster::SimulatedCluster;
 use super::network::{Down, Up};
-use super::world::{DISPLAYS, World};
+use super::standalone::SimulatedStandalone;
+use super::world::World;
 
 const HEARTBEAT: Duration = Duration::from_secs(30);
-const COMMIT_TIME: Duration = Duration::from_millis(80);
 
-pub struct SimulatedRelay {
-    shard: Option<Shard>,
-    /// While it is down: all that it had synced, and nothing else.
-    disk: Option<rusqlite::Connection>,
-    commit: Option<Commit>,
-    started: Duration,
-    pub clock_error_ms: i64,
-    alarm: Option<Duration>,
-    /// Whether it keeps no history, as when a relay is far over its budget.
-    pub is_forgetful: bool,
-    /// What such a relay last had on record of each message.
-    last_seen: BTreeMap<usize, MessageStatus>,
+pub enum Relays {
+    Standalone(Box<SimulatedStandalone>),
+    Cluster(SimulatedCluster),
 }
 
-impl SimulatedRelay {
-    pub fn new(is_forgetful: bool) -> Self {
-        Self {
-            is_forgetful,
-            last_seen: BTreeMap::new(),
-            shard: None,
-            disk: FORMAT.open_in_memory().ok(),
-            commit: None,
-            started: Duration::ZERO,
-            clock_error_ms: 0,
-            alarm: None,
-        }
-    }
-
-    /// Whether it runs, and its last commit worked.
-    pub fn is_up(&self) -> bool {
-        self.shard.as_ref().is_some_and(|shard| shard.failure().is_none())
-    }
-
-    pub fn with_disk<T>(&self, work: impl FnOnce(&rusqlite::Connection) -> T) -> T {
-        match &self.shard {
-            Some(shard) => work(shard.store().reader().0),
-            None => work(self.disk.as_ref().unwrap()),
-        }
-    }
-
+impl Relays {
+    /// What is durable of the message with this index.
     pub fn status(&self, index: usize) -> Option<MessageStatus> {
-        self.with_disk(|disk| Reader(disk).status(&[id_of(index)]).unwrap().pop())
-            .or_else(|| self.last_seen.get(&index).cloned())
+        match self {
+            Self::Standalone(relay) => relay.status(index),
+            Self::Cluster(cluster) => cluster.status(index),
+        }
     }
 
-    fn note_statuses(&mut self, messages: usize) {
-        for index in 0..messages {
-            let is_settled = |seen: &MessageStatus| seen.is_final && seen.state != State::Unconfirmed;
-            if !self.last_seen.get(&index).is_some_and(is_settled) {
-                self.last_seen.extend(self.status(index).map(|status| (index, status)));
-            }
+    /// Whether it serves requests in the order in which they are made.
+    pub fn keeps_order(&self) -> bool {
+        matches!(self, Self::Standalone(relay) if relay.is_up())
+    }
+
+    pub fn is_forgetful(&self) -> bool {
+        matches!(self, Self::Standalone(relay) if relay.is_forgetful)
+    }
+
+    /// How long a delivery that was claimed before a cancellation may take to reach its connection.
+    fn time_in_transit(&self) -> Duration {
+        match self {
+            Self::Standalone(_) => Duration::ZERO,
+            Self::Cluster(_) => Duration::from_mins(1),
+        }
+    }
+
+    fn is_running(&self, node: usize) -> bool {
+        match self {
+            Self::Standalone(relay) => relay.is_running(),
+            Self::Cluster(cluster) => cluster.is_running(node),
         }
     }
 }
 
 impl World {
-    fn relay_now(&self) -> Now {
-        Now {
-            wall: Timestamp(self.true_time().0 + self.relay.clock_error_ms),
-            uptime: self.now - self.relay.started,
-        }
+    pub fn relay_time(&self) -> Timestamp {
+        Timestamp(self.true_time().0 + self.relay_clock_error_ms)
     }
 
-    pub fn start_relay(&mut self) {
-        let mut pace = Pace { base: 0.5, ..Pace::default() };
-        let mut store = Store::new(self.relay.disk.take().unwrap()).unwrap();
-        match self.sabotage.filter(|_| !self.now.is_zero()) {
-            Some(Sabotage::LoseAccepted) => drop(store.reader().0.execute_batch("DELETE FROM pending")),
-            Some(Sabotage::DoubtEverything) => {
-                let (mut records, sent) = (
-                    Records::default(),
-                    Progress {
-                        state: State::Sent,
-                        is_final: false,
-                        is_withdrawn: false,
-                        detail: Detail::None,
-                    },
-                );
-                store.unfinished(|stored| records.progress.push((stored.position, sent.clone()))).unwrap();
-                drop(store.commit(&mut records));
-            }
-            Some(Sabotage::ForgetCancellation) => {
-                drop(store.reader().0.execute_batch("DELETE FROM withdrawn"))
-            }
-            Some(Sabotage::StallPace) => pace = Pace { base: 0.001, ceiling: 0.001 },
-            _ => {}
-        }
-        self.relay.started = self.now;
-        let limits = Limits { pace, ..Limits::default() };
-        let mut retention = Retention::default();
-        if self.relay.is_forgetful {
-            (retention.bytes, retention.age) = (0, Duration::from_secs(5));
-        }
-        self.relay.shard = Some(
-            Shard::restore(
-                store,
-                beckon_relay::shard::ShardConfig { limits, retention, ..Default::default() },
-                self.relay_now(),
-            )
-            .unwrap(),
-        );
-        self.with_shard(|_, _| {});
-    }
-
-    pub fn crash_relay(&mut self) {
-        let Some(shard) = self.relay.shard.take() else { return };
-        self.relay.commit = None;
-        (self.relay.disk, self.relay.alarm) = (Some(shard.into_journal().unwrap().into_connection()), None);
-        (0..DISPLAYS).for_each(|display| self.expose(display));
-        (0..self.connections.len()).for_each(|connection| self.close_at_relay(connection));
-        self.after(0..30_000, Self::start_relay);
-    }
-
-    pub fn ask_relay(&mut self, ticket: usize, task: Task) {
-        if self.sabotage == Some(Sabotage::ForgetIds) {
-            drop(self.relay.with_disk(|disk| disk.execute_batch("DELETE FROM remembered_ids")));
-        }
-        self.with_shard(|shard, now| shard.start_task(ticket, task, now).unwrap());
-    }
-
-    fn report(&mut self, event: Event) {
-        self.with_shard(|shard, now| shard.core().handle(event, now));
-    }
-
-    /// Gives the shard an input. Others may join it before the commit, and a crash may come before or after.
-    fn with_shard(&mut self, input: impl FnOnce(&mut Shard, Now)) {
-        let now = self.relay_now();
-        let Some(shard) = &mut self.relay.shard else { return };
-        input(shard, now);
-        let soon = self.sometime(0..3);
-        self.wake_relay_at(soon);
-    }
-
-    fn wake_relay_at(&mut self, time: Duration) {
-        if self.relay.alarm.is_none_or(|alarm| time < alarm) {
-            self.relay.alarm = Some(time);
-            self.at(time, move |world| {
-                if world.relay.alarm.take_if(|alarm| *alarm == time).is_some() {
-                    world.run_relay();
-                }
-            });
-        }
-    }
-
-    fn run_relay(&mut self) {
-        if self.strikes("relay crash before a commit", 0.003) {
-            return self.crash_relay();
-        }
-        let now = self.relay_now();
-        let Some(shard) = &mut self.relay.shard else { return };
-        let is_commit = self.relay.commit.is_some();
-        let outputs = match self.relay.commit.take() {
-            Some(commit) => shard.finish_commit(commit.run(), now),
-            None => shard.advance(now),
+    /// Calls `on_success` if the reply comes, and names no refused item.
+    pub fn ask_relay(
+        &mut self,
+        request: impl Request<Reply = Vec<RefusedItem>>,
+        on_success: impl FnOnce(&mut Self) + Send + 'static,
+    ) {
+        let reply = match self.relays {
+            Relays::Standalone(_) => self.ask_standalone(request),
+            Relays::Cluster(_) => self.ask_cluster(request),
         };
-        let Outputs { answers, mut orders, commit, .. } = outputs.unwrap();
-        // Other inputs may come while a commit is under way.
-        let wake_at = shard.wake_at().map_or_else(|| self.now + COMMIT_TIME, |at| self.relay.started + at);
-        self.relay.commit = commit;
-        if is_commit && self.relay.is_forgetful {
-            self.relay.note_statuses(self.messages.len());
-        }
-        if self.sabotage == Some(Sabotage::WriteBackwards) {
-            orders.reverse();
-        }
-        for (_, order) in &orders {
-            if let ConnectionCommand::Deliver { id, .. } = order
-                && let Some(index) = self.index_of(*id)
-            {
-                let message = &mut self.messages[index];
-                message.was_written = true;
-                message.was_written_after_cancel |= message.is_cancel_confirmed;
+        let steps = self.steps.clone();
+        tokio::spawn(async move {
+            if reply.await.is_some_and(|refused| refused.is_empty()) {
+                steps.send(on_success);
             }
-        }
-        for (session, order) in orders {
-            if self.strikes("relay crash after a commit", 0.008) {
-                return self.crash_relay();
-            }
-            self.write(session.0 as usize, order);
-        }
-        answers.iter().for_each(|(ticket, reply)| self.hear_answer(*ticket, reply));
-        self.wake_relay_at(wake_at);
+        });
     }
 
-    fn write(&mut self, connection: usize, order: ConnectionCommand) {
-        let (time, state) = (self.relay_now().wall, &mut self.connections[connection]);
-        let packet = match order {
+    fn tell_relay(&mut self, connection: usize, event: ConnectionEvent) {
+        match &self.relays {
+            Relays::Standalone(_) => self.with_shard(|shard, now| shard.handle(event, now).unwrap()),
+            Relays::Cluster(cluster) => cluster.tell(self.connections[connection].node, event),
+        }
+    }
+
+    fn report(&mut self, connection: usize, event: SessionEvent) {
+        self.tell_relay(connection, ConnectionEvent::Session(SessionId(connection as u64), event));
+    }
+
+    /// The relay has set about writing this.
+    pub fn note_command(&mut self, command: &ConnectionCommand) {
+        if let ConnectionCommand::Deliver { id, .. } = command
+            && let Some(index) = self.index_of(*id)
+        {
+            let allowed = self.relays.time_in_transit();
+            let message = &mut self.messages[index];
+            message.was_written = true;
+            message.was_written_after_cancel |=
+                message.cancel_confirmed_at.is_some_and(|at| at + allowed <= self.now);
+        }
+    }
+
+    pub fn write(&mut self, session: SessionId, command: ConnectionCommand) {
+        let connection = session.0 as usize;
+        let time = self.relay_time();
+        let state = &mut self.connections[connection];
+        let packet = match command {
             _ if !state.is_open_at_relay => return,
             ConnectionCommand::Admitted => return,
             ConnectionCommand::Close(_) => return self.close_at_relay(connection),
@@ -226,34 +125,37 @@ impl World {
 
     pub fn close_at_relay(&mut self, connection: usize) {
         if std::mem::take(&mut self.connections[connection].is_open_at_relay) {
-            let (session, written) = (SessionId(connection as u64), self.connections[connection].written);
+            let written = self.connections[connection].written;
             self.expose(self.connections[connection].display);
-            self.report(Event::Session(
-                session,
-                SessionEvent::Disconnected { written, reason: String::new() },
-            ));
+            self.report(connection, SessionEvent::Disconnected { written, reason: String::new() });
             self.send_down(connection, Down::Closed);
         }
     }
 
+    pub fn close_all_at(&mut self, node: usize) {
+        for connection in 0..self.connections.len() {
+            if self.connections[connection].node == node {
+                self.close_at_relay(connection);
+            }
+        }
+    }
+
     pub fn arrive_up(&mut self, connection: usize, packet: Up) {
-        let (session, now) = (SessionId(connection as u64), self.relay_now().wall);
+        let now = self.relay_time();
         let state = &mut self.connections[connection];
         state.last_heard = self.now;
         match packet {
-            Up::Opened if self.relay.shard.is_none() => self.send_down(connection, Down::Closed),
+            Up::Opened if !self.relays.is_running(state.node) => self.send_down(connection, Down::Closed),
             Up::Opened => self.open_at_relay(connection),
             _ if !state.is_open_at_relay => {}
             Up::Closed => self.close_at_relay(connection),
-            Up::Acknowledged(count) => {
-                self.report(Event::Session(session, SessionEvent::Acknowledged { count }))
-            }
+            Up::Acknowledged(count) => self.report(connection, SessionEvent::Acknowledged { count }),
             Up::Frame(frame) => match state.link.as_mut().unwrap().receive(to_json(&frame).as_bytes(), now) {
                 Ok(Step::Proved(facts)) => {
                     self.send_down(connection, Down::Frame(AgentLink::welcome(now, HEARTBEAT)));
                     self.admit(connection, Some(facts));
                 }
-                Ok(Step::Event(heard)) => self.report(Event::Session(session, heard)),
+                Ok(Step::Event(event)) => self.report(connection, event),
                 _ => self.close_at_relay(connection),
             },
         }
@@ -265,48 +167,36 @@ impl World {
         if display.agent.is_none() {
             return self.admit(connection, None);
         }
-        let (link, challenge) = AgentLink::challenge(
-            SessionId(connection as u64),
-            display.channel.clone(),
-            Nonce(self.rng.random()),
-        );
+        let session = SessionId(connection as u64);
+        let (link, challenge) =
+            AgentLink::challenge(session, display.channel.clone(), Nonce(self.rng.random()));
         self.connections[connection].link = Some(link);
         self.send_down(connection, Down::Frame(challenge));
-        self.at(self.now + HEARTBEAT, move |world| world.beat(connection));
+        self.at(self.now + HEARTBEAT, move |world| world.send_heartbeat(connection));
     }
 
     fn admit(&mut self, connection: usize, agent: Option<Box<AgentFacts>>) {
-        let (session, display) =
-            (SessionId(connection as u64), &self.displays[self.connections[connection].display]);
-        let (channel, transport, address) =
-            (display.channel.clone(), display.transport, ([192, 0, 2, 1], 1).into());
-        self.with_shard(|shard, now| {
-            shard
-                .connect(
-                    Connected {
-                        session,
-                        channel,
-                        transport,
-                        address,
-                        agent,
-                        since: now.wall,
-                        is_resumed: false,
-                    },
-                    None,
-                    now,
-                )
-                .unwrap()
-        });
+        let display = &self.displays[self.connections[connection].display];
+        let connected = Connected {
+            session: SessionId(connection as u64),
+            channel: display.channel.clone(),
+            transport: display.transport,
+            address: ([192, 0, 2, 1], 1).into(),
+            agent,
+            since: self.relay_time(),
+            is_resumed: false,
+        };
+        self.tell_relay(connection, ConnectionEvent::Connect { connected, key: None });
     }
 
-    fn beat(&mut self, connection: usize) {
+    fn send_heartbeat(&mut self, connection: usize) {
         let state = &self.connections[connection];
         let is_alive = state.link.as_ref().is_some_and(AgentLink::is_proved)
             && self.now < state.last_heard + 5 * HEARTBEAT / 2;
         if !state.is_open_at_relay || !is_alive {
             return self.close_at_relay(connection);
         }
-        self.send_down(connection, Down::Frame(Downstream::Heartbeat { time: self.relay_now().wall }));
-        self.at(self.now + HEARTBEAT, move |world| world.beat(connection));
+        self.send_down(connection, Down::Frame(Downstream::Heartbeat { time: self.relay_time() }));
+        self.at(self.now + HEARTBEAT, move |world| world.send_heartbeat(connection));
     }
 }

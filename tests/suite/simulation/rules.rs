@@ -6,7 +6,7 @@ use std::time::Duration;
 use beckon_proto::State;
 use beckon_proto::api::MessageStatus;
 
-use super::world::{CALM, World};
+use super::world::{CALM, Counts, World};
 
 /// How late a stale instruction may run: the relay's clock is up to four minutes slow, and frames are delayed.
 const CLOCK_SLACK: Duration = Duration::from_mins(6);
@@ -25,11 +25,11 @@ pub enum Rule {
 pub type Broken = (Rule, String);
 
 impl World {
-    pub fn judge(self) -> Result<BTreeMap<String, usize>, Broken> {
+    pub fn judge(self) -> Result<Counts, Broken> {
         let mut counts = self.faults.clone();
         let mut statuses = Vec::new();
         for (index, message) in self.messages.iter().enumerate() {
-            let status = self.relay.status(index);
+            let status = self.relays.status(index);
             let describe = || {
                 format!(
                     "message {index} to display {} ran at {:?}: {status:?}",
@@ -71,7 +71,7 @@ impl World {
 
         let is_in_doubt = status.state == State::Unconfirmed;
         // A late result lifts the doubt, unless the message has left the history.
-        let awaits_result = is_agent && has_arrived && !self.relay.is_forgetful;
+        let awaits_result = is_agent && has_arrived && !self.relays.is_forgetful();
         let may_be_in_doubt = message.was_interrupted || (message.met_a_fault && !awaits_result);
         holds(!is_in_doubt || may_be_in_doubt, Rule::DoubtNeedsAFault)?;
 

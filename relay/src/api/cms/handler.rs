@@ -2,18 +2,23 @@
 
 use std::net::SocketAddr;
 
+use beckon_proto::admin::MessageDetail;
 use beckon_proto::api::{
     Dialect, FleetRequest, Head, HistoryQuery, KeyClaim, MAX_ITEMS, MAX_REPLY_BYTES, MessageStatus, Refusal,
     RefusalKind, Reply, Request,
 };
 use beckon_proto::{Envelope, MessageId, to_json};
+use serde::Serialize;
 
 use crate::api::budget::Reservation;
-use crate::engine::Handle;
 use crate::forward::Peers;
-use crate::inquiry::{Finding, Message, Question};
 use crate::metrics::METRICS;
-use crate::shard::{Task, misunderstood};
+use crate::shard::requests::{
+    AddInvite, AddKey, AddSuccessions, Cancel, ClaimKey, FindSends, ListJoins, ListedJoins, OrderRekeys,
+    ReadPace, ReadPresence, ReadRekeyAnswers, ReadShared, ReadStatus, RevokeInvite, SearchMessages, Share,
+    Submit, TakeStats,
+};
+use crate::shard::{self, Router};
 
 /// What an item of a request takes in memory beyond its text, and the least text that a costly one has.
 const ITEM_BYTES: usize = 400;
@@ -53,7 +58,7 @@ impl Answer {
 }
 
 pub struct Handler {
-    pub engine: Handle,
+    pub router: Router,
     pub peers: Peers,
 }
 
@@ -71,100 +76,125 @@ impl Handler {
         let request = head.and_then(Head::into_request);
         drop(text);
         match request {
-            Ok(request) => (dialect, self.carry_out(request, length, memory).await),
+            Ok(request) => {
+                (dialect, self.carry_out(request, &mut RequestMemory { held: 2 * length, memory }).await)
+            }
             Err(refusal) => (dialect, Err(refusal)),
         }
     }
 
-    /// `length` is that of the request's text.
-    async fn carry_out(&self, request: Request, length: usize, memory: &mut Reservation) -> Result<Answer> {
-        let held = 2 * length;
-        let (task, more) = match request {
-            Request::Multi { messages } => submission(messages, true),
-            Request::Submit { messages } => submission(messages, false),
-            Request::Stats => (Task::Stats, 0),
-            Request::Pace => (Task::Pace, 0),
-            Request::Invite(terms) => (Task::AddInvite(terms), 0),
-            Request::Joins { invites } => (Task::Joins(invites), PAGE_BYTES),
-            Request::Keys { id, key } => {
-                self.peers.share_key(id, key.clone());
-                let stored = self.ask(Task::AddKey(key)).await?;
-                tracing::info!("a CMS announced its key for WebSocket players");
-                METRICS.key_announcements.inc();
-                return Ok(Answer::Reply(stored));
+    async fn carry_out(&self, request: Request, memory: &mut RequestMemory<'_>) -> Result<Answer> {
+        memory.hold_more(working_bytes(&request, memory.held)).await;
+        let reply = match request {
+            Request::Multi { messages } => self.submit(messages, true).await?,
+            Request::Submit { messages } => self.submit(messages, false).await?,
+            Request::Stats => Reply::Stats(self.router.send(TakeStats).await?),
+            Request::Pace => Reply::Pace(self.router.send(ReadPace).await?),
+            Request::Keys { id, key } => self.add_key(id, key).await?,
+            Request::Invite(terms) => self.write(AddInvite(terms)).await?,
+            Request::Joins { invites } => {
+                let ListedJoins { joins, closed } = self.router.send(ListJoins(invites)).await?;
+                Reply::Joins { joins, closed }
             }
+            Request::History(query) => self.history(query).await?,
+            Request::Status { ids } => return self.status(&ids, memory).await,
             Request::Cancel { ids } => {
                 self.cancel(&ids).await?;
-                return self.list(&ids, Task::Status, held, memory).await.map_err(after_a_change);
+                return self.status(&ids, memory).await.map_err(after_a_change);
             }
-            Request::Status { ids } => return self.list(&ids, Task::Status, held, memory).await,
             Request::Presence { channels } => {
-                return self.list(&channels, Task::Presence, held, memory).await;
+                let empty = Reply::Presence { displays: Vec::new() };
+                return self.list(&channels, ReadPresence, &empty, memory).await;
             }
-            Request::History(query) => {
-                memory.resize(held + PAGE_BYTES).await;
-                return self.history(query).await.map(Answer::Reply);
-            }
-            Request::Fleet(FleetRequest::Rekeyed { channels }) => {
-                let task = |channels| Task::Fleet(FleetRequest::Rekeyed { channels });
-                return self.list(&channels, task, held, memory).await;
-            }
-            Request::Fleet(FleetRequest::Claim(claim)) => {
-                self.check_label(&claim).await?;
-                (Task::Fleet(FleetRequest::Claim(claim)), 0)
-            }
-            Request::Fleet(request @ FleetRequest::Shared { .. }) => (Task::Fleet(request), PAGE_BYTES),
-            Request::Fleet(request) => (Task::Fleet(request), held),
+            Request::Fleet(request) => return self.serve_fleet(request, memory).await,
         };
-        memory.resize(held + more).await;
-        self.ask(task).await.map(Answer::Reply)
+        Ok(Answer::Reply(reply))
     }
 
-    async fn ask(&self, task: Task) -> Result<Reply> {
-        match self.engine.ask(task).await {
-            Reply::Refused(refusal) => Err(refusal),
-            reply => Ok(reply),
-        }
+    async fn serve_fleet(&self, request: FleetRequest, memory: &mut RequestMemory<'_>) -> Result<Answer> {
+        let reply = match request {
+            FleetRequest::Share { fleet, book, records, labels } => {
+                self.write(Share { fleet, namespace: book, records, labels }).await?
+            }
+            FleetRequest::Shared { book, after } => {
+                Reply::Shared(self.router.send(ReadShared { namespace: book, after }).await?)
+            }
+            FleetRequest::Revoke { key } => self.write(RevokeInvite(key)).await?,
+            FleetRequest::Claim(claim) => {
+                self.check_label(&claim).await?;
+                self.write(ClaimKey(claim)).await?
+            }
+            FleetRequest::Succeed { chain } => self.write(AddSuccessions(chain)).await?,
+            FleetRequest::Rekey { orders } => self.write(OrderRekeys(orders)).await?,
+            FleetRequest::Rekeyed { channels } => {
+                let empty = Reply::Rekeyed { answers: Vec::new() };
+                return self.list(&channels, ReadRekeyAnswers, &empty, memory).await;
+            }
+        };
+        Ok(Answer::Reply(reply))
+    }
+
+    async fn write(&self, request: impl shard::Request<Reply = ()>) -> Result<Reply> {
+        self.router.send(request).await?;
+        Ok(Reply::ACCEPTED)
+    }
+
+    async fn submit(&self, envelopes: Vec<Envelope>, whole: bool) -> Result<Reply> {
+        Ok(Reply::Accepted { refused: self.router.send(Submit { envelopes, whole }).await? })
+    }
+
+    async fn add_key(&self, id: String, key: String) -> Result<Reply> {
+        self.peers.share_key(id, key.clone());
+        let reply = self.write(AddKey(key)).await?;
+        tracing::info!("a CMS announced its key for WebSocket players");
+        METRICS.key_announcements.inc();
+        Ok(reply)
     }
 
     async fn cancel(&self, ids: &[MessageId]) -> Result<()> {
         for (index, slice) in ids.chunks(CANCEL_SLICE).enumerate() {
-            let cancelled = self.ask(Task::Cancel(slice.to_vec())).await;
+            let cancelled = self.router.send(Cancel(slice.to_vec())).await;
             cancelled.map_err(|refusal| if index == 0 { refusal } else { after_a_change(refusal) })?;
         }
         Ok(())
     }
 
-    /// Joins the lists in the replies about each slice, and keeps only their text.
-    async fn list<T: Clone>(
+    async fn status(&self, ids: &[MessageId], memory: &mut RequestMemory<'_>) -> Result<Answer> {
+        self.list(ids, ReadStatus, &Reply::Messages { messages: Vec::new() }, memory).await
+    }
+
+    /// Asks about each slice of the items, and keeps only the text of what is found. That goes into the list
+    /// with which `empty` ends.
+    async fn list<T: Clone, Found: Serialize, R: shard::Request<Reply = Vec<Found>>>(
         &self,
         items: &[T],
-        task: impl Fn(Vec<T>) -> Task,
-        held: usize,
-        memory: &mut Reservation,
+        request_for: fn(Vec<T>) -> R,
+        empty: &Reply,
+        memory: &mut RequestMemory<'_>,
     ) -> Result<Answer> {
-        let (mut opening, mut pieces, mut length) = (String::new(), Vec::new(), 0);
-        for slice in items.chunks(SLICE).chain(items.is_empty().then_some(items)) {
-            memory.resize(held + length + slice.len() * REPLY_ITEM_BYTES).await;
-            let json = to_json(&self.ask(task(slice.to_vec())).await?);
-            let (before, piece) = split_list(&json).ok_or_else(misunderstood)?;
-            before.clone_into(&mut opening);
-            length += piece.len() + 1;
-            if length + opening.len() + 2 > MAX_REPLY_BYTES {
+        let empty = to_json(empty);
+        let mut lists = Vec::new();
+        let mut length = empty.len();
+        for slice in items.chunks(SLICE) {
+            memory.hold_more(length + slice.len() * REPLY_ITEM_BYTES).await;
+            let found = self.router.send(request_for(slice.to_vec())).await?;
+            if !found.is_empty() {
+                let list: Box<str> = to_json(&found).into();
+                length += list.len();
+                lists.push(list);
+            }
+            if length > MAX_REPLY_BYTES {
                 let reason =
                     format!("the reply would be over {MAX_REPLY_BYTES} bytes; ask about fewer at once");
                 return Err(Refusal::new(RefusalKind::TooLarge, reason));
             }
-            pieces.extend((!piece.is_empty()).then(|| piece.to_owned()));
         }
-        Ok(Answer::List(join_list(&opening, pieces, length)))
+        Ok(Answer::List(fill_list(&empty, lists, length)))
     }
 
     async fn history(&self, query: HistoryQuery) -> Result<Reply> {
-        let Finding::Messages(page) = self.engine.inquire(Question::Messages(query.into())).await? else {
-            return Err(misunderstood());
-        };
-        let described = |found: Message| MessageStatus {
+        let page = self.router.send(SearchMessages::from(query)).await?;
+        let described = |found: MessageDetail| MessageStatus {
             send: found.send,
             label: (!found.guessed).then_some(found.label),
             ..found.status
@@ -174,11 +204,40 @@ impl Handler {
 
     /// A send can be on record with no claim, if its sender made none.
     async fn check_label(&self, claim: &KeyClaim) -> Result<()> {
-        let question = Question::SendsById { ids: vec![claim.send], links: false };
+        let found = self.router.send(FindSends { ids: vec![claim.send], counts_links: false }).await;
         // One shard that is away must not stop every keyed send.
-        let Ok(Finding::Sends(found)) = self.engine.inquire(question).await else { return Ok(()) };
-        let other = found.items.iter().find(|send| !send.guessed && send.label != claim.label.as_str());
-        other.map_or(Ok(()), |send| Err(claim.conflict(&send.label)))
+        for send in found.unwrap_or_default() {
+            if !send.guessed && send.label != claim.label.as_str() {
+                return Err(claim.conflict(&send.label));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The reservation of a request that has been parsed.
+struct RequestMemory<'a> {
+    /// What the request itself takes.
+    held: usize,
+    memory: &'a mut Reservation,
+}
+
+impl RequestMemory<'_> {
+    /// Waits until this much is reserved beside the request.
+    async fn hold_more(&mut self, bytes: usize) {
+        self.memory.resize(self.held + bytes).await;
+    }
+}
+
+/// What carrying out a request takes, beyond the `held` bytes of the request. A list reserves as it grows.
+fn working_bytes(request: &Request, held: usize) -> usize {
+    match request {
+        Request::Multi { messages } | Request::Submit { messages } => messages.len() * ITEM_BYTES,
+        Request::Joins { .. } | Request::History(_) | Request::Fleet(FleetRequest::Shared { .. }) => {
+            PAGE_BYTES
+        }
+        Request::Fleet(_) => held,
+        _ => 0,
     }
 }
 
@@ -188,23 +247,16 @@ fn after_a_change(refusal: Refusal) -> Refusal {
     Refusal { kind, ..refusal }
 }
 
-fn submission(envelopes: Vec<Envelope>, whole: bool) -> (Task, usize) {
-    let bytes = envelopes.len() * ITEM_BYTES;
-    (Task::Submit { envelopes, whole }, bytes)
-}
-
-/// The text before the list that ends an object, and the text of its items.
-fn split_list(json: &str) -> Option<(&str, &str)> {
-    json.strip_suffix("]}")?.split_once('[')
-}
-
-fn join_list(opening: &str, pieces: Vec<String>, length: usize) -> String {
-    let mut json = String::with_capacity(opening.len() + length + 3);
-    json.push_str(opening);
-    json.push('[');
-    for (index, piece) in pieces.into_iter().enumerate() {
-        json.push_str(if index == 0 { "" } else { "," });
-        json.push_str(&piece);
+/// `empty` is a JSON object that ends in an empty list, and each of `lists` has at least one item.
+fn fill_list(empty: &str, lists: Vec<Box<str>>, capacity: usize) -> String {
+    const END: &str = "]}";
+    let mut json = String::with_capacity(capacity);
+    json.push_str(empty.trim_end_matches(END));
+    for (index, list) in lists.into_iter().enumerate() {
+        if index > 0 {
+            json.push(',');
+        }
+        json.push_str(&list[1..list.len() - 1]);
     }
-    json + "]}"
+    json + END
 }

@@ -17,7 +17,7 @@ use super::access::Caller;
 use super::handler::Answer;
 use super::{Cms, too_large};
 use crate::api::budget::Reservation;
-use crate::api::seats::Seat;
+use crate::api::limiter::ConnectionPermit;
 use crate::api::web::{self, Body, token_in};
 use crate::net::forwarded::is_proxied;
 
@@ -31,32 +31,42 @@ impl Cms {
     }
 }
 
-async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller, seat: Seat) -> anyhow::Result<()> {
+async fn serve(
+    cms: Arc<Cms>,
+    stream: TcpStream,
+    caller: Caller,
+    permit: ConnectionPermit,
+) -> anyhow::Result<()> {
     let service =
-        service_fn(|request| async { Ok::<_, Infallible>(respond(&cms, caller, &seat, request).await) });
+        service_fn(|request| async { Ok::<_, Infallible>(respond(&cms, caller, &permit, request).await) });
     web::serve(stream, &cms.tls, MAX_HEADER_BYTES, service).await
 }
 
-async fn respond(cms: &Cms, caller: Caller, seat: &Seat, request: Request<Incoming>) -> Response<Body> {
+async fn respond(
+    cms: &Cms,
+    caller: Caller,
+    permit: &ConnectionPermit,
+    request: Request<Incoming>,
+) -> Response<Body> {
     if request.method() != Method::POST {
         let text = "This port takes POST requests from a CMS.".into();
         return response(StatusCode::METHOD_NOT_ALLOWED, "text/plain", text).map(Body::from);
     }
     let mut memory = cms.budget.reserve();
-    let (dialect, answer) = match receive(cms, caller, seat, request, &mut memory).await {
-        Ok(bytes) => seat.keep_during(cms.handler.answer(bytes, &mut memory)).await,
+    let (dialect, answer) = match receive(cms, caller, permit, request, &mut memory).await {
+        Ok(bytes) => permit.keep_during(cms.handler.answer(bytes, &mut memory)).await,
         Err(refusal) => (Dialect::Xibo, Err(refusal)),
     };
     let answer = answer.unwrap_or_else(|refusal| Answer::refusal(refusal, caller.address));
     let response = render(dialect, answer);
     memory.resize(response.body().len()).await;
-    response.map(|text| web::reserved_body(text.into(), memory, seat))
+    response.map(|text| web::reserved_body(text.into(), memory, permit))
 }
 
 async fn receive(
     cms: &Cms,
     caller: Caller,
-    seat: &Seat,
+    permit: &ConnectionPermit,
     request: Request<Incoming>,
     memory: &mut Reservation,
 ) -> Result<Vec<u8>, Refusal> {
@@ -64,8 +74,8 @@ async fn receive(
     let token = token_in(&head.headers);
     cms.access.check(caller, token.as_deref(), is_proxied(&head.headers)).await?;
     refuse_web_pages(&head.headers)?;
-    seat.trust();
-    seat.touch();
+    permit.trust();
+    permit.touch();
     memory.start_clock();
     read_body(body, memory).await
 }

@@ -13,36 +13,36 @@ use beckon_proto::api::{MAX_REQUEST_BYTES, Refusal, RefusalKind};
 use tokio::net::TcpStream;
 
 use crate::api::budget::Budget;
-use crate::api::seats::{Seat, Seats};
+use crate::api::limiter::{ConnectionLimiter, ConnectionPermit};
 use crate::config::Settings;
-use crate::engine::Handle;
 use crate::forward::Peers;
 use crate::net::tls::Tls;
+use crate::shard::Router;
 use access::{Access, Caller};
 use handler::Handler;
 
 const BUDGET_BYTES: usize = 24 << 20;
-const STRANGERS_BUDGET_BYTES: usize = 2 << 20;
+const UNAUTHENTICATED_BUDGET_BYTES: usize = 2 << 20;
 
 pub struct Cms {
     handler: Handler,
     tls: Tls,
     access: Access,
-    seats: Arc<Seats>,
+    limiter: Arc<ConnectionLimiter>,
     budget: Arc<Budget>,
     /// Over ZeroMQ a token comes inside the request, which must be read before its sender is trusted.
-    strangers_budget: Arc<Budget>,
+    unauthenticated_budget: Arc<Budget>,
 }
 
 impl Cms {
-    pub fn new(settings: &Settings, engine: Handle, tls: Tls, peers: Peers, max_connections: usize) -> Self {
+    pub fn new(settings: &Settings, router: Router, tls: Tls, peers: Peers, max_connections: usize) -> Self {
         Self {
-            handler: Handler { engine, peers },
+            handler: Handler { router, peers },
             tls,
             access: Access::start(&settings.cms_allow, settings.cms_token.as_deref()),
-            seats: Seats::new(max_connections),
+            limiter: ConnectionLimiter::new(max_connections),
             budget: Budget::new(BUDGET_BYTES),
-            strangers_budget: Budget::new(STRANGERS_BUDGET_BYTES),
+            unauthenticated_budget: Budget::new(UNAUTHENTICATED_BUDGET_BYTES),
         }
     }
 
@@ -50,16 +50,16 @@ impl Cms {
         self: &Arc<Self>,
         stream: TcpStream,
         address: SocketAddr,
-        serve: fn(Arc<Self>, TcpStream, Caller, Seat) -> F,
+        serve: fn(Arc<Self>, TcpStream, Caller, ConnectionPermit) -> F,
     ) where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
         let caller = Caller::new(address, stream.local_addr().ok());
-        self.seats.spawn(address, |seat| {
+        self.limiter.spawn(address, |permit| {
             if self.access.knows(caller) {
-                seat.trust();
+                permit.trust();
             }
-            serve(self.clone(), stream, caller, seat)
+            serve(self.clone(), stream, caller, permit)
         });
     }
 }

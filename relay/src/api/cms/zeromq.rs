@@ -14,7 +14,7 @@ use super::access::Caller;
 use super::handler::{Answer, Handled};
 use super::{Cms, too_large};
 use crate::api::budget::Reservation;
-use crate::api::seats::Seat;
+use crate::api::limiter::ConnectionPermit;
 
 const TOO_SLOW: &str = "the sender kept the relay waiting";
 
@@ -23,7 +23,7 @@ struct CmsConnection {
     cms: Arc<Cms>,
     stream: TcpStream,
     caller: Caller,
-    seat: Seat,
+    permit: ConnectionPermit,
 }
 
 impl Cms {
@@ -32,8 +32,8 @@ impl Cms {
     }
 }
 
-async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller, seat: Seat) -> Result<()> {
-    let mut sender = CmsConnection { cms, stream, caller, seat };
+async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller, permit: ConnectionPermit) -> Result<()> {
+    let mut sender = CmsConnection { cms, stream, caller, permit };
     let mut out = Vec::new();
     let mut connection = zmtp::Connection::new(SocketType::Rep, MAX_REQUEST_BYTES, &mut out);
     let mut buffer = Vec::with_capacity(16 * 1024);
@@ -73,7 +73,8 @@ async fn serve(cms: Arc<Cms>, stream: TcpStream, caller: Caller, seat: Seat) -> 
 
 impl CmsConnection {
     fn reserve(&self) -> Reservation {
-        let budget = if self.seat.is_trusted() { &self.cms.budget } else { &self.cms.strangers_budget };
+        let budget =
+            if self.permit.is_trusted() { &self.cms.budget } else { &self.cms.unauthenticated_budget };
         budget.reserve()
     }
 
@@ -110,9 +111,9 @@ impl CmsConnection {
             Ok(text) => text,
             Err(refusal) => return (Dialect::Xibo, Err(refusal)),
         };
-        self.seat.trust();
+        self.permit.trust();
         memory.move_to(&self.cms.budget, text.capacity()).await;
-        self.seat.keep_during(self.cms.handler.answer(text, memory)).await
+        self.permit.keep_during(self.cms.handler.answer(text, memory)).await
     }
 }
 

@@ -101,7 +101,7 @@ impl Core {
                     self.end_session(session, written, reason, now)
                 }
             },
-            Event::Forwarded { transport, handover: result } => self.finish_forward(transport, result, now),
+            Event::Forwarded { transport, result } => self.finish_forward(transport, result, now),
             Event::Committed { records, result } => self.finish_commit(records, result, now),
             Event::Draining => self.draining = true,
             Event::Paced(pace) => self.outbox.pacer.set_pace(pace),

@@ -236,6 +236,6 @@ fn a_player_that_connects_during_a_forward_gets_its_messages_in_order() {
     let mut rig = Rig { core, transport: Transport::WebSocket, ..Rig::new() };
     rig.send([stock(0), stock(0)], 10, Ttl::DEFAULT);
     rig.connect(0, stock(0));
-    rig.handle(Event::Forwarded { transport: Transport::WebSocket, handover: ForwardResult::NotTaken });
+    rig.handle(Event::Forwarded { transport: Transport::WebSocket, result: ForwardResult::NotTaken });
     assert_eq!(rig.written.iter().map(|written| written.2).collect::<Vec<_>>(), [1, 2]);
 }

@@ -8,14 +8,15 @@ use beckon_sys::wall_clock;
 use super::{AGENT_ALLOWANCE, Connection, describe};
 use crate::delivery::{Connected, SessionEvent, SessionId};
 use crate::display::agent::{AgentLink, Step};
-use crate::display::context::{ConnectionEvent, ReactorContext};
+use crate::display::context::ReactorContext;
 use crate::display::framing::Incoming;
 use crate::display::subscriptions::Subscriptions;
 use crate::display::{End, proxy};
+use crate::shard::ConnectionEvent;
 
 impl Connection {
     /// Acts on a change in the socket's readiness.
-    pub fn stir(
+    pub fn on_ready(
         &mut self,
         event: &mio::event::Event,
         buffer: &mut [u8],
@@ -84,7 +85,7 @@ impl Connection {
                 }
                 let session = context.new_session(self.slot);
                 self.subscriptions.add(session, channel.clone());
-                context.reports.push(ConnectionEvent::Connect {
+                context.events.push(ConnectionEvent::Connect {
                     connected: self.connected(session, channel, None),
                     key,
                 });
@@ -129,13 +130,15 @@ impl Connection {
                 self.put_link_frame(&AgentLink::welcome(now, context.heartbeat));
                 self.read_allowance = AGENT_ALLOWANCE;
                 self.finish_handshake(context);
-                context.reports.push(ConnectionEvent::Connect {
+                context.events.push(ConnectionEvent::Connect {
                     connected: self.connected(session, channel, Some(facts)),
                     key: None,
                 });
             }
-            Ok(Step::Join(join)) => context.reports.push(ConnectionEvent::Join(session, join)),
-            Ok(Step::Rekeyed(answer)) => context.reports.push(ConnectionEvent::Rekeyed(answer)),
+            Ok(Step::Join(join)) => {
+                context.joins.try_send((session, join)).map_err(|_| "too many joins are waiting")?;
+            }
+            Ok(Step::Rekeyed(answer)) => context.events.push(ConnectionEvent::Rekeyed(answer)),
             Ok(Step::Answer(frame)) => self.put_link_frame(&frame),
             Ok(Step::Event(event)) => {
                 if let SessionEvent::Acknowledged { count } = event {

@@ -36,7 +36,7 @@ const TOO_LATE: &str = "a message timed out before the display's TCP took it";
 /// Each session that it reports as connected is reported as disconnected exactly once, with the last
 /// delivery that may have left this machine. The core relies on that number to tell what is safe to send again.
 ///
-/// The reactor calls [`Self::stir`] when the socket is ready, [`Self::queue`] and then [`Self::write`] for
+/// The reactor calls [`Self::on_ready`] when the socket is ready, [`Self::queue`] and then [`Self::write`] for
 /// commands, and [`Self::tick`] at each alarm. After an error from any of them, it must call [`Self::end`].
 pub struct Connection {
     /// Its place in the reactor's table.

@@ -6,17 +6,16 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{self, State};
+use beckon_proto::admin::{DisplaySummary, Feed, MessageDetail, Overview, Page, SendSummary, Timeline};
 use beckon_proto::{Channel, MessageId, SendId};
 use tokio::time::{Instant, sleep};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Failure, parameters};
-use crate::api::admin::Admin;
-use crate::inquiry::{
-    Display, Feed, Finding, Message, MessageSearch, Overview, Page, Question, Send, Timeline,
-};
-use crate::shard::misunderstood;
+use super::failure::Failure;
+use super::parameters;
+use crate::api::admin::state::Admin;
+use crate::shard::requests::{FindSends, ReadOverview, ReadTimeline, SearchMessages};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(25);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -26,43 +25,31 @@ type Query<T> = Result<extract::Query<T>, QueryRejection>;
 type Path<T> = Result<extract::Path<T>, PathRejection>;
 type Answer<T> = Result<Json<T>, Failure>;
 
-macro_rules! ask {
-    ($admin:expr, $question:expr => $finding:ident) => {
-        match $admin.engine.inquire($question).await? {
-            Finding::$finding(found) => found,
-            _ => return Err(misunderstood().into()),
-        }
-    };
-}
-
 pub fn routes() -> OpenApiRouter<Arc<Admin>> {
-    [
-        routes!(overview),
-        routes!(displays),
-        routes!(display),
-        routes!(messages),
-        routes!(message),
-        routes!(sends),
-        routes!(send),
-        routes!(events),
-    ]
-    .into_iter()
-    .fold(OpenApiRouter::new(), OpenApiRouter::routes)
+    OpenApiRouter::new()
+        .routes(routes!(overview))
+        .routes(routes!(displays))
+        .routes(routes!(display))
+        .routes(routes!(messages))
+        .routes(routes!(message))
+        .routes(routes!(sends))
+        .routes(routes!(send))
+        .routes(routes!(events))
 }
 
 /// The fleet and the outbox at a glance
 #[utoipa::path(get, path = "/overview", responses((status = OK, description = "The figures", body = Overview), Failure))]
 async fn overview(admin: Relay) -> Answer<Overview> {
-    Ok(Json(ask!(admin, Question::Overview => Overview)))
+    Ok(Json(admin.router.send(ReadOverview).await?))
 }
 
 /// Displays, by name
 #[utoipa::path(
     get, path = "/displays", params(parameters::Displays),
-    responses((status = OK, description = "A page", body = Page<Display>), Failure)
+    responses((status = OK, description = "A page", body = Page<DisplaySummary>), Failure)
 )]
-async fn displays(admin: Relay, query: Query<parameters::Displays>) -> Answer<Page<Display>> {
-    Ok(Json(ask!(admin, query?.0.into_question()? => Displays)))
+async fn displays(admin: Relay, query: Query<parameters::Displays>) -> Answer<Page<DisplaySummary>> {
+    Ok(Json(admin.router.send(query?.0.into_request()?).await?))
 }
 
 /// One display, with its last connections
@@ -71,49 +58,47 @@ async fn displays(admin: Relay, query: Query<parameters::Displays>) -> Answer<Pa
     responses((status = OK, description = "The display", body = Timeline), Failure)
 )]
 async fn display(admin: Relay, channel: Path<Channel>) -> Answer<Timeline> {
-    ask!(admin, Question::Timeline(channel?.0) => Timeline).map(Json).ok_or(Failure::unknown("display"))
+    let timeline = admin.router.send(ReadTimeline(channel?.0)).await?;
+    timeline.map(Json).ok_or(Failure::unknown("display"))
 }
 
 /// Messages, newest first
 #[utoipa::path(
     get, path = "/messages", params(parameters::Messages),
-    responses((status = OK, description = "A page", body = Page<Message>), Failure)
+    responses((status = OK, description = "A page", body = Page<MessageDetail>), Failure)
 )]
-async fn messages(admin: Relay, query: Query<parameters::Messages>) -> Answer<Page<Message>> {
-    Ok(Json(ask!(admin, query?.0.into_question()? => Messages)))
+async fn messages(admin: Relay, query: Query<parameters::Messages>) -> Answer<Page<MessageDetail>> {
+    Ok(Json(admin.router.send(query?.0.into_request()?).await?))
 }
 
 /// One message
 #[utoipa::path(
     get, path = "/messages/{id}", params(("id" = MessageId, Path)),
-    responses((status = OK, description = "The message", body = Message), Failure)
+    responses((status = OK, description = "The message", body = MessageDetail), Failure)
 )]
-async fn message(admin: Relay, id: Path<MessageId>) -> Answer<Message> {
-    let search = MessageSearch { id: Some(id?.0), limit: 1, ..MessageSearch::default() };
-    ask!(admin, Question::Messages(search) => Messages)
-        .items
-        .pop()
-        .map(Json)
-        .ok_or(Failure::unknown("message"))
+async fn message(admin: Relay, id: Path<MessageId>) -> Answer<MessageDetail> {
+    let search = SearchMessages { id: Some(id?.0), limit: 1, ..SearchMessages::default() };
+    let mut page = admin.router.send(search).await?;
+    page.items.pop().map(Json).ok_or(Failure::unknown("message"))
 }
 
 /// Sends, newest first
 #[utoipa::path(
     get, path = "/sends", params(parameters::Sends),
-    responses((status = OK, description = "A page", body = Page<Send>), Failure)
+    responses((status = OK, description = "A page", body = Page<SendSummary>), Failure)
 )]
-async fn sends(admin: Relay, query: Query<parameters::Sends>) -> Answer<Page<Send>> {
-    Ok(Json(ask!(admin, query?.0.into_question()? => Sends)))
+async fn sends(admin: Relay, query: Query<parameters::Sends>) -> Answer<Page<SendSummary>> {
+    Ok(Json(admin.router.send(query?.0.into_request()?).await?))
 }
 
 /// One send, with how many of its displays dropped off and came back
 #[utoipa::path(
     get, path = "/sends/{id}", params(("id" = SendId, Path)),
-    responses((status = OK, description = "The send", body = Send), Failure)
+    responses((status = OK, description = "The send", body = SendSummary), Failure)
 )]
-async fn send(admin: Relay, id: Path<SendId>) -> Answer<Send> {
-    let question = Question::SendsById { ids: vec![id?.0], links: true };
-    ask!(admin, question => Sends).items.pop().map(Json).ok_or(Failure::unknown("send"))
+async fn send(admin: Relay, id: Path<SendId>) -> Answer<SendSummary> {
+    let mut sends = admin.router.send(FindSends { ids: vec![id?.0], counts_links: true }).await?;
+    sends.pop().map(Json).ok_or(Failure::unknown("send"))
 }
 
 /// What has happened lately, oldest first
@@ -122,9 +107,10 @@ async fn send(admin: Relay, id: Path<SendId>) -> Answer<Send> {
     responses((status = OK, description = "A page", body = Feed), Failure)
 )]
 async fn events(admin: Relay, query: Query<parameters::Events>) -> Answer<Feed> {
-    let (query, asked) = (query?.0, Instant::now());
+    let query = query?.0;
+    let asked = Instant::now();
     loop {
-        let feed = ask!(admin, query.question() => Events);
+        let feed = admin.router.send(query.request()).await?;
         if !feed.events.is_empty() || feed.missed || !query.may_wait() || asked.elapsed() >= LONGEST_WAIT {
             return Ok(Json(feed));
         }

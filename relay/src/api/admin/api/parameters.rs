@@ -1,12 +1,13 @@
 //! Query strings. Their comments are part of the API's documentation.
 
+use beckon_proto::admin::LinkState;
 use beckon_proto::api::MAX_PAGE;
 use beckon_proto::{Channel, SendId, Timestamp};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::Failure;
-use crate::inquiry::{DisplaySearch, Link, MessageSearch, Question, SendKey};
+use super::failure::Failure;
+use crate::shard::requests::{DisplayKey, ListDisplays, ListSends, ReadEvents, SearchMessages, SendKey};
 
 const USUAL_PAGE: u32 = 100;
 const MAX_EVENTS: usize = 5000;
@@ -37,13 +38,13 @@ pub struct Displays {
 }
 
 impl Displays {
-    pub fn into_question(self) -> Result<Question, Failure> {
-        Ok(Question::Displays(DisplaySearch {
+    pub fn into_request(self) -> Result<ListDisplays, Failure> {
+        Ok(ListDisplays {
             text: self.search.unwrap_or_default().trim().to_lowercase(),
             online: self.online,
-            after: cursor(self.after, |text| String::from_utf8(hex::decode(text).ok()?).ok())?,
+            after: cursor(self.after, DisplayKey::from_cursor)?,
             limit: page_size(self.limit)?,
-        }))
+        })
     }
 }
 
@@ -57,7 +58,7 @@ pub struct Messages {
     #[param(example = "failed,expired")]
     state: Option<String>,
     /// What the display's connection did after it got the message.
-    link: Option<Link>,
+    link: Option<LinkState>,
     /// Accepted at this time or later.
     since: Option<Timestamp>,
     /// Accepted before this time.
@@ -69,12 +70,12 @@ pub struct Messages {
 }
 
 impl Messages {
-    pub fn into_question(self) -> Result<Question, Failure> {
+    pub fn into_request(self) -> Result<SearchMessages, Failure> {
         if self.link.is_some() && self.send.is_none() && self.channel.is_none() {
             return Err(Failure::invalid("link needs a send or a channel"));
         }
         let states = self.state.iter().flat_map(|list| list.split(',')).map(|state| state.trim().parse());
-        Ok(Question::Messages(MessageSearch {
+        Ok(SearchMessages {
             id: None,
             channels: self.channel.map(|channel| vec![channel]),
             send: self.send,
@@ -86,7 +87,7 @@ impl Messages {
             until: self.until,
             before: cursor(self.after, |text| text.parse().ok().filter(|&position| position > 0))?,
             limit: page_size(self.limit)?,
-        }))
+        })
     }
 }
 
@@ -101,11 +102,8 @@ pub struct Sends {
 }
 
 impl Sends {
-    pub fn into_question(self) -> Result<Question, Failure> {
-        Ok(Question::Sends {
-            before: cursor(self.after, SendKey::from_cursor)?,
-            limit: page_size(self.limit)?,
-        })
+    pub fn into_request(self) -> Result<ListSends, Failure> {
+        Ok(ListSends { before: cursor(self.after, SendKey::from_cursor)?, limit: page_size(self.limit)? })
     }
 }
 
@@ -120,8 +118,8 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn question(&self) -> Question {
-        Question::Events { after: self.after.clone(), limit: MAX_EVENTS }
+    pub fn request(&self) -> ReadEvents {
+        ReadEvents { after: self.after.clone(), limit: MAX_EVENTS }
     }
 
     pub fn may_wait(&self) -> bool {

@@ -1,0 +1,37 @@
+//! Displays, and their connections.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::api::Presence;
+use crate::{Channel, Timestamp};
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Display)]
+pub struct DisplaySummary {
+    pub channel: Channel,
+    pub name: Option<String>,
+    /// Absent if it has never connected.
+    pub presence: Option<Presence>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Timeline {
+    #[serde(flatten)]
+    pub display: DisplaySummary,
+    /// Its last connections that have ended, newest first.
+    pub departures: Vec<PastConnection>,
+}
+
+/// A connection that has ended.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Departure)]
+pub struct PastConnection {
+    pub since: Timestamp,
+    pub until: Timestamp,
+    #[schema(value_type = String)]
+    pub address: SocketAddr,
+    pub reason: String,
+}

@@ -1,0 +1,15 @@
+//! The admin API's replies. The comments on these types are its documentation.
+
+mod displays;
+mod events;
+mod messages;
+mod overview;
+mod page;
+mod sends;
+
+pub use displays::{DisplaySummary, PastConnection, Timeline};
+pub use events::{EventKind, Feed, FeedEvent};
+pub use messages::{LinkState, MessageDetail};
+pub use overview::{Backlog, Bucket, DELAY_BOUNDS_MS, Overview};
+pub use page::Page;
+pub use sends::{SendSummary, Tally};

@@ -1,0 +1,67 @@
+//! Sends, with how far their messages have come.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{SendId, Timestamp};
+
+/// One instruction to many displays: a `beckon send`, or a burst from a Xibo CMS.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Send)]
+pub struct SendSummary {
+    pub id: SendId,
+    pub label: String,
+    /// Whether the label is only what the `qos` suggests.
+    pub guessed: bool,
+    pub started: Timestamp,
+    pub updated: Timestamp,
+    pub states: Tally,
+    /// Only when one send is asked for: the displays that dropped off after getting it, and are still away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub away: Option<usize>,
+    /// Likewise, those that dropped off and came back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub back: Option<usize>,
+}
+
+impl SendSummary {
+    /// Takes in another shard's part of the same send.
+    pub fn add(&mut self, part: &Self) {
+        self.started = self.started.min(part.started);
+        self.updated = self.updated.max(part.updated);
+        self.states.add(&part.states);
+        self.away = [self.away, part.away].into_iter().sum();
+        self.back = [self.back, part.back].into_iter().sum();
+    }
+}
+
+/// How many messages are in each state.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Tally {
+    pub queued: i64,
+    /// `sent`, and not yet final.
+    pub sending: i64,
+    pub sent: i64,
+    pub received: i64,
+    pub done: i64,
+    pub failed: i64,
+    pub rejected: i64,
+    pub expired: i64,
+    pub cancelled: i64,
+    pub unconfirmed: i64,
+}
+
+impl Tally {
+    fn add(&mut self, other: &Self) {
+        self.queued += other.queued;
+        self.sending += other.sending;
+        self.sent += other.sent;
+        self.received += other.received;
+        self.done += other.done;
+        self.failed += other.failed;
+        self.rejected += other.rejected;
+        self.expired += other.expired;
+        self.cancelled += other.cancelled;
+        self.unconfirmed += other.unconfirmed;
+    }
+}

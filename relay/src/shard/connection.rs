@@ -1,0 +1,48 @@
+//! What a display's connection and its shard say to each other.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use beckon_proto::link::Downstream;
+use beckon_proto::rotation::Rekeyed;
+use beckon_proto::{Body, MessageId};
+
+use crate::delivery::{Connected, SessionEvent, SessionId};
+
+pub enum ConnectionEvent {
+    /// `key` is what a stock WebSocket player presented.
+    Connect {
+        connected: Connected,
+        key: Option<String>,
+    },
+    /// Its signature has been checked.
+    Rekeyed(Box<Rekeyed>),
+    Session(SessionId, SessionEvent),
+}
+
+impl ConnectionEvent {
+    /// The size of an agent's result. No other event has much.
+    pub fn result_bytes(&self) -> usize {
+        if let Self::Session(_, SessionEvent::Result { outcome, .. }) = self { outcome.size() } else { 0 }
+    }
+}
+
+#[derive(Debug)]
+pub enum ConnectionCommand {
+    /// A WebSocket player's key was good.
+    Admitted,
+    Deliver {
+        seq: u64,
+        id: MessageId,
+        body: Arc<Body>,
+        time_left: Duration,
+    },
+    Tell(Box<Downstream>),
+    Close(Cow<'static, str>),
+}
+
+pub type Commands = Vec<(SessionId, ConnectionCommand)>;
+
+/// Takes commands to this relay's connections, and never waits.
+pub type CommandSink = Box<dyn Fn(Commands) + Send + Sync>;

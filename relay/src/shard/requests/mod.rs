@@ -1,0 +1,24 @@
+//! Everything that can be asked of a shard. Each request is a type that implements [`Request`](super::Request),
+//! and is named in the list at the top of its file.
+
+mod admission;
+mod catalogue;
+mod displays;
+mod events;
+mod fleet;
+mod messages;
+mod names;
+mod outbox;
+mod sends;
+mod submit;
+
+pub use admission::*;
+pub use catalogue::decode;
+pub use displays::*;
+pub use events::*;
+pub use fleet::*;
+pub use messages::*;
+pub use names::DecodedCall;
+pub use outbox::*;
+pub use sends::*;
+pub use submit::*;

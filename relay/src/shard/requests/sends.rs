@@ -1,0 +1,159 @@
+//! Listing sends, and counting what has become of their messages.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use beckon_proto::admin::{LinkState, Page, SendSummary, Tally};
+use beckon_proto::api::Refusal;
+use beckon_proto::{Now, SendId, State, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::messages::describe;
+use super::names::name_requests;
+use crate::shard::request::{Request, Shards};
+use crate::shard::responder::Responder;
+use crate::shard::state::Shard;
+use crate::store::{Cost, MessageFilter, Reader, SendRecord};
+
+name_requests! {
+    ListSends => "list_sends",
+    FindSends => "find_sends",
+}
+
+/// A send's place in the list: its start, and its id.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SendKey(Timestamp, SendId);
+
+impl SendKey {
+    fn of(send: &SendSummary) -> Self {
+        Self(send.started, send.id)
+    }
+
+    fn to_cursor(self) -> String {
+        format!("{}.{}", self.0.0, self.1)
+    }
+
+    pub fn from_cursor(text: &str) -> Option<Self> {
+        let (time, id) = text.split_once('.')?;
+        Some(Self(Timestamp(time.parse().ok()?), id.parse().ok()?))
+    }
+}
+
+/// Newest first.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ListSends {
+    pub before: Option<SendKey>,
+    /// At least 1.
+    pub limit: usize,
+}
+
+impl Request for ListSends {
+    type Reply = Page<SendSummary>;
+
+    fn serve(self, shard: &mut Shard, responder: Responder<Self::Reply>, _: Now) -> rusqlite::Result<()> {
+        shard.query(Cost::Quick, responder, move |reader| {
+            let before = self.before.map(|SendKey(started, id)| (started, id));
+            let sends = reader.sends(before, self.limit)?.into_iter().map(summarise).collect();
+            Ok(Page::of(sends, self.limit, |last| SendKey::of(last).to_cursor()))
+        })
+    }
+
+    /// A send begins at a different moment on each shard, and is listed by the last of them.
+    async fn route(self, shards: &Shards) -> Result<Self::Reply, Refusal> {
+        let pages = shards.ask_all(self.clone()).await?;
+        // Below this, some shard has sends that it has not named.
+        let floor = pages.iter().filter_map(|page| SendKey::from_cursor(page.next.as_ref()?)).max();
+        let mut ids: Vec<_> = pages.iter().flat_map(|page| &page.items).map(|send| send.id).collect();
+        ids.sort_unstable();
+        ids.dedup();
+
+        let parts = shards.ask_all(FindSends { ids, counts_links: false }).await?;
+        let mut sends = merge(parts);
+        sends.retain(|&(key, _)| Some(key) >= floor && self.before.is_none_or(|before| key < before));
+        sends.sort_unstable_by_key(|&(key, _)| Reverse(key));
+        let last = sends.get(self.limit - 1).map(|&(key, _)| key).or(floor);
+        let items = sends.into_iter().take(self.limit).map(|(_, send)| send).collect();
+        Ok(Page { items, next: last.map(SendKey::to_cursor), total: None })
+    }
+}
+
+/// The reply leaves out the ids that are not on record.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FindSends {
+    pub ids: Vec<SendId>,
+    /// Whether to count the displays that dropped off and came back, which reads every message.
+    pub counts_links: bool,
+}
+
+impl Request for FindSends {
+    type Reply = Vec<SendSummary>;
+
+    fn serve(self, shard: &mut Shard, responder: Responder<Self::Reply>, _: Now) -> rusqlite::Result<()> {
+        let cost = if self.counts_links { Cost::Scan } else { Cost::Quick };
+        shard.query(cost, responder, move |reader| {
+            let mut sends = Vec::new();
+            for id in self.ids {
+                let Some(record) = reader.send(id)? else { continue };
+                let mut send = summarise(record);
+                if self.counts_links {
+                    count_links(reader, &mut send)?;
+                }
+                sends.push(send);
+            }
+            Ok(sends)
+        })
+    }
+
+    async fn route(self, shards: &Shards) -> Result<Self::Reply, Refusal> {
+        let parts = shards.ask_all(self).await?;
+        Ok(merge(parts).into_iter().map(|(_, send)| send).collect())
+    }
+}
+
+/// Each send made whole from the shards' parts, with the latest key that a part has.
+fn merge(parts: Vec<Vec<SendSummary>>) -> Vec<(SendKey, SendSummary)> {
+    let mut sends: BTreeMap<SendId, (SendKey, SendSummary)> = BTreeMap::new();
+    for part in parts.into_iter().flatten() {
+        if let Some((key, send)) = sends.get_mut(&part.id) {
+            *key = SendKey::of(&part).max(*key);
+            send.add(&part);
+        } else {
+            sends.insert(part.id, (SendKey::of(&part), part));
+        }
+    }
+    sends.into_values().collect()
+}
+
+fn summarise(SendRecord { id, label, qos, started, updated, counts }: SendRecord) -> SendSummary {
+    let states = Tally {
+        queued: counts.get(State::Queued, false),
+        sending: counts.get(State::Sent, false),
+        received: counts.get(State::Received, false),
+        sent: counts.get(State::Sent, true),
+        done: counts.get(State::Done, true),
+        failed: counts.get(State::Failed, true),
+        rejected: counts.get(State::Rejected, true),
+        expired: counts.get(State::Expired, true),
+        cancelled: counts.get(State::Cancelled, true),
+        unconfirmed: counts.get(State::Unconfirmed, true),
+    };
+    let guessed = label.is_none();
+    let label = label.unwrap_or_else(|| qos.suggested_action().into());
+    SendSummary { id, label, guessed, started, updated, states, away: None, back: None }
+}
+
+fn count_links(reader: Reader<'_>, send: &mut SendSummary) -> rusqlite::Result<()> {
+    let (mut away, mut back) = (0, 0);
+    reader.visit_messages(&MessageFilter { send: Some(send.id), ..MessageFilter::default() }, |found| {
+        match describe(found).link() {
+            Some(LinkState::Away) => away += 1,
+            Some(LinkState::Back) => back += 1,
+            Some(LinkState::Stayed) | None => {}
+        }
+        ControlFlow::Continue(())
+    })?;
+    send.away = Some(away);
+    send.back = Some(back);
+    Ok(())
+}

@@ -1,0 +1,127 @@
+//! One turn of a shard: all that has gathered, of every kind, goes to disk in one transaction.
+
+use std::mem::take;
+use std::time::Duration;
+
+use beckon_proto::Now;
+use beckon_proto::api::Refusal;
+use rusqlite::Result;
+
+use super::outputs::Outputs;
+use super::shard::{Shard, survive};
+use crate::delivery::{Event, Records};
+use crate::metrics::METRICS;
+use crate::shard::control_write::ControlWrite;
+use crate::store::{CommitEffects, FinishedMessage};
+
+const UPKEEP_RETRY: Duration = Duration::from_secs(5);
+
+/// A commit that has been tried, and of which nobody has been told.
+pub struct Committed {
+    /// For a cluster's log. It is empty if the store keeps none, or if the commit failed.
+    pub log_entry: Vec<u8>,
+    records: Box<Records>,
+    control_writes: Vec<Box<dyn ControlWrite>>,
+    result: Result<CommitEffects, String>,
+}
+
+impl Shard {
+    /// Acts on the time and on what has gathered.
+    pub fn advance(&mut self, now: Now) -> Result<Outputs> {
+        self.store.set_uptime(now.uptime);
+        self.do_upkeep(now)?;
+        self.core.advance(now);
+        self.take_outputs(now)
+    }
+
+    /// Waits for the disk. Returns nothing if there was nothing to write.
+    pub fn commit(&mut self, now: Now) -> Result<Option<Committed>> {
+        let mut records = match self.records.take() {
+            Some(records) => records,
+            None if self.control_writes.is_empty() => return Ok(None),
+            None => Box::new(Records { at: now.wall, ..Records::default() }),
+        };
+        let mut control_writes = take(&mut self.control_writes);
+        let written = self.store.commit(&mut records, |control| {
+            control_writes.iter_mut().try_for_each(|write| write.run(control))
+        });
+        let mut result = survive(written)?;
+        let log_entry = result.as_mut().map(|effects| take(&mut effects.log_entry)).unwrap_or_default();
+        Ok(Some(Committed { log_entry, records, control_writes, result }))
+    }
+
+    pub fn finish_commit(&mut self, committed: Committed, now: Now) -> Result<Outputs> {
+        let Committed { records, control_writes, result, .. } = committed;
+        let result = match result {
+            Ok(effects) => Ok(self.note_success(effects, &records)?),
+            Err(cause) => {
+                self.note_failure(&cause);
+                Err(cause)
+            }
+        };
+        for write in control_writes {
+            let committed = result.as_ref().map(|&()| ()).map_err(|cause| Self::unwritable(cause));
+            self.outputs.replies.push(Box::new(|| write.finish(committed)));
+        }
+        if self.core.is_committing() {
+            self.core.handle(Event::Committed { records, result }, now);
+        }
+        self.take_outputs(now)
+    }
+
+    pub(in crate::shard) fn unwritable(cause: &str) -> Refusal {
+        Refusal::unavailable(format_args!("the relay cannot write its outbox: {cause}"))
+    }
+
+    fn note_success(&mut self, mut effects: CommitEffects, records: &Records) -> Result<()> {
+        // Only new rows prove that there is room again.
+        if !records.accepted.is_empty() && self.failure.take().is_some() {
+            tracing::info!("the outbox can be written again");
+        }
+        for message in effects.finished.iter().filter(|message| message.state.is_unsuccessful()) {
+            self.log_unsuccessful(message);
+        }
+        self.announce_key_changes(&effects)?;
+        METRICS.count(&effects);
+        if !self.config.announces_sends {
+            effects.new_sends.clear();
+        }
+        self.activity.record(effects, records.at);
+        Ok(())
+    }
+
+    fn note_failure(&mut self, cause: &str) {
+        if self.failure.is_none() {
+            tracing::error!(cause, "cannot write the outbox; refusing messages until it can be written");
+            self.failure = Some(cause.into());
+        }
+    }
+
+    /// Logged here and not in the core, since only the store knows displays' names.
+    fn log_unsuccessful(&self, FinishedMessage { id, channel, state, reason }: &FinishedMessage) {
+        let name = self.reader().name_of(channel.as_str()).unwrap_or_default();
+        let reason = reason.as_deref();
+        tracing::info!(id = %id.short(), channel = %channel.short(), name, %state, reason, "did not succeed");
+    }
+
+    /// Does one step, if any is due.
+    fn do_upkeep(&mut self, now: Now) -> Result<()> {
+        if self.upkeep_due_at() > now.uptime {
+            return Ok(());
+        }
+        if let Err(cause) = survive(self.store.do_upkeep(self.config.retention, now))? {
+            tracing::debug!(cause, "cannot tidy the outbox");
+            self.upkeep_not_before = now.uptime + UPKEEP_RETRY;
+        }
+        Ok(())
+    }
+
+    fn upkeep_due_at(&self) -> Duration {
+        self.store.upkeep_due_at().max(self.upkeep_not_before)
+    }
+
+    /// The uptime of the next turn, if nothing happens sooner.
+    pub fn wake_at(&self) -> Duration {
+        self.core.wake_at().unwrap_or(Duration::MAX).min(self.upkeep_due_at())
+    }
+}

@@ -1,0 +1,11 @@
+//! The delivery core joined to its store. It has no sockets and no clock, so a simulation can drive it.
+
+mod actions;
+mod commit;
+mod displays;
+mod outputs;
+mod shard;
+
+pub use commit::Committed;
+pub use outputs::{Completion, Outputs};
+pub use shard::Shard;

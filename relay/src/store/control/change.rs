@@ -1,0 +1,79 @@
+//! Every write to the control tables, as a value.
+
+use rusqlite::{Connection, Result, params};
+use serde::{Deserialize, Serialize};
+
+/// Part of the format of a cluster's log, so a new variant goes at the end. Times are milliseconds since 1970.
+/// A signed message is kept as the JSON that was signed for.
+#[derive(Serialize, Deserialize)]
+pub enum ControlChange {
+    Probe,
+    AddKey { hash: [u8; 32], expires: i64 },
+    AddInvite { key: [u8; 32], uses: u32, expires: i64, fleet: [u8; 16] },
+    RevokeInvite { key: [u8; 32] },
+    AddJoin { invite: [u8; 32], serial: i64, channel: String, name: String, join: String, at: i64 },
+    SetName { channel: String, fleet: [u8; 16], name: Option<String>, at: i64 },
+    Share { namespace: [u8; 16], first_serial: i64, records: Vec<([u8; 16], String)> },
+    ClaimKey { send: [u8; 8], digest: [u8; 16], label: String, lifetime_ms: i64 },
+    AddSuccession { old: [u8; 32], succession: String },
+    OrderRekey { channel: String, order: String },
+    AnswerRekey { channel: String, retired: String, answer: String },
+}
+
+impl ControlChange {
+    pub fn apply(&self, connection: &Connection, running_time: i64) -> Result<()> {
+        let run = |statement, values: &[_]| connection.prepare_cached(statement)?.execute(values).map(drop);
+        match self {
+            // It takes as many pages as a few dozen messages would.
+            Self::Probe => run("INSERT OR REPLACE INTO probe VALUES (1, randomblob(16384))", params![]),
+            Self::AddKey { hash, expires } => {
+                run("INSERT OR REPLACE INTO websocket_keys VALUES (?, ?)", params![hash, expires])
+            }
+            Self::AddInvite { key, uses, expires, fleet } => {
+                run("INSERT OR IGNORE INTO invites VALUES (?, ?, ?, ?)", params![key, uses, expires, fleet])
+            }
+            Self::RevokeInvite { key } => run("UPDATE invites SET uses_left = 0 WHERE key = ?", params![key]),
+            Self::AddJoin { invite, serial, channel, name, join, at } => {
+                run("UPDATE invites SET uses_left = uses_left - 1 WHERE key = ?", params![invite])?;
+                run("INSERT INTO joins VALUES (?, ?, ?, ?)", params![invite, serial, channel, join])?;
+                run(
+                    "INSERT INTO displays (channel, updated, fleet, name) SELECT ?1, ?2, fleet, ?3 FROM invites WHERE key = ?4
+                     ON CONFLICT DO UPDATE SET name = coalesce(name, ?3), fleet = excluded.fleet",
+                    params![channel, at, name, invite],
+                )
+            }
+            Self::SetName { channel, fleet, name, at } => run(
+                "INSERT INTO displays (channel, updated, fleet, name) VALUES (?1, ?2, ?3, ?4)
+                 ON CONFLICT DO UPDATE SET updated = ?2, fleet = ?3, name = ?4",
+                params![channel, at, fleet, name],
+            ),
+            Self::Share { namespace, first_serial, records } => {
+                run("INSERT OR IGNORE INTO books VALUES (?, ?)", params![namespace, first_serial])?;
+                let upsert = "INSERT INTO shared VALUES (?1, ?2, ?3, ?4)
+                              ON CONFLICT (book, key) DO UPDATE SET serial = ?3, sealed = ?4";
+                for (serial, (key, sealed)) in (*first_serial..).zip(records) {
+                    connection.prepare_cached(upsert)?.execute(params![namespace, key, serial, sealed])?;
+                }
+                Ok(())
+            }
+            // A copy that replays a cluster's log may still hold a claim that its original had forgotten.
+            Self::ClaimKey { send, digest, label, lifetime_ms } => run(
+                "INSERT INTO key_claims VALUES (?1, ?2, ?3, ?4)
+                 ON CONFLICT DO UPDATE SET digest = ?2, label = ?3, until = ?4",
+                params![send, digest, label, running_time + lifetime_ms],
+            ),
+            Self::AddSuccession { old, succession } => {
+                run("INSERT INTO successions VALUES (?, ?)", params![old, succession])
+            }
+            Self::OrderRekey { channel, order } => run(
+                "INSERT INTO rekeys VALUES (?1, ?2, NULL)
+                 ON CONFLICT DO UPDATE SET request = ?2, answer = NULL WHERE request != ?2",
+                params![channel, order],
+            ),
+            Self::AnswerRekey { channel, retired, answer } => run(
+                "UPDATE rekeys SET answer = ? WHERE channel = ? AND answer IS NULL AND request ->> 'retire' = ?",
+                params![answer, channel, retired],
+            ),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! What has happened: finished messages, sends, and displays' connections. Retention bounds all of it.
+
+pub mod displays;
+pub mod finished;
+pub mod ids;
+pub mod sends;
+pub mod skip_index;
+
+mod retention;
+mod search;
+
+pub use displays::ListedDisplay;
+pub use retention::{Retention, Upkeep};
+pub use search::{FoundMessage, MessageFilter};
+pub use sends::SendRecord;

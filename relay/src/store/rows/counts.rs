@@ -1,0 +1,43 @@
+//! How many of a send's messages are in each state, as the column `sends.states` holds it.
+
+use std::ops::AddAssign;
+
+use beckon_proto::State;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct StateCounts([i64; 10]);
+
+impl StateCounts {
+    /// Only `sent` is counted apart by whether it is final.
+    fn slot(state: State, is_final: bool) -> usize {
+        match state {
+            State::Queued => 0,
+            State::Sent if !is_final => 1,
+            State::Sent => 2,
+            State::Received => 3,
+            State::Done => 4,
+            State::Failed => 5,
+            State::Rejected => 6,
+            State::Expired => 7,
+            State::Cancelled => 8,
+            State::Unconfirmed => 9,
+        }
+    }
+
+    pub fn get(&self, state: State, is_final: bool) -> i64 {
+        self.0[Self::slot(state, is_final)]
+    }
+
+    pub fn change(&mut self, state: State, is_final: bool, by: i64) {
+        self.0[Self::slot(state, is_final)] += by;
+    }
+}
+
+impl AddAssign for StateCounts {
+    fn add_assign(&mut self, other: Self) {
+        for (ours, theirs) in self.0.iter_mut().zip(other.0) {
+            *ours += theirs;
+        }
+    }
+}
