@@ -19,6 +19,7 @@ mod recorder;
 mod relay;
 mod sandbox;
 mod sender;
+mod slow_disk;
 mod wait;
 mod web;
 
@@ -39,5 +40,6 @@ pub use recorder::{Recorded, Recorder};
 pub use relay::{Relay, wait_until_settled};
 pub use sandbox::{Sandbox, copy_tree};
 pub use sender::{Sender, envelope};
+pub use slow_disk::SlowDisk;
 pub use wait::{PATIENCE, until};
 pub use web::{Answer, Asked, WebServer};

@@ -103,8 +103,9 @@ fn a_xibo_reboot_of_800_players_is_one_send_that_shows_who_came_back() {
     let sends = relay.api("sends")["items"].take();
     assert_eq!((column(&sends, "label"), &sends[0]["guessed"]), (vec!["command".into()], &json!(true)));
     let id = sends[0]["id"].as_str().unwrap();
-    let send =
-        until("they are back", || Some(relay.api(&format!("sends/{id}"))).filter(|send| send["back"] == 782));
+    // For the players that stayed, the relay learns of the arrival only at its next check.
+    let is_settled = |send: &Value| send["back"] == 782 && send["states"]["sending"] == 0;
+    let send = until("they are back", || Some(relay.api(&format!("sends/{id}"))).filter(is_settled));
     assert_eq!([&send["states"]["sent"], &send["states"]["queued"], &send["away"]], [790, 10, 3]);
     let away = relay.api(&format!("messages?send={id}&link=away"))["items"].take();
     let mut away = column(&away, "channel");

@@ -42,6 +42,7 @@ mod running;
 mod sending;
 mod settings;
 mod simulation;
+mod slow_disk;
 mod sources;
 mod starting;
 mod structure;

@@ -16,9 +16,7 @@ const MAX_AT_ONCE: usize = 512;
 
 pub async fn serve_joins(mut joins: mpsc::Receiver<JoinRequest>, router: Router, reactor: ReactorHandle) {
     let serve = async |(session, join)| reactor.send(vec![(session, store(join, &router).await)]);
-    stream::poll_fn(|context| joins.poll_recv(context))
-        .for_each_concurrent(MAX_AT_ONCE, serve)
-        .await;
+    stream::poll_fn(|context| joins.poll_recv(context)).for_each_concurrent(MAX_AT_ONCE, serve).await;
 }
 
 async fn store(join: Box<Join>, router: &Router) -> ConnectionCommand {

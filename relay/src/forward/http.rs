@@ -6,7 +6,7 @@ use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
 use url::Url;
 
-use super::{CONNECT_LIMIT, Failure, REPLY_LIMIT};
+use super::offer::{CONNECT_LIMIT, Failure, REPLY_LIMIT};
 use crate::delivery::ForwardResult;
 
 #[derive(Clone)]

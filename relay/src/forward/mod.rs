@@ -1,6 +1,7 @@
 //! Handing messages and keys to peer relays, as XMR's `relayMessages` and `relayOldMessages` do.
 
 mod http;
+mod offer;
 mod zeromq;
 
 use std::time::{Duration, Instant};
@@ -16,9 +17,8 @@ use url::Url;
 use crate::config::Settings;
 use crate::delivery::ForwardResult;
 use crate::shard::{Inbox, Input};
+use offer::{Failure, REPLY_LIMIT};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(3);
-const REPLY_LIMIT: Duration = Duration::from_secs(10);
 /// Keys wait only in memory, since each comes with its CMS's secret. A CMS repeats its key anyway.
 const MAX_WAITING_KEYS: usize = 1024;
 const KEY_RETRY: Duration = Duration::from_secs(1);
@@ -30,9 +30,6 @@ pub struct Peers {
     messages: [Option<mpsc::UnboundedSender<Envelope>>; 2],
     keys: Option<mpsc::Sender<Request>>,
 }
-
-/// A failed forward, and its cause.
-type Failure = (ForwardResult, String);
 
 enum Client {
     ZeroMq(Url),

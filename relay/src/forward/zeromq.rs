@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use url::Url;
 
-use super::{CONNECT_LIMIT, Failure, REPLY_LIMIT};
+use super::offer::{CONNECT_LIMIT, Failure, REPLY_LIMIT};
 use crate::delivery::ForwardResult;
 
 const MAX_REPLY_BYTES: usize = 1024;

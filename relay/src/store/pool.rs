@@ -65,3 +65,34 @@ impl ReaderPool {
         found
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::RwLock;
+
+    use super::*;
+
+    #[test]
+    fn a_quick_query_runs_while_every_scan_reader_is_busy() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("outbox.db");
+        let _writer = FORMAT.open(&path).unwrap();
+        let pool = ReaderPool::open(&path).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let gate = Arc::new(RwLock::new(()));
+        let _closed = gate.write().unwrap();
+        for _ in 0..2 * READERS_PER_COST {
+            let gate = gate.clone();
+            runtime.spawn(pool.clone().run(Cost::Scan, move |_| drop(gate.read())));
+        }
+
+        let found = runtime.block_on(async {
+            while pool.scan_turns.available_permits() > 0 {
+                tokio::task::yield_now().await;
+            }
+            let quick = pool.clone().run(Cost::Quick, |reader| reader.unwrap().name_of("lobby").unwrap());
+            tokio::time::timeout(std::time::Duration::from_secs(30), quick).await
+        });
+        assert_eq!(found.unwrap().unwrap(), None);
+    }
+}

@@ -199,7 +199,8 @@ impl World {
     }
 
     fn expose_if_unsettled(&mut self) {
-        if self.cluster().unsettled_until > self.now {
+        let unsettled_until = self.cluster().unsettled_until;
+        if self.now < unsettled_until {
             for display in 0..DISPLAYS {
                 self.expose(display);
             }

@@ -1,0 +1,26 @@
+// Preloaded into a program, it counts each sync in $SLOW_DISK/syncs, slows it, and holds it while $SLOW_DISK/hung exists.
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { SYNC_MICROSECONDS = 20000 };
+
+int fsync(int file) {
+    int folder = open(getenv("SLOW_DISK"), O_DIRECTORY);
+    int syncs = openat(folder, "syncs", O_WRONLY | O_APPEND);
+    if (write(syncs, ".", 1) != 1) {
+        abort();
+    }
+    close(syncs);
+    do {
+        usleep(SYNC_MICROSECONDS);
+    } while (faccessat(folder, "hung", F_OK, 0) == 0);
+    close(folder);
+    return (int)syscall(SYS_fsync, file);
+}
+
+int fdatasync(int file) {
+    return fsync(file);
+}
