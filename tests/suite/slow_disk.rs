@@ -4,7 +4,7 @@ use beckon_proto::invite::Invite;
 use beckon_proto::keys::SigningKey;
 use beckon_proto::link::{Downstream, Hello, Upstream};
 use beckon_proto::{Channel, to_json};
-use beckon_tests::{Cli, Program, Relay, Sandbox, SlowDisk, Subscriber, WebPlayer, until};
+use beckon_tests::{Cli, Player, Program, Relay, Sandbox, SlowDisk, WebPlayer, until};
 
 use crate::new_key;
 
@@ -15,7 +15,12 @@ fn relay_on_a_slow_disk(sandbox: &Sandbox) -> (Relay, SlowDisk) {
 }
 
 fn next_frame(link: &mut WebPlayer) -> Downstream {
-    serde_json::from_str(&link.next_message().unwrap()).unwrap()
+    loop {
+        let frame = serde_json::from_str(&link.next_message().unwrap()).unwrap();
+        if !matches!(frame, Downstream::Heartbeat { .. }) {
+            return frame;
+        }
+    }
 }
 
 fn prove(relay: &Relay, identity: &SigningKey) -> WebPlayer {
@@ -75,7 +80,7 @@ fn a_stop_records_every_display_as_offline_in_a_few_syncs() {
     let sandbox = Sandbox::default();
     let (mut relay, disk) = relay_on_a_slow_disk(&sandbox);
     let channels: Vec<_> = (0..900).map(|number| format!("display-{number}")).collect();
-    let connect = |channel: &String| Subscriber::connect(relay.address("display_zmq"), channel);
+    let connect = |channel: &String| Player::connect(relay.address("display_zmq"), channel);
     let _displays: Vec<_> = channels.iter().map(connect).collect();
     relay.wait_until_online(&channels);
 
