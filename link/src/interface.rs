@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use beckon_proto::link::{Downstream, Upstream};
 use beckon_proto::rotation::{RekeyOrder, Succession};
+use beckon_proto::standing::Slot;
 use beckon_proto::{Body, MessageId, Timestamp};
 
 use crate::error::LinkError;
@@ -41,6 +42,11 @@ pub enum LinkEvent {
     },
     Stored(MessageId),
     Withdraw(Vec<MessageId>),
+    /// The relay has stored a report, and has later versions of the `outdated` slots.
+    Reported {
+        number: u64,
+        outdated: Vec<Slot>,
+    },
     Missed(Timestamp),
     Joined {
         name_is_taken: bool,

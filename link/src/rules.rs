@@ -49,6 +49,8 @@ pub struct Link {
     /// Connections that have failed since the back-off last grew.
     failures: usize,
     was_displaced: bool,
+    /// By the word of the relay that last welcomed it.
+    takes_reports: bool,
     pings_left: u8,
     rng: StdRng,
     phase: Phase,
@@ -72,6 +74,7 @@ impl Link {
             addresses: 1,
             failures: 0,
             was_displaced: false,
+            takes_reports: false,
             pings_left: 0,
             rng,
             phase: Phase::Disconnected,
@@ -99,6 +102,10 @@ impl Link {
 
     pub fn takes_results(&self) -> bool {
         matches!(self.phase, Phase::Linked { .. })
+    }
+
+    pub fn takes_reports(&self) -> bool {
+        self.takes_results() && self.takes_reports
     }
 
     pub fn relay_time(&self, now: Now) -> Option<Timestamp> {
@@ -228,7 +235,8 @@ impl Link {
             (Downstream::Challenge { versions, nonce }, Phase::Connecting | Phase::Stock) => {
                 self.answer(&versions, &nonce, now)
             }
-            (Downstream::Welcome { time, heartbeat_ms }, Phase::Answered) => {
+            (Downstream::Welcome { time, heartbeat_ms, takes_reports }, Phase::Answered) => {
+                self.takes_reports = takes_reports;
                 self.heartbeat = Duration::from_millis(heartbeat_ms.max(100).into());
                 self.relay_clock = RelayClock::default();
                 self.note_relay_time(time, now);
@@ -259,6 +267,9 @@ impl Link {
             }
             (Downstream::Stored { id }, Phase::Linked { .. }) => Some(LinkEvent::Stored(id)),
             (Downstream::Withdraw { ids }, Phase::Linked { .. }) => Some(LinkEvent::Withdraw(ids)),
+            (Downstream::Reported { number, outdated }, Phase::Linked { .. }) => {
+                Some(LinkEvent::Reported { number, outdated })
+            }
             (Downstream::Missed { at }, Phase::Linked { .. }) => Some(LinkEvent::Missed(at)),
             (Downstream::Joined { name_is_taken }, Phase::Linked { .. }) => {
                 Some(LinkEvent::Joined { name_is_taken })

@@ -56,7 +56,18 @@ fn print(report: &Value, as_json: bool) -> Result<()> {
     }
     for (key, value) in report.as_object().into_iter().flatten() {
         let key = if key.contains("://") { key.clone() } else { key.replace('_', " ") };
-        if let Some(advice) = value.get("advice") {
+        if key == "slots" {
+            for (slot, held) in value.as_object().into_iter().flatten() {
+                let reason = held["reason"].as_str().map(|reason| format!(": {}", printable(reason)));
+                let (holds, state) = (as_text(&held["holds"]), as_text(&held["state"]));
+                writeln!(
+                    out,
+                    "{:24} {holds} ({state}{})",
+                    format!("slot {slot}"),
+                    reason.unwrap_or_default()
+                )?;
+            }
+        } else if let Some(advice) = value.get("advice") {
             let kind = as_text(&value["kind"]).replace('_', " ");
             writeln!(out, "{key:24} {kind}: {}", as_text(&value["reason"]))?;
             writeln!(out, "{:24} try: {}", "", as_text(advice))?;
@@ -99,6 +110,11 @@ pub fn status(folder: &Path, config_file: Option<&Path>, as_json: bool) -> Resul
         "instructions_unfinished": store.unfinished()?,
         "results_unreported": store.unreported()?,
     });
+    for stored in store.slots()? {
+        let holds = stored.standing.value.to_string();
+        report["slots"][stored.standing.slot.as_str()] =
+            json!({"holds": holds, "state": stored.state, "reason": stored.reason});
+    }
     if let Some(XiboRegistration { name, relay }) = store.xibo_registration()?
         && membership.is_none()
     {

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use beckon_proto::Name;
+use beckon_proto::{Code, Name};
 use beckon_sys::files;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +42,10 @@ impl Hardware {
             card.join("device").exists() && read(card.join("addr_assign_type")).as_deref() == Some("0")
         });
         Ok(Self { serial, addresses: built_in.filter_map(|card| read(card.join("address"))).collect() })
+    }
+
+    pub fn serial(&self) -> Option<Code> {
+        self.serial.as_ref()?.parse().ok()
     }
 
     /// Only what both know can tell them apart: a card may be slow to appear, and a serial number only for root to read.

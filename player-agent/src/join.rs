@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use beckon_link::error::{ErrorKind, LinkError};
 use beckon_link::{Link, LinkEvent, Transport, next_event};
 use beckon_proto::Name;
-use beckon_proto::invite::{Invite, Join};
+use beckon_proto::invite::{Invite, Join, Serial};
 use beckon_proto::link::Upstream;
 use beckon_proto::rotation::Trust;
 use beckon_sys::address::Addresses;
@@ -49,7 +49,9 @@ impl JoinClient<'_> {
     ) -> Result<(Name, bool)> {
         let display_urls = relay_addresses(&invite.display_urls)?;
         let Identity { signing, opening } = &self.identity;
-        let request = invite.join(self.name.clone(), signing.verifying_key(), opening.sealing_key());
+        let serial = self.hardware.serial().map(|number| Serial::sign(signing, number));
+        let request =
+            Join { serial, ..invite.join(self.name.clone(), signing.verifying_key(), opening.sealing_key()) };
         let mut transport =
             Transport::new(relay.unwrap_or_else(|| Ok(display_urls.clone())), self.identity.channel());
         let mut link = Link::new(signing.clone(), rand::make_rng());

@@ -10,6 +10,7 @@ use beckon_link::Transport;
 use beckon_link::error::ErrorKind;
 use beckon_proto::link::Downstream;
 use beckon_sys::{Clock, files, is_clock_synchronised, service};
+use jiff::tz::TimeZone;
 use tokio::signal::unix::Signal;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -17,12 +18,12 @@ use tokio::time::sleep;
 
 use crate::content::LinkSettings;
 use crate::device::{
-    AgentEvent, Authority, Boot, Device, Input, Job, JobResult, Output, Registered, TransportEvent,
+    AgentEvent, Authority, Boot, Device, Input, Job, JobResult, Output, Registered, TransportEvent, Worker,
 };
 use crate::executor::Executor;
 use crate::printer::Printer;
 use crate::setup::Setup;
-use crate::state::{self, Component, Lane, Store, XiboRegistration};
+use crate::state::{self, Component, Store, XiboRegistration};
 
 const BOOT_ID_FILE: &str = "/proc/sys/kernel/random/boot_id";
 /// How long running programs get to finish when the agent is told to stop.
@@ -63,7 +64,7 @@ pub struct Shell<'a, 's> {
     executor: Arc<Executor>,
     settings_sender: mpsc::UnboundedSender<LinkSettings>,
     settings_receiver: mpsc::UnboundedReceiver<LinkSettings>,
-    jobs: JoinSet<(Lane, JobResult)>,
+    jobs: JoinSet<(Worker, JobResult)>,
 }
 
 fn new_executor(
@@ -89,7 +90,13 @@ impl<'a, 's> Shell<'a, 's> {
         let executor = new_executor(setup, &store, &settings_sender)?;
         let boot_id = files::read_text(config.boot_id_file.as_deref().unwrap_or(Path::new(BOOT_ID_FILE)))?;
         let ledger_is_durable = setup.ledger_is_durable()?;
-        let boot = Boot { id: boot_id.trim().into(), rng: rand::make_rng(), ledger_is_durable };
+        let boot = Boot {
+            id: boot_id.trim().into(),
+            rng: rand::make_rng(),
+            ledger_is_durable,
+            serial: setup.hardware.serial(),
+            zone: TimeZone::system(),
+        };
         let clock = Clock::start();
         let identity = store.identity()?.signing;
         let mut device = Device::new(store, identity, authority, config.clone(), boot, clock.now());
@@ -137,8 +144,8 @@ impl<'a, 's> Shell<'a, 's> {
             let wakeup = tokio::select! {
                 event = self.transport.next_event() => Wakeup::Input(Input::Transport(event)),
                 Some(ended) = self.jobs.join_next() => {
-                    let (lane, result) = ended?;
-                    Wakeup::Input(Input::Ended(lane, result))
+                    let (worker, result) = ended?;
+                    Wakeup::Input(Input::Ended(worker, result))
                 }
                 Some(settings) = self.settings_receiver.recv() => Wakeup::LinkSettings(settings),
                 _ = hangups.recv() => Wakeup::Reload,
@@ -184,7 +191,7 @@ impl<'a, 's> Shell<'a, 's> {
             if let Some(timer) = timer {
                 timer.await;
             }
-            (job.lane, executor.execute(job).await)
+            (job.worker.clone(), executor.execute(job).await)
         });
     }
 

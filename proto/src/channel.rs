@@ -31,7 +31,11 @@ impl Channel {
     }
 
     pub fn is_agent(&self) -> bool {
-        self.0.strip_prefix(AGENT_PREFIX).is_some_and(|hash| {
+        Self::is_of_agent(&self.0)
+    }
+
+    pub fn is_of_agent(text: &str) -> bool {
+        text.strip_prefix(AGENT_PREFIX).is_some_and(|hash| {
             hash.len() == 2 * AGENT_HASH_BYTES && hash.bytes().all(|digit| digit.is_ascii_hexdigit())
         })
     }

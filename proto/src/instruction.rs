@@ -170,6 +170,11 @@ impl Action {
         })
     }
 
+    /// Whether it removes something from the display, and so must never be applied again by itself.
+    pub fn deletes(&self) -> bool {
+        matches!(self, Self::PurgeAll | Self::ClearStatsAndLogs | Self::RekeyAction)
+    }
+
     /// Whether doing it twice comes to the same as doing it once.
     pub fn is_harmless(&self) -> bool {
         matches!(

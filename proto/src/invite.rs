@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use crate::keys::{Purpose, SealingKey, Signature, SigningKey, VerifyingKey};
 use crate::text::MAX_SHORT_CHARS;
-use crate::{Channel, Invalid, Name};
+use crate::{Channel, Code, Invalid, Name};
 
 const PREFIX: &str = "beckon1_";
 const CHECK_BYTES: usize = 4;
@@ -44,7 +44,7 @@ impl Invite {
     pub fn join(&self, name: Name, identity: VerifyingKey, sealing_key: SealingKey) -> Join {
         let key = self.signing_key();
         let signature = key.sign(Purpose::Join, &[&signed_part(&identity, &sealing_key, &name)]);
-        Join { invite: key.verifying_key(), name, identity, sealing_key, signature }
+        Join { invite: key.verifying_key(), name, identity, sealing_key, signature, serial: None }
     }
 }
 
@@ -93,6 +93,30 @@ pub struct Join {
     pub identity: VerifyingKey,
     pub sealing_key: SealingKey,
     pub signature: Signature,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial: Option<Serial>,
+}
+
+/// A device's serial number, signed by its agent, so that a relay cannot pass one device off as another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Serial {
+    number: Code,
+    identity: VerifyingKey,
+    signature: Signature,
+}
+
+impl Serial {
+    pub fn sign(identity: &SigningKey, number: Code) -> Self {
+        let signature = identity.sign(Purpose::Serial, &[number.as_str().as_bytes()]);
+        Self { number, identity: identity.verifying_key(), signature }
+    }
+
+    /// Nothing, unless the agent on this channel signed it.
+    pub fn of(&self, channel: &Channel) -> Option<&Code> {
+        let is_genuine = Channel::of_agent(&self.identity) == *channel
+            && self.identity.signed(Purpose::Serial, &[self.number.as_str().as_bytes()], &self.signature);
+        is_genuine.then_some(&self.number)
+    }
 }
 
 impl Join {

@@ -36,6 +36,7 @@ pub(crate) enum Purpose {
     Succession,
     RekeyOrder,
     Rekeyed,
+    Serial,
 }
 
 impl Purpose {
@@ -49,6 +50,7 @@ impl Purpose {
             Self::Succession => b"beckon succession\0",
             Self::RekeyOrder => b"beckon rekey\0",
             Self::Rekeyed => b"beckon rekeyed\0",
+            Self::Serial => b"beckon serial\0",
         };
         [label, &parts.concat()].concat()
     }

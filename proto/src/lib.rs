@@ -12,6 +12,8 @@ pub mod link;
 pub mod manifest;
 pub mod rotation;
 pub mod seal;
+pub mod selector;
+pub mod standing;
 pub mod text;
 pub mod zmtp;
 

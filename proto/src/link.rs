@@ -8,6 +8,7 @@ use crate::id::hex_bytes;
 use crate::invite::Join;
 use crate::keys::{Purpose, Signature, SigningKey, VerifyingKey};
 use crate::rotation::{RekeyOrder, Rekeyed, Succession};
+use crate::standing::{AgentReport, Slot};
 use crate::{Body, Channel, Code, MessageId, Outcome, Timestamp};
 
 pub const VERSION: u16 = 1;
@@ -31,6 +32,9 @@ pub enum Downstream {
     Welcome {
         time: Timestamp,
         heartbeat_ms: u32,
+        /// Whether the relay knows [`Upstream::Report`]. It hangs up on a frame that it does not know.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        takes_reports: bool,
     },
     /// The handshake or a join is refused.
     Refused {
@@ -70,6 +74,11 @@ pub enum Downstream {
     Missed {
         at: Timestamp,
     },
+    /// The report with this number is on the relay's disk. The relay has later versions of the `outdated` slots.
+    Reported {
+        number: u64,
+        outdated: Vec<Slot>,
+    },
     Heartbeat {
         time: Timestamp,
     },
@@ -103,6 +112,11 @@ pub enum Upstream {
     /// The version of the manifest that the display has, on connecting and when it changes.
     Content {
         version: u64,
+    },
+    /// `number` rises on each connection. An agent repeats its latest until that is [`Downstream::Reported`].
+    Report {
+        number: u64,
+        report: Box<AgentReport>,
     },
 }
 

@@ -22,10 +22,11 @@ pub enum State {
     Expired,
     Cancelled,
     Unconfirmed,
+    Replaced,
 }
 
 impl State {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Queued,
         Self::Sent,
         Self::Received,
@@ -35,6 +36,7 @@ impl State {
         Self::Expired,
         Self::Cancelled,
         Self::Unconfirmed,
+        Self::Replaced,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -48,6 +50,7 @@ impl State {
             Self::Expired => "expired",
             Self::Cancelled => "cancelled",
             Self::Unconfirmed => "unconfirmed",
+            Self::Replaced => "replaced",
         }
     }
 
@@ -57,7 +60,7 @@ impl State {
     }
 
     pub fn may_have_arrived(self) -> bool {
-        !matches!(self, Self::Queued | Self::Expired | Self::Cancelled)
+        !matches!(self, Self::Queued | Self::Expired | Self::Cancelled | Self::Replaced)
     }
 }
 
@@ -88,6 +91,8 @@ pub enum Verdict {
     Unconfirmed,
     /// Only in answer to a withdrawal.
     Cancelled,
+    /// Only for a standing instruction.
+    Replaced,
 }
 
 impl From<Verdict> for State {
@@ -98,6 +103,7 @@ impl From<Verdict> for State {
             Verdict::Rejected => Self::Rejected,
             Verdict::Unconfirmed => Self::Unconfirmed,
             Verdict::Cancelled => Self::Cancelled,
+            Verdict::Replaced => Self::Replaced,
         }
     }
 }

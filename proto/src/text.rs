@@ -58,7 +58,7 @@ pub const MAX_SHORT_CHARS: usize = 128;
 
 impl Code {
     /// `text` is our own, or made of other codes.
-    pub(crate) fn clipped(text: &str) -> Self {
+    pub fn clipped(text: &str) -> Self {
         Self(text.chars().take(MAX_SHORT_CHARS).collect())
     }
 }

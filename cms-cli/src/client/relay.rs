@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use beckon_proto::api::{
-    FleetRequest, HistoryQuery, InviteTerms, JoinCursor, JoinRecord, Label, MessageStatus, PaceReport,
-    Presence, RefusedItem, Reply, Request, SharedPage, SharedRecord, Tag,
+    ChannelSlots, FleetRequest, HistoryQuery, InviteTerms, JoinCursor, JoinRecord, Label, MessageStatus,
+    PaceReport, Presence, RefusedItem, Reply, Request, SharedPage, SharedRecord, SlotHolder, SlotUpdate, Tag,
 };
 use beckon_proto::keys::VerifyingKey;
 use beckon_proto::rotation::{RekeyOrder, Rekeyed};
@@ -18,6 +18,8 @@ use super::error::{RelayError, Result};
 /// Ids or channels in one request, so that no answer keeps the relay busy for long or passes its size limit.
 const PAGE: usize = 1000;
 const HISTORY_CHANNELS: usize = 20_000;
+/// What an update may take in a request, beside its body.
+const UPDATE_BYTES: usize = 1024;
 
 /// The addresses are of one cluster, so any of them answers alike, and a request may be repeated at another.
 pub struct RelayClient {
@@ -163,6 +165,48 @@ impl RelayClient {
         paged(channels, PAGE, |channels| {
             self.ask(&Request::Fleet(FleetRequest::Rekeyed { channels }), answers)
         })
+    }
+
+    pub fn slots<'a>(
+        &mut self,
+        channels: impl IntoIterator<Item = &'a Channel>,
+    ) -> Result<Vec<ChannelSlots>> {
+        let displays = |reply| match reply {
+            Reply::Slots { displays } => Some(displays),
+            _ => None,
+        };
+        let channels: Vec<_> = channels.into_iter().cloned().collect();
+        paged(&channels, PAGE, |channels| {
+            self.ask(&Request::Fleet(FleetRequest::Slots { channels }), displays)
+        })
+    }
+
+    /// Makes as many requests as their size needs, and at least one.
+    pub fn set_slots(&mut self, mut updates: Vec<SlotUpdate>) -> Result<Vec<RefusedItem>> {
+        let mut refused = Vec::new();
+        let mut offset = 0;
+        loop {
+            let mut bytes = 0;
+            let fits = |update: &&SlotUpdate| {
+                // In JSON, a body's quotes take twice the room.
+                bytes +=
+                    UPDATE_BYTES + update.envelope.as_ref().map_or(0, |envelope| 2 * envelope.body.size());
+                bytes <= FleetRequest::MAX_BYTES
+            };
+            let count = updates.iter().take_while(fits).count();
+            let request = FleetRequest::SetSlots { updates: updates.drain(..count).collect() };
+            for item in self.ask_accepted(&Request::Fleet(request))? {
+                refused.push(RefusedItem { index: offset + item.index, ..item });
+            }
+            offset += count;
+            if updates.is_empty() {
+                return Ok(refused);
+            }
+        }
+    }
+
+    pub fn drop_slots(&mut self, holders: Vec<SlotHolder>) -> Result<()> {
+        self.tell(FleetRequest::DropSlots { holders })
     }
 
     pub fn joins(&mut self, invites: Vec<JoinCursor>) -> Result<(Vec<JoinRecord>, Vec<VerifyingKey>)> {

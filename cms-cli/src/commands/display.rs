@@ -3,24 +3,33 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use beckon_proto::Name;
 use beckon_proto::keys::SealingKey;
+use beckon_proto::{Code, Name};
 use beckon_sys::files;
 use serde_json::json;
 
-use super::arguments::{AddArguments, DisplayCommand, Targets};
+use super::arguments::{AddArguments, DisplayCommand, EditArguments};
 use super::exit::Exit;
 use super::import;
 use super::invocation::Invocation;
 use super::print::{self, local_time, or_dash};
 use crate::fleet::presence::{self, DisplayDetails, DisplayStatus};
 use crate::fleet::text::count;
-use crate::fleet::{Home, displays, sync};
+use crate::fleet::{self, Home, Selection, displays};
 
 pub fn run(cli: &Invocation, command: DisplayCommand) -> Result<Exit> {
-    sync::change(&mut cli.open_home()?, |home| {
+    fleet::change(&mut cli.open_home()?, |home| {
         match command {
-            DisplayCommand::List { group } => list(cli, home, group)?,
+            DisplayCommand::List { expected: true, .. } => list_expected(cli, home)?,
+            DisplayCommand::List { targets, .. } => list(cli, home, &targets.into())?,
+            DisplayCommand::Edit(arguments) => edit(cli, home, arguments)?,
+            DisplayCommand::Replace { old, new } => {
+                let name = displays::replace(home, &old, &new)?;
+                cli.confirm(
+                    format_args!("{new} is now {name}, and the old {name} is removed."),
+                    &json!({"name": name}),
+                )?;
+            }
             DisplayCommand::Show { name } => show(cli, home, &name)?,
             DisplayCommand::Add(arguments) => add(cli, home, arguments)?,
             DisplayCommand::Import(arguments) => return import::import(cli, home, arguments),
@@ -58,12 +67,40 @@ fn read_key(argument: &str) -> Result<SealingKey> {
     }
 }
 
-/// With no `groups`, every display.
-pub fn list(cli: &Invocation, home: &mut Home, groups: Vec<Name>) -> Result<()> {
-    let targets = Targets { display: Vec::new(), group: groups };
-    let statuses = presence::list(home, &targets.into())?;
+fn edit(cli: &Invocation, home: &mut Home, arguments: EditArguments) -> Result<()> {
+    let EditArguments { names, mut targets, zone, .. } = arguments;
+    targets.targets.display.extend(names);
+    let edited = displays::set_zone(home, &targets.into(), zone.as_deref().unwrap_or_default())?;
+    let sentence = format!(
+        "Set the zone of {} to {}.",
+        count(edited.len(), "display"),
+        zone.as_deref().unwrap_or("the device's own")
+    );
+    cli.confirm(sentence, &json!({"edited": edited, "zone": zone}))
+}
+
+fn list_expected(cli: &Invocation, home: &Home) -> Result<()> {
+    let devices = displays::expected(home)?;
+    if cli.json {
+        return print::json(&devices);
+    }
+    let rows = devices.into_iter().map(|device| {
+        let groups: Vec<_> = device.groups.iter().map(Name::as_str).collect();
+        [device.name.to_string(), device.serial.to_string(), device.zone, groups.join(", ")]
+    });
+    print::table(["NAME", "SERIAL", "ZONE", "GROUPS"], rows)
+}
+
+pub fn list(cli: &Invocation, home: &mut Home, selection: &Selection) -> Result<()> {
+    let statuses = presence::list(home, selection)?;
     if cli.json {
         return print::json(&statuses);
+    }
+    if let (Selection::All, expected @ 1..) = (selection, displays::expected(home)?.len()) {
+        print::note(format_args!(
+            "{} yet to join; see `beckon display list --expected`",
+            count(expected, "device")
+        ));
     }
     if statuses.is_empty() {
         return print::line(
@@ -93,7 +130,8 @@ fn show(cli: &Invocation, home: &mut Home, name: &Name) -> Result<()> {
     if cli.json {
         return print::json(&details);
     }
-    let DisplayDetails { status, channel, public_key, added } = details;
+    let DisplayDetails { status, channel, public_key, added, commands, slots } = details;
+    let commands = commands.map(|codes| codes.iter().map(Code::as_str).collect::<Vec<_>>().join(", "));
     let key_remark = if status.rotating_key { "; to be replaced" } else { "" };
     let key = public_key.map(|key| format!("RSA, {} bits{key_remark}", key.bits()));
     let skew = status.clock_skew_ms.map(|ms| format!("{:+.1}s", ms as f64 / 1000.0));
@@ -101,6 +139,8 @@ fn show(cli: &Invocation, home: &mut Home, name: &Name) -> Result<()> {
         ("name", status.name.to_string()),
         ("kind", status.kind.into()),
         ("groups", status.groups.join(", ")),
+        ("zone", or_dash(status.zone.as_ref())),
+        ("serial number", or_dash(status.serial.as_ref())),
         ("channel", channel.as_str().into()),
         ("key", or_dash(key)),
         ("added", local_time(added)),
@@ -110,12 +150,28 @@ fn show(cli: &Invocation, home: &mut Home, name: &Name) -> Result<()> {
         ("transport", or_dash(status.transport)),
         ("address", or_dash(status.address)),
         ("agent version", or_dash(status.agent_version)),
+        ("commands", or_dash(commands)),
         ("content version", or_dash(status.content_version)),
         ("clock skew", or_dash(skew)),
         ("fault", or_dash(status.fault)),
         ("last connection ended", or_dash(status.last_end)),
     ];
-    print::columns(facts.map(|(label, value)| [label.into(), value]))
+    print::columns(facts.map(|(label, value)| [label.into(), value]))?;
+    if slots.is_empty() {
+        return Ok(());
+    }
+    print::line("")?;
+    let rows = slots.into_iter().map(|slot| {
+        let state = slot.state.as_str().into();
+        [
+            slot.slot.to_string(),
+            slot.should_hold,
+            state,
+            or_dash(slot.has_applied),
+            slot.reason.unwrap_or_default(),
+        ]
+    });
+    print::table(["SLOT", "SHOULD HOLD", "STATE", "HAS APPLIED", "REASON"], rows)
 }
 
 fn state_of(status: &DisplayStatus) -> &'static str {

@@ -12,6 +12,8 @@ pub enum Exit {
     Failed = 1,
     NotAllSucceeded = 3,
     Spooled = 4,
+    /// As a shell reports a program that Ctrl-C has ended.
+    Interrupted = 130,
 }
 
 impl From<Completion> for Exit {

@@ -8,12 +8,14 @@ use super::exit::Exit;
 use super::invocation::Invocation;
 use super::{display, print};
 use crate::fleet::text::count;
-use crate::fleet::{Home, groups, sync};
+use crate::fleet::{self, Home, Selection, groups};
 
 pub fn run(cli: &Invocation, command: GroupCommand) -> Result<Exit> {
-    sync::change(&mut cli.open_home()?, |home| match command {
+    fleet::change(&mut cli.open_home()?, |home| match command {
         GroupCommand::List => list(cli, home),
-        GroupCommand::Show { group } => display::list(cli, home, vec![group]),
+        GroupCommand::Show { group } => {
+            display::list(cli, home, &Selection::Named { displays: Vec::new(), groups: vec![group] })
+        }
         GroupCommand::Add { group, displays } => {
             groups::add(home, &group, &displays)?;
             let sentence = format!("Put {} into {group}.", count(displays.len(), "display"));

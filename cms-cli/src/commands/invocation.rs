@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use serde_json::Value;
@@ -9,13 +10,14 @@ use serde_json::Value;
 use super::arguments::Global;
 use super::print;
 use super::terminal::Terminal;
-use crate::fleet::{Home, HomeConfig, Observer, SecretSource, sync};
+use crate::fleet::{self, Home, HomeConfig, Observer, SecretSource};
 
 /// One run of the program.
 pub struct Invocation {
     pub config: HomeConfig,
     pub observer: Arc<dyn Observer>,
     pub json: bool,
+    interrupted: Arc<AtomicBool>,
 }
 
 impl Invocation {
@@ -26,7 +28,14 @@ impl Invocation {
             token: SecretSource { file: global.token_file, variable: "BECKON_TOKEN" },
             deadline: global.deadline,
         };
-        Self { config, observer: Arc::new(Terminal::default()), json: global.json }
+        let terminal = Terminal::default();
+        let interrupted = terminal.interrupted.clone();
+        Self { config, observer: Arc::new(terminal), json: global.json, interrupted }
+    }
+
+    /// Whether Ctrl-C has cut a wait short.
+    pub fn was_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
     }
 
     pub fn open_home(&self) -> Result<Home> {
@@ -35,7 +44,7 @@ impl Invocation {
 
     pub fn open_home_caught_up(&self) -> Result<Home> {
         let mut home = self.open_home()?;
-        sync::catch_up(&mut home)?;
+        fleet::catch_up(&mut home)?;
         Ok(home)
     }
 

@@ -3,6 +3,7 @@
 pub mod arguments;
 
 mod backup;
+mod caution;
 mod display;
 mod doctor;
 mod exit;
@@ -17,6 +18,7 @@ mod print;
 mod publish;
 mod send;
 mod send_report;
+mod standing;
 mod terminal;
 mod watch;
 
@@ -29,7 +31,8 @@ use invocation::Invocation;
 
 pub fn run(Arguments { global, command }: Arguments) -> Result<Exit> {
     let cli = Invocation::new(global);
-    dispatch(&cli, command).map_err(|error| cli.config.explain(error))
+    let exit = dispatch(&cli, command).map_err(|error| cli.config.explain(error))?;
+    Ok(if cli.was_interrupted() { Exit::Interrupted } else { exit })
 }
 
 fn dispatch(cli: &Invocation, command: Command) -> Result<Exit> {
@@ -40,6 +43,10 @@ fn dispatch(cli: &Invocation, command: Command) -> Result<Exit> {
         Command::Display(command) => display::run(cli, command),
         Command::Group(command) => group::run(cli, command),
         Command::Send(arguments) => send::send(cli, arguments),
+        Command::Set(arguments) => standing::set(cli, arguments),
+        Command::Unset(arguments) => standing::unset(cli, arguments),
+        Command::Schedule(arguments) => standing::schedule(cli, arguments),
+        Command::Standing => standing::list(cli),
         Command::Status { id, wait } => send::status(cli, id.as_deref(), wait.into()),
         Command::History(arguments) => history::run(cli, arguments),
         Command::Cancel { id, wait } => send::cancel(cli, &id, wait.into()),

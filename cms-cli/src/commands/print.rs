@@ -18,6 +18,14 @@ pub fn line(text: impl Display) -> Result<()> {
     Ok(writeln!(stdout(), "{}", printable(&text.to_string()))?)
 }
 
+pub fn lines(texts: &[String]) -> Result<()> {
+    let mut out = BufWriter::new(stdout().lock());
+    for text in texts {
+        writeln!(out, "{}", printable(text))?;
+    }
+    Ok(out.flush()?)
+}
+
 pub fn json(value: &impl Serialize) -> Result<()> {
     Ok(writeln!(stdout(), "{}", beckon_proto::to_json(value))?)
 }

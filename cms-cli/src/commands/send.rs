@@ -1,28 +1,36 @@
 //! `send`, and the commands that act on a send afterwards.
 
 use anyhow::Result;
-use beckon_proto::Ttl;
-use clap::error::ErrorKind;
+use beckon_proto::{Name, Ttl};
 use serde_json::json;
 
 use super::arguments::SendArguments;
 use super::exit::Exit;
 use super::invocation::Invocation;
-use super::print;
 use super::send_report::{self, Shown};
+use super::{caution, print};
 use crate::fleet::sends::{self, CancelReport, RetryReport, RetryRequest, SendOptions, SendRequest, Wait};
 use crate::fleet::text::count;
+use crate::fleet::{Selection, agents};
 
 pub fn send(cli: &Invocation, arguments: SendArguments) -> Result<Exit> {
-    let SendArguments { action, targets, all, ttl, qos, at, key, flags } = arguments;
-    let names_some = !targets.is_empty();
-    if all == names_some {
-        let rule = "say which displays: either --all, or --display NAME and --group GROUP\n";
-        clap::Error::raw(ErrorKind::MissingRequiredArgument, rule).exit();
-    }
+    let SendArguments { action, targets, caution, ttl, qos, at, key, flags } = arguments;
+    let mut selection = Selection::from(targets);
     let home = &mut cli.open_home_caught_up()?;
     let action = action.into_action(home)?;
-    let request = SendRequest { action, selection: targets.into(), ttl, qos, act_at: at, key };
+    agents::check_commands(home, &[&action], &selection)?;
+    if caution.dry_run {
+        caution::print_dry_run(cli, &action.to_string(), &selection.names(home)?)?;
+        return Ok(Exit::AllWell);
+    }
+    if caution::may_need_asking(caution, &[&action]) {
+        let names = selection.names(home)?;
+        caution::ask(&action.to_string(), &names)?;
+        // The answer was for these, whoever comes or goes meanwhile.
+        let displays = names.into_iter().map(Name::try_from).collect::<Result<_, _>>()?;
+        selection = Selection::Named { displays, groups: Vec::new() };
+    }
+    let request = SendRequest { action, selection, ttl, qos, act_at: at, key };
     let options = SendOptions::from(flags);
     let report = sends::send(home, request, options)?;
     send_report::print(cli, &report, Shown::after(options.wait))

@@ -29,6 +29,9 @@ pub fn print(cli: &Invocation, report: &SendReport, shown: Shown) -> Result<Exit
     } else {
         print_outcomes(report, shown)?;
         print_summary(report)?;
+        if shown == Shown::Unsuccessful && report.outcomes.iter().any(|outcome| !outcome.is_final) {
+            print::line(format_args!("See the outcome with `beckon status {} --wait`.", report.send.id))?;
+        }
     }
     Ok(report.completion.into())
 }

@@ -1,9 +1,12 @@
 //! Shows an operation's notices and progress on standard error.
 
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle, WeakProgressBar};
+use signal_hook::consts::SIGINT;
+use signal_hook::flag;
 
 use super::print;
 use crate::fleet::{Observer, Progress, Task};
@@ -15,6 +18,12 @@ const REDRAW: Duration = Duration::from_millis(250);
 #[derive(Default)]
 pub struct Terminal {
     latest_bar: Mutex<WeakProgressBar>,
+    pub interrupted: Arc<AtomicBool>,
+}
+
+struct Bar {
+    bar: ProgressBar,
+    interrupted: Arc<AtomicBool>,
 }
 
 impl Observer for Terminal {
@@ -37,16 +46,27 @@ impl Observer for Terminal {
         let bar = ProgressBar::new(total as u64).with_style(style).with_prefix(label);
         bar.enable_steady_tick(REDRAW);
         *self.latest_bar.lock().expect("its holders do not panic") = bar.downgrade();
-        Box::new(bar)
+        if let Task::Waiting = task {
+            // The first Ctrl-C ends the wait, and a second the program.
+            drop(
+                flag::register_conditional_default(SIGINT, self.interrupted.clone())
+                    .and_then(|_| flag::register(SIGINT, self.interrupted.clone())),
+            );
+        }
+        Box::new(Bar { bar, interrupted: self.interrupted.clone() })
     }
 }
 
-impl Progress for ProgressBar {
+impl Progress for Bar {
     fn advance(&self, steps: usize) {
-        self.inc(steps as u64);
+        self.bar.inc(steps as u64);
     }
 
     fn describe(&self, text: &str) {
-        self.set_message(text.to_owned());
+        self.bar.set_message(text.to_owned());
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
     }
 }

@@ -9,7 +9,7 @@ use beckon_proto::SendId;
 use super::config::HomeConfig;
 use super::home::Home;
 use super::observer::Observer;
-use super::sync;
+use super::{refresh, sync};
 use crate::registry::{Registry, Restored};
 
 pub struct RestoreReport {
@@ -44,7 +44,7 @@ pub fn restore(
     give_notices(&*observer, &restored);
 
     let mut home = Home::open(config, observer)?;
-    sync::catch_up(&mut home).context("the backup is restored, but cannot be used as it is")?;
+    refresh::catch_up(&mut home).context("the backup is restored, but cannot be used as it is")?;
     Ok(RestoreReport {
         displays: home.registry.all_displays()?.len(),
         replaced: restored.replaced,

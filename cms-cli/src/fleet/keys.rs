@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::home::Home;
 use super::selection::Selection;
-use super::sync;
 use super::text::count;
+use super::{standing, sync};
 use crate::client::RelayError;
 use crate::registry::{Cms, DisplayKind};
 
@@ -95,7 +95,9 @@ fn finish_rotation(home: &mut Home, key: SigningKey, link: Succession) -> Result
     let waiting = home.registry.rekeying()?;
     sync::order_new_keys(home, &waiting).context(UNFINISHED)?;
     home.registry.save_cms(&home.cms)?;
-    sync::share(home)
+    sync::share(home)?;
+    standing::reconcile(home)?;
+    Ok(())
 }
 
 /// Only these show that the relay does not have the succession, and never will.

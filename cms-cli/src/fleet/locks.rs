@@ -17,6 +17,10 @@ pub fn send(home: &Home, send: SendId) -> Result<File> {
     take(home, &format!("send-{:x}", send.0[7] % 16))
 }
 
+pub fn slots(home: &Home) -> Result<File> {
+    take(home, "slots")
+}
+
 pub fn doctor(home: &Home) -> Result<File> {
     take(home, "doctor")
 }

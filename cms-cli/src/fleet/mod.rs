@@ -3,11 +3,12 @@
 //! Nothing here prints, or knows of a command line: notices and progress go to an [`Observer`]. Errors and
 //! notices are sentences for whoever asked, and may name the `beckon` command that helps.
 //!
-//! Call [`sync::catch_up`] before an operation that reads displays or invites, and run one that changes them
-//! inside [`sync::change`]. Those in [`backup`], [`doctor`], [`keys`] and [`setup`] see to that themselves.
+//! Call [`catch_up`] before an operation that reads displays or invites, and run one that changes them inside
+//! [`change`]. Those in [`backup`], [`doctor`], [`keys`] and [`setup`] see to that themselves.
 
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
+pub mod agents;
 pub mod backup;
 pub mod displays;
 pub mod doctor;
@@ -21,6 +22,7 @@ pub mod presence;
 pub mod publish;
 pub mod sends;
 pub mod setup;
+pub mod standing;
 pub mod sync;
 pub mod text;
 
@@ -28,9 +30,12 @@ mod config;
 mod home;
 mod locks;
 mod observer;
+mod polling;
+mod refresh;
 mod selection;
 
 pub use config::{HomeConfig, SecretSource};
 pub use home::Home;
 pub use observer::{Observer, Progress, Task};
+pub use refresh::{catch_up, change};
 pub use selection::Selection;

@@ -1,6 +1,6 @@
 //! How an operation tells its caller what is going on before it returns.
 
-/// An operation does the same whatever its observer does, so an observer may ignore everything.
+/// An operation changes the same things whatever its observer does, so an observer may ignore everything.
 pub trait Observer: Send + Sync {
     /// Something that whoever asked should know, and that is neither the result nor an error.
     fn notice(&self, text: &str);
@@ -24,4 +24,7 @@ pub trait Progress: Sync {
 
     /// Replaces the few words that say how the task is going.
     fn describe(&self, text: &str);
+
+    /// Whether whoever asked has had enough of waiting. Only a wait heeds it.
+    fn is_interrupted(&self) -> bool;
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::home::Home;
 use super::selection::Selection;
+use super::standing::{self, SlotStatus};
 use super::text::{optional_time_as_text, time_as_text};
 use crate::registry::Display;
 
@@ -16,6 +17,8 @@ pub struct DisplayStatus {
     pub name: Name,
     pub kind: &'static str,
     pub groups: Vec<String>,
+    pub zone: Option<String>,
+    pub serial: Option<String>,
     /// Absent if the relay could not be asked.
     pub online: Option<bool>,
     #[serde(serialize_with = "optional_time_as_text")]
@@ -40,6 +43,9 @@ pub struct DisplayDetails {
     pub public_key: Option<SealingKey>,
     #[serde(serialize_with = "time_as_text")]
     pub added: Timestamp,
+    /// Absent unless its agent has said.
+    pub commands: Option<Vec<Code>>,
+    pub slots: Vec<SlotStatus>,
 }
 
 /// It works without the relay, with a notice.
@@ -50,9 +56,15 @@ pub fn list(home: &mut Home, selection: &Selection) -> Result<Vec<DisplayStatus>
 
 pub fn show(home: &mut Home, name: &Name) -> Result<DisplayDetails> {
     let display = home.registry.display(name)?;
-    let status = statuses(home, std::slice::from_ref(&display))?.remove(0);
+    let mut status = statuses(home, std::slice::from_ref(&display))?.remove(0);
+    let at_relay = status.online.and_then(|_| home.relay.slots([&display.channel]).ok()?.pop());
+    let slots = standing::slots_of(home, &display, at_relay.as_ref())?;
+    let report = at_relay.and_then(|at_relay| at_relay.report);
+    let reported_serial = report.as_ref().and_then(|report| report.serial.as_ref()?.of(&display.channel));
+    status.serial = status.serial.or(reported_serial.map(ToString::to_string));
+    let commands = report.map(|report| report.commands);
     let public_key = SealingKey::from_der(&display.public_key).ok();
-    Ok(DisplayDetails { status, channel: display.channel, public_key, added: display.added })
+    Ok(DisplayDetails { status, channel: display.channel, public_key, added: display.added, commands, slots })
 }
 
 fn statuses(home: &mut Home, displays: &[Display]) -> Result<Vec<DisplayStatus>> {
@@ -85,6 +97,8 @@ fn status(
         name: display.name.clone(),
         kind: display.kind().as_str(),
         groups,
+        zone: (!display.zone.is_empty()).then(|| display.zone.clone()),
+        serial: (!display.serial.is_empty()).then(|| display.serial.clone()),
         online: relay_answered.then_some(is_online),
         since: seen.map(|seen| seen.since),
         last_seen: seen.map(|seen| seen.last_seen),

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use beckon_proto::api::Tag;
+use beckon_proto::api::{SlotHolder, Tag};
 use beckon_proto::keys::SigningKey;
 use beckon_proto::rotation::{Succession, Trust};
-use beckon_proto::to_json;
+use beckon_proto::{Channel, to_json};
 use beckon_sys::address::Addresses;
 use sha2::{Digest, Sha256};
 
@@ -66,6 +66,11 @@ impl Cms {
     /// Where on the relay the fleet's homes leave their records. Each key has its own.
     pub fn sync_namespace(&self) -> Tag {
         Tag(self.derive_current(&[b"book"]))
+    }
+
+    /// What the relay keeps the slots of the display with this subject under.
+    pub fn slot_holder(&self, channel: Channel, subject: &[u8]) -> SlotHolder {
+        SlotHolder { channel, display: Tag(self.derive_lasting(&[b"slots", subject])) }
     }
 
     pub fn trust(&self) -> Trust {

@@ -37,8 +37,8 @@ impl Registry {
             ],
         )?;
         let has_new_key = transaction.execute(
-            "UPDATE cms SET signing_key = ?1, chain = ?2, read_through = 0, book_born = 0, next_key = NULL, next_link = NULL
-             WHERE id_secret = ?3 AND json_array_length(chain) < json_array_length(?2)",
+            "UPDATE cms SET signing_key = ?1, chain = ?2, read_through = 0, book_born = 0, next_key = NULL, next_link = NULL,
+             review_at = 0 WHERE id_secret = ?3 AND json_array_length(chain) < json_array_length(?2)",
             params![cms.key.secret(), Json(&cms.chain), cms.id_secret],
         )? > 0;
         if has_new_key {

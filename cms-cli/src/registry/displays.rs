@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use beckon_proto::{Channel, Name, Timestamp};
-use beckon_sys::store::Parsed;
+use beckon_sys::store::{Json, Parsed};
 use rusqlite::{Connection, Params, Row};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -13,7 +13,8 @@ use super::names::normalised;
 use super::suggestions::unknown_name;
 use super::{Registry, members};
 
-const SELECT: &str = "SELECT display, name, channel, public_key, added, is_rekeying FROM displays";
+const SELECT: &str =
+    "SELECT display, name, channel, public_key, added, is_rekeying, zone, serial FROM displays";
 
 /// No two displays have the same name, nor the same [`subject`].
 #[derive(Clone)]
@@ -27,6 +28,10 @@ pub struct Display {
     pub added: Timestamp,
     /// Whether it has yet to answer an order to replace its key.
     pub is_rekeying: bool,
+    /// An IANA name. Empty, it is the device's own.
+    pub zone: String,
+    /// Empty if it is not known.
+    pub serial: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,8 +71,9 @@ impl Display {
     }
 
     fn read(row: &Row<'_>) -> rusqlite::Result<Self> {
-        let (row, Parsed(name), Parsed(channel), public_key, added, is_rekeying) = row.try_into()?;
-        Ok(Self { row, name, channel, public_key, added: Timestamp(added), is_rekeying })
+        let (row, Parsed(name), Parsed(channel), public_key, added, is_rekeying, zone, serial) =
+            row.try_into()?;
+        Ok(Self { row, name, channel, public_key, added: Timestamp(added), is_rekeying, zone, serial })
     }
 }
 
@@ -78,8 +84,10 @@ pub struct DisplaySpec {
     pub channel: Channel,
     #[serde(with = "hex")]
     pub public_key: Vec<u8>,
-    /// Absent, the display keeps those that it has.
+    /// For each of these that is absent, the display keeps what it has.
     pub groups: Option<Vec<Name>>,
+    pub zone: Option<String>,
+    pub serial: Option<String>,
 }
 
 impl DisplaySpec {
@@ -131,6 +139,12 @@ impl Registry {
 
     pub fn display_at(&self, row: i64) -> Result<Option<Display>> {
         Ok(select(&self.connection, "WHERE display = ?", [row])?.pop())
+    }
+
+    /// In the same order, without those that have been removed.
+    pub fn displays_at(&self, rows: impl IntoIterator<Item = i64>) -> Result<Vec<Display>> {
+        let rows = Json(rows.into_iter().collect::<Vec<_>>());
+        select(&self.connection, "JOIN json_each(?) ON display = value ORDER BY key", [rows])
     }
 
     /// In order of name.

@@ -1,18 +1,25 @@
 //! Turning joins into displays. The relay is not trusted with any of this.
 
 use anyhow::Result;
-use beckon_proto::Name;
 use beckon_proto::api::JoinRecord;
 use beckon_proto::keys::VerifyingKey;
+use beckon_proto::{Code, Name};
 use beckon_sys::store::Json;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::names::normalised;
-use super::{Registry, display_edits, displays, members};
+use super::{Registry, display_edits, displays, expected, members};
 
 /// What became of one join.
 pub enum Enrolment {
     Added(Name),
+    /// An import had described it, by its serial number.
+    Expected,
+    /// It is new, and has the serial number of the display `earlier`.
+    SameDevice {
+        name: Name,
+        earlier: Name,
+    },
     Known,
     Refused(&'static str),
 }
@@ -59,8 +66,26 @@ fn enrol(connection: &Connection, JoinRecord { serial, join }: &JoinRecord) -> R
         members::add_to_each(connection, &groups, known.row)?;
         return Ok(Enrolment::Known);
     }
-    let name = normalised(&display_edits::free_name(connection, &join.name, &join.identity.0)?);
+    let serial = join.serial.as_ref().and_then(|serial| serial.of(&channel));
+    let device = serial.map(|serial| expected::take(connection, serial)).transpose()?.flatten();
+    let wanted = device.as_ref().map_or(&join.name, |device| &device.name);
+    let name = normalised(&display_edits::free_name(connection, wanted, &join.identity.0)?);
+    let earlier = displays::select(
+        connection,
+        "WHERE serial = ? AND serial != '' LIMIT 1",
+        [serial.map(Code::as_str)],
+    )?
+    .pop();
     let row = display_edits::insert(connection, &name, &channel, &public_key)?;
+    let zone = device.as_ref().map(|device| device.zone.as_str());
+    display_edits::set_details(connection, row, zone, serial.map(Code::as_str))?;
     members::add_to_each(connection, &groups, row)?;
-    Ok(Enrolment::Added(name))
+    Ok(match (device, earlier) {
+        (Some(device), _) => {
+            members::add_to_each(connection, &device.groups, row)?;
+            Enrolment::Expected
+        }
+        (None, Some(earlier)) => Enrolment::SameDevice { name, earlier: earlier.name },
+        (None, None) => Enrolment::Added(name),
+    })
 }

@@ -5,7 +5,7 @@ use beckon_proto::Channel;
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::sync_records::{RecordContent, SHARE_AGAIN, SyncCursor, SyncRecord};
-use super::{Registry, display_edits, displays, invites};
+use super::{Registry, display_edits, displays, expected, invites, rules};
 
 /// A record that is to be applied.
 struct Winner {
@@ -14,6 +14,9 @@ struct Winner {
     row: Option<i64>,
     /// This home's own changes to the subject, which the relay has yet to get.
     changes: i64,
+    /// As they were before this record.
+    stamp: i64,
+    unreconciled: i64,
 }
 
 impl Registry {
@@ -33,6 +36,7 @@ impl Registry {
         for winner in winners {
             apply(&transaction, winner)?;
         }
+        rules::prune(&transaction)?;
         let update = "UPDATE cms SET read_through = ?, book_born = ?";
         transaction.execute(update, [cursor.read_through, cursor.first_serial])?;
         Ok(transaction.commit()?)
@@ -41,30 +45,42 @@ impl Registry {
 
 /// Returns nothing if this home's version wins, and sees to it that the relay gets that.
 fn weigh(connection: &Connection, record: SyncRecord) -> Result<Option<Winner>> {
-    let raise = "UPDATE shared SET revision = max(revision, ?) WHERE subject = ? RETURNING revision, changes";
+    let raise = "UPDATE shared SET revision = max(revision, ?) WHERE subject = ? RETURNING revision, changes, stamp, unreconciled";
     let known = connection
         .prepare_cached(raise)?
         .query_row(params![record.revision, record.subject], |row| row.try_into())
         .optional()?;
-    let (highest_revision, changes): (i64, i64) = known.unwrap_or((record.revision, 0));
+    let (highest_revision, changes, stamp, unreconciled) = known.unwrap_or((record.revision, 0, 0, 0));
     let ours_is_newer = changes != 0 || highest_revision != record.revision;
-    let always_merges = matches!(record.content, RecordContent::Invite(_));
+    let always_merges = matches!(record.content, RecordContent::Invite(_) | RecordContent::Rule(_));
     if ours_is_newer && !always_merges {
         connection.prepare_cached(&format!("{SHARE_AGAIN} AND subject = ?"))?.execute([&record.subject])?;
+        // The other home may have sealed slots' versions with its own stamp, and ours must outrank those.
+        let outrank =
+            "UPDATE shared SET stamp = ?1 + 1, unreconciled = unreconciled + EXISTS (SELECT 1 FROM rules)
+                       WHERE subject = ?2 AND stamp < ?1";
+        connection.prepare_cached(outrank)?.execute(params![record.stamp, record.subject])?;
         return Ok(None);
     }
     let row = displays::with_subject(connection, &record.subject)?.map(|display| display.row);
-    Ok(Some(Winner { record, row, changes }))
+    Ok(Some(Winner { record, row, changes, stamp, unreconciled }))
 }
 
-fn apply(connection: &Connection, Winner { record, row, mut changes }: Winner) -> Result<()> {
-    let SyncRecord { subject, revision, content } = record;
+fn apply(connection: &Connection, winner: Winner) -> Result<()> {
+    let Winner { record, row, mut changes, stamp: our_stamp, mut unreconciled } = winner;
+    let SyncRecord { subject, revision, mut stamp, content } = record;
     let channel = match content {
         RecordContent::Display { mut spec, is_rekeying } => {
             let name = display_edits::free_name(connection, &spec.name, &subject)?;
             if name != spec.name {
                 // Two homes gave one name to two displays. The other homes must hear of the new one.
                 spec.name = name;
+                stamp += 1;
+                changes += 1;
+            }
+            if stamp < our_stamp {
+                // As above, for slots' versions that this home may have sealed.
+                stamp = our_stamp + 1;
                 changes += 1;
             }
             let row = display_edits::put(connection, row, &spec)?;
@@ -80,12 +96,32 @@ fn apply(connection: &Connection, Winner { record, row, mut changes }: Winner) -
             invites::merge(connection, &invite)?;
             None
         }
+        RecordContent::Rule(rule) => {
+            let ours_is_later = rules::merge(connection, &subject, &rule)?;
+            changes += i64::from(ours_is_later);
+            None
+        }
+        RecordContent::Expected(device) => {
+            expected::put(connection, &subject, device.as_ref())?;
+            None
+        }
         RecordContent::Superseded => None,
     };
+    let is_this_homes_own = stamp == our_stamp && stamp != 0;
+    if !is_this_homes_own && connection.prepare_cached("SELECT 1 FROM rules")?.exists([])? {
+        unreconciled += 1;
+    }
     // The triggers have counted the writes above as this home's own changes, which this undoes.
-    let upsert = "INSERT INTO shared VALUES (?1, ?2, ?3, ?4)
-                  ON CONFLICT DO UPDATE SET revision = max(revision, ?3), changes = ?4";
+    let upsert = "INSERT INTO shared VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+                  ON CONFLICT DO UPDATE SET revision = max(revision, ?3), changes = ?4, stamp = ?5, unreconciled = ?6";
     let channel = channel.as_ref().map(Channel::as_str);
-    connection.prepare_cached(upsert)?.execute(params![subject, channel, revision, changes])?;
+    connection.prepare_cached(upsert)?.execute(params![
+        subject,
+        channel,
+        revision,
+        changes,
+        stamp,
+        unreconciled
+    ])?;
     Ok(())
 }

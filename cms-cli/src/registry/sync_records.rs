@@ -7,20 +7,25 @@ use rusqlite::{Connection, TransactionBehavior, params};
 use serde::{Deserialize, Serialize};
 
 use super::displays::{self, DisplaySpec};
+use super::expected::{self, ExpectedDevice};
 use super::invites::{self, Invite};
+use super::rules::{self, SharedRule};
 use super::{Registry, members};
 
 /// At the revision that it has now, so that it outranks nothing newer.
 pub(super) const SHARE_AGAIN: &str =
     "UPDATE shared SET revision = revision - 1, changes = 1 WHERE changes = 0";
 
-/// All that is known of one display or invite. Homes of other releases read its JSON, so the names are fixed.
+/// All that is known of one display, invite, rule or expected device. Homes of other releases read its JSON, so the names are fixed.
 #[derive(Serialize, Deserialize)]
 pub struct SyncRecord {
     #[serde(with = "hex")]
     pub subject: Vec<u8>,
     /// It only rises. A relay that served an old record would otherwise undo a change.
     pub revision: i64,
+    /// When the subject last changed, in microseconds. A release that keeps no rules gives none.
+    #[serde(default)]
+    pub stamp: i64,
     pub content: RecordContent,
 }
 
@@ -34,6 +39,9 @@ pub enum RecordContent {
     },
     Removed(Channel),
     Invite(Invite),
+    Rule(SharedRule),
+    /// Absent once it has joined or been removed.
+    Expected(Option<ExpectedDevice>),
     /// The key that this sync namespace belongs to has been replaced.
     Superseded,
 }
@@ -92,26 +100,41 @@ impl Registry {
     }
 }
 
-/// Every display and invite, as the relay has it or is about to.
+/// Every record, as the relay has it or is about to.
 pub(super) fn all(connection: &Connection) -> Result<Vec<SyncRecord>> {
     Ok(select(connection, "")?.into_iter().map(|pending| pending.record).collect())
 }
 
 fn select(connection: &Connection, filter: &str) -> Result<Vec<PendingRecord>> {
-    let mut select = connection.prepare(&format!("SELECT * FROM shared {filter}"))?;
+    let mut select = connection
+        .prepare(&format!("SELECT subject, channel, revision, changes, stamp FROM shared {filter}"))?;
     let mut records = Vec::new();
     for row in select.query_map([], |row| row.try_into())? {
-        let (subject, channel, stored_revision, changes): (Vec<u8>, Option<Parsed<Channel>>, i64, i64) = row?;
+        let (subject, channel, stored_revision, changes, stamp): (
+            Vec<u8>,
+            Option<Parsed<Channel>>,
+            i64,
+            i64,
+            i64,
+        ) = row?;
         let content = match channel {
             Some(Parsed(channel)) => display_content(connection, &subject, channel)?,
-            None => {
-                RecordContent::Invite(invites::select(connection, "WHERE key = ?", [&subject])?.remove(0))
-            }
+            None => other_content(connection, &subject)?,
         };
         let revision = if changes > 0 { stored_revision + 1 } else { stored_revision };
-        records.push(PendingRecord { record: SyncRecord { subject, revision, content }, changes });
+        records.push(PendingRecord { record: SyncRecord { subject, revision, stamp, content }, changes });
     }
     Ok(records)
+}
+
+fn other_content(connection: &Connection, subject: &[u8]) -> Result<RecordContent> {
+    if let Some(rule) = rules::with_subject(connection, subject)? {
+        return Ok(RecordContent::Rule(rule));
+    }
+    if let Some(device) = expected::with_subject(connection, subject)? {
+        return Ok(RecordContent::Expected(device));
+    }
+    Ok(RecordContent::Invite(invites::select(connection, "WHERE key = ?", [subject])?.remove(0)))
 }
 
 fn display_content(connection: &Connection, subject: &[u8], channel: Channel) -> Result<RecordContent> {
@@ -119,6 +142,13 @@ fn display_content(connection: &Connection, subject: &[u8], channel: Channel) ->
         return Ok(RecordContent::Removed(channel));
     };
     let groups = Some(members::groups_of(connection, display.row)?);
-    let spec = DisplaySpec { name: display.name, channel, public_key: display.public_key, groups };
+    let spec = DisplaySpec {
+        name: display.name,
+        channel,
+        public_key: display.public_key,
+        groups,
+        zone: Some(display.zone),
+        serial: Some(display.serial),
+    };
     Ok(RecordContent::Display { spec, is_rekeying: display.is_rekeying })
 }

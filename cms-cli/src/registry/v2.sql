@@ -19,3 +19,46 @@ END;
 CREATE TRIGGER send_removed AFTER DELETE ON sends BEGIN
     UPDATE totals SET messages = messages - old.message_count;
 END;
+
+-- Each is empty if it is not known. `zone` is an IANA name.
+ALTER TABLE displays ADD COLUMN zone TEXT NOT NULL DEFAULT '';
+ALTER TABLE displays ADD COLUMN serial TEXT NOT NULL DEFAULT '';
+CREATE INDEX by_serial ON displays (serial) WHERE serial != '';
+
+-- The subject is a hash of the slot and the selector, so a rule takes the place of one for the same displays.
+-- `revised` counts the renames that its selector has followed.
+CREATE TABLE rules (
+    subject BLOB PRIMARY KEY,
+    slot    TEXT NOT NULL,
+    stamp   INTEGER NOT NULL,
+    revised INTEGER NOT NULL,
+    rule    TEXT NOT NULL
+) WITHOUT ROWID;
+
+-- Devices that an import has described, and that have yet to join. The subject is a hash of the serial number.
+-- `device` is NULL once it has joined or been removed.
+CREATE TABLE expected (subject BLOB PRIMARY KEY, device TEXT) WITHOUT ROWID;
+
+-- In microseconds: when the subject last changed, in any home.
+ALTER TABLE shared ADD COLUMN stamp INTEGER NOT NULL DEFAULT 0;
+-- Counts the changes that displays' slots do not reflect yet.
+ALTER TABLE shared ADD COLUMN unreconciled INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX to_reconcile ON shared (subject) WHERE unreconciled > 0;
+-- When every display's slots are next to be compared with the rules.
+ALTER TABLE cms ADD COLUMN review_at INTEGER;
+
+DROP TRIGGER note_change;
+CREATE TRIGGER note_change INSTEAD OF INSERT ON changed BEGIN
+    INSERT INTO shared (subject, channel, stamp, unreconciled)
+    VALUES (new.subject, new.channel, CAST(unixepoch('subsec') * 1000000 AS INTEGER), EXISTS (SELECT 1 FROM rules))
+    ON CONFLICT DO UPDATE SET
+        changes = changes + 1, stamp = max(stamp + 1, excluded.stamp), unreconciled = unreconciled + excluded.unreconciled;
+END;
+CREATE TRIGGER rule_added AFTER INSERT ON rules BEGIN INSERT INTO changed VALUES (new.subject, NULL); END;
+CREATE TRIGGER rule_changed AFTER UPDATE ON rules BEGIN INSERT INTO changed VALUES (new.subject, NULL); END;
+CREATE TRIGGER rule_removed AFTER DELETE ON rules BEGIN DELETE FROM shared WHERE subject = old.subject; END;
+CREATE TRIGGER expected_added AFTER INSERT ON expected BEGIN INSERT INTO changed VALUES (new.subject, NULL); END;
+CREATE TRIGGER expected_changed AFTER UPDATE ON expected BEGIN INSERT INTO changed VALUES (new.subject, NULL); END;
+
+-- A relay that has this fleet's names is to learn its groups too.
+UPDATE cms SET must_retell = 1 WHERE mark > 0 AND EXISTS (SELECT 1 FROM members);

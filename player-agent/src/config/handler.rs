@@ -60,6 +60,7 @@ struct HandlerTable {
     retries: u8,
     output: Option<bool>,
     reboots: bool,
+    idempotent: bool,
 }
 
 /// A [`HandlerTable`], or just its `run`.
@@ -76,6 +77,11 @@ impl HandlerConfig {
 
     pub fn program(&self) -> Option<&CommandLine> {
         if let Target::Run(line) = &self.target { Some(line) } else { None }
+    }
+
+    /// Whether running it twice comes to the same as running it once.
+    pub fn is_idempotent(&self) -> bool {
+        self.table.idempotent
     }
 
     pub fn handler(&self, default_timeout: Duration, may_reboot: bool) -> Handler {
@@ -112,6 +118,11 @@ impl<'de> Deserialize<'de> for HandlerConfig {
 
             fn visit_map<A: de::MapAccess<'de>>(self, table: A) -> Result<HandlerConfig, A::Error> {
                 let mut table = HandlerTable::deserialize(MapAccessDeserializer::new(table))?;
+                if table.idempotent && table.reboots {
+                    return Err(de::Error::custom(
+                        "a command that reboots cannot be idempotent: it would run at each start",
+                    ));
+                }
                 match (table.run.take(), table.post.take()) {
                     (Some(line), None) => Ok(HandlerConfig { target: Target::Run(line), table }),
                     (None, Some(url)) => Ok(HandlerConfig { target: Target::Post(url.0), table }),

@@ -193,6 +193,25 @@ impl Config {
         entries.filter_map(HandlerConfig::program).chain(&self.screenshot.command)
     }
 
+    pub fn command_codes(&self) -> impl Iterator<Item = &Code> {
+        self.commands.keys()
+    }
+
+    /// A standing instruction is applied again at each start, so it must be safe to repeat.
+    pub fn why_it_cannot_stand(&self, action: &Action) -> Option<String> {
+        if action.deletes() {
+            return Some(format!("unsafe: {action} deletes, so it cannot stand"));
+        }
+        let Action::CommandAction { command_code } = action else { return None };
+        match self.commands.get(command_code) {
+            Some(command) if command.is_idempotent() => None,
+            Some(_) => Some(format!(
+                "unsafe: the display's configuration does not mark commands.{command_code} as idempotent = true"
+            )),
+            None => self.handler_for(action).err(),
+        }
+    }
+
     /// Who carries out `action`, or which setting is missing.
     pub fn handler_for(&self, action: &Action) -> Result<Handler, String> {
         let missing = |setting: &str| format!("the display's configuration does not set {setting}");

@@ -2,6 +2,7 @@
 
 use beckon_link::error::LinkError;
 use beckon_proto::keys::VerifyingKey;
+use beckon_proto::standing::{Application, Slot, SlotVersion};
 use beckon_proto::{MessageId, Name, Outcome};
 use serde::Serialize;
 
@@ -58,6 +59,24 @@ pub enum AgentEvent {
         action: &'static str,
         #[serde(flatten)]
         outcome: Outcome,
+    },
+    /// A slot has a new instruction.
+    Standing {
+        slot: Slot,
+        version: SlotVersion,
+        holds: String,
+    },
+    Applying {
+        slot: Slot,
+        version: SlotVersion,
+        action: &'static str,
+    },
+    /// How a slot stands has changed.
+    Slot {
+        slot: Slot,
+        state: Application,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
     },
     /// The relay gave up on a message for this display, so it will collect.
     Missed,

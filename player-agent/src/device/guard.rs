@@ -6,6 +6,7 @@ use beckon_proto::keys::OpeningKey;
 use beckon_proto::rotation::Trust;
 use beckon_proto::seal::beckon::{self, OpenError, Terms};
 use beckon_proto::seal::xibo;
+use beckon_proto::standing::Standing;
 use beckon_proto::{Action, Body, Channel, Instruction, MessageId, Outcome, Timestamp, Verdict, to_json};
 use rand::RngExt;
 use rand::rngs::StdRng;
@@ -30,6 +31,12 @@ pub enum Authority {
     Xibo { key: OpeningKey, takes_unsealed: bool },
 }
 
+pub enum Judgement {
+    Plain(Admission),
+    /// It is genuine. Its slot's version decides the rest.
+    Standing(Standing),
+}
+
 /// Passes only what is genuine, new and in time. It writes nothing: give each [`Admission`] to
 /// [`Store::admit`] before judging the next message, or a replay would pass too.
 pub struct Guard {
@@ -39,6 +46,10 @@ pub struct Guard {
 }
 
 impl Guard {
+    pub fn trust(&self) -> Option<Trust> {
+        if let Authority::Beckon { trust, .. } = &self.authority { Some(trust.clone()) } else { None }
+    }
+
     /// `relay_id` is the id under which the relay delivered it, which nobody has signed.
     pub fn judge(
         &mut self,
@@ -46,23 +57,23 @@ impl Guard {
         relay_id: Option<MessageId>,
         store: &Store,
         clocks: Clocks,
-    ) -> rusqlite::Result<Admission> {
+    ) -> rusqlite::Result<Judgement> {
         let is_signed = matches!(self.authority, Authority::Beckon { .. });
         let arrival =
             Arrival { relay_id, store, clocks, ledger_is_durable: self.ledger_is_durable, is_signed };
         let rng = &mut self.rng;
-        match &self.authority {
+        let admission = match &self.authority {
             Authority::Beckon { trust, channel, keys } => {
                 let verified = trust
                     .vouches(|cms| beckon::verify(body, channel, cms).map(|seal| (seal.terms.created, seal)));
                 match verified {
-                    Ok(seal) => arrival.judge(seal.terms, || {
-                        let mut tries = keys.iter().map(|key| seal.open(key, rng));
-                        tries
-                            .find(|opened| *opened != Err(OpenError::WrongKey))
-                            .unwrap_or(Err(OpenError::WrongKey))
-                            .map_err(rejection)
-                    }),
+                    Ok(seal) if seal.is_standing() => {
+                        match open_with_any(keys, |key| seal.open_standing(key, rng)) {
+                            Ok(standing) => return Ok(Judgement::Standing(standing)),
+                            Err(outcome) => Ok(Admission::Refused(outcome)),
+                        }
+                    }
+                    Ok(seal) => arrival.judge(seal.terms, || open_with_any(keys, |key| seal.open(key, rng))),
                     Err(error) => Ok(Admission::Refused(rejection(error))),
                 }
             }
@@ -79,8 +90,22 @@ impl Guard {
                 }
                 Err(outcome) => Ok(Admission::Refused(outcome)),
             },
+        };
+        admission.map(Judgement::Plain)
+    }
+}
+
+fn open_with_any<T>(
+    keys: &[OpeningKey],
+    mut open: impl FnMut(&OpeningKey) -> Result<T, OpenError>,
+) -> Result<T, Outcome> {
+    for key in keys {
+        match open(key) {
+            Err(OpenError::WrongKey) => {}
+            opened => return opened.map_err(rejection),
         }
     }
+    Err(rejection(OpenError::WrongKey))
 }
 
 /// Returns the instruction with its key in the ledger.

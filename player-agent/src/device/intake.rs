@@ -2,6 +2,7 @@
 
 use beckon_proto::{Body, Instruction, MessageId, Now, Outcome, Verdict};
 
+use super::guard::Judgement;
 use super::{AgentEvent, Device};
 use crate::state::{Admission, Lane};
 
@@ -28,7 +29,14 @@ impl Device {
     }
 
     fn admit(&mut self, relay_id: Option<MessageId>, body: &Body, now: Now) -> rusqlite::Result<()> {
-        let mut admission = self.guard.judge(body, relay_id, &self.store, self.clocks(now))?;
+        let mut admission = match self.guard.judge(body, relay_id, &self.store, self.clocks(now))? {
+            Judgement::Plain(admission) => admission,
+            Judgement::Standing(standing) => {
+                self.admit_standing(standing, relay_id)?;
+                self.link.set_fault(None, now);
+                return Ok(());
+            }
+        };
         if relay_id.is_none()
             && let Admission::New { verdict, .. } = &mut admission
             && let Ok(instruction) = verdict

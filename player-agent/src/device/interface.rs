@@ -1,12 +1,12 @@
 //! What a device is given, and what it asks for.
 
 use beckon_link::{TransportCommand, TransportEvent};
-use beckon_proto::Timestamp;
+use beckon_proto::{Code, Timestamp};
+use jiff::tz::TimeZone;
 use rand::rngs::StdRng;
 
 use super::event::AgentEvent;
-use super::job::{Job, JobResult};
-use crate::state::Lane;
+use super::job::{Job, JobResult, Worker};
 
 /// What differs from one start to the next.
 pub struct Boot {
@@ -14,11 +14,14 @@ pub struct Boot {
     pub id: String,
     pub rng: StdRng,
     pub ledger_is_durable: bool,
+    pub serial: Option<Code>,
+    /// The device's own.
+    pub zone: TimeZone,
 }
 
 pub enum Input {
     Transport(TransportEvent),
-    Ended(Lane, JobResult),
+    Ended(Worker, JobResult),
     Registered(Registered),
 }
 

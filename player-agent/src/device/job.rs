@@ -5,6 +5,7 @@ use std::time::Duration;
 use beckon_link::error::LinkError;
 use beckon_proto::manifest::Series;
 use beckon_proto::rotation::Trust;
+use beckon_proto::standing::Slot;
 use beckon_proto::{Action, Instruction, MessageId, Outcome};
 
 use crate::config::{CommandLine, Config, Handler, Source};
@@ -13,12 +14,19 @@ use crate::state::Lane;
 const NEEDS_MANIFEST: &str =
     "it names a published version, and the display's configuration does not set collect.manifest";
 
-/// Its lane starts nothing else until the device is given its [`JobResult`].
+/// Each runs one job at a time.
+#[derive(Clone, Debug)]
+pub enum Worker {
+    Lane(Lane),
+    Slot(Slot),
+}
+
+/// Its worker starts nothing else until the device is given its [`JobResult`].
 #[derive(Debug)]
 pub struct Job {
-    pub lane: Lane,
+    pub worker: Worker,
     pub task: Task,
-    /// Absent for a collection that nobody asked for.
+    /// Absent for a slot, and for a collection that nobody asked for.
     pub id: Option<MessageId>,
     pub instruction: Instruction,
     /// Until the instruction times out, which is how long a failure is worth another try.

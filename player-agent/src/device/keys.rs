@@ -10,6 +10,11 @@ use super::{AgentEvent, Authority, Device, Output};
 impl Device {
     pub(super) fn follow(&mut self, succession: Succession) -> rusqlite::Result<()> {
         let Authority::Beckon { trust, .. } = &mut self.guard.authority else { return Ok(()) };
+        let revokes = succession.honour_until.is_none();
+        if revokes && trust.clone().follow(succession.clone()) {
+            self.store.forget_slots()?;
+            self.slots.forget_all();
+        }
         if trust.follow(succession) {
             // If it cannot be stored, the relay offers it again after a restart.
             let stored = self.store.set_trust(trust);

@@ -24,6 +24,10 @@ impl Device {
             LinkEvent::DuplicateIdentity => self.outputs.push_back(Output::DuplicateIdentity),
             LinkEvent::Delivery { id, body } => self.on_delivery(id, &body, now)?,
             LinkEvent::Stored(id) => self.reporter.confirm(id, &self.store)?,
+            LinkEvent::Reported { number, outdated } => {
+                self.reporter.confirm_report(number);
+                self.slots.hear_from_relay(&outdated, now);
+            }
             LinkEvent::Withdraw(ids) => self.on_withdraw(ids)?,
             LinkEvent::Missed(at) => {
                 if self.store.note_missed(at)? {

@@ -2,6 +2,7 @@
 //!
 //! A message goes through `link_events` to `intake`, where the `guard` judges it and the ledger stores it.
 //! The `scheduler` makes a [`Job`] of it, and the `reporter` sends the result back.
+//! A standing instruction goes from the guard through `standing` to the `slots`, which keep it applied.
 
 mod clocks;
 mod collection_timer;
@@ -14,14 +15,18 @@ mod keys;
 mod link_events;
 mod reporter;
 mod scheduler;
+mod slots;
+mod standing;
 mod timekeeping;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use beckon_link::Link;
+use beckon_proto::invite::Serial;
 use beckon_proto::keys::SigningKey;
 use beckon_proto::{MessageId, Now};
+use jiff::tz::TimeZone;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
@@ -30,13 +35,14 @@ pub use clocks::skew_error;
 pub use event::AgentEvent;
 pub use guard::{Authority, IN_MEMORY};
 pub use interface::{Boot, Input, Output, Registered};
-pub use job::{CollectRequest, Job, JobResult, Task};
+pub use job::{CollectRequest, Job, JobResult, Task, Worker};
 
 use crate::config::Config;
 use crate::state::Store;
 use guard::Guard;
 use reporter::Reporter;
 use scheduler::Scheduler;
+use slots::SlotKeeper;
 
 /// How long a relay has, after a start, to withdraw what is due before the device goes by its own clock.
 const RELAY_GRACE: Duration = Duration::from_secs(5);
@@ -52,6 +58,11 @@ pub struct Device {
     link: Link,
     guard: Guard,
     scheduler: Scheduler,
+    slots: SlotKeeper,
+    /// When the stored standing instructions are applied, if no relay has said by then whether they still stand.
+    apply_slots_by: Duration,
+    zone: TimeZone,
+    serial: Option<Serial>,
     reporter: Reporter,
     store: Store,
     outputs: VecDeque<Output>,
@@ -82,7 +93,8 @@ impl Device {
         boot: Boot,
         now: Now,
     ) -> Self {
-        let Boot { id: boot_id, mut rng, ledger_is_durable } = boot;
+        let Boot { id: boot_id, mut rng, ledger_is_durable, serial, zone } = boot;
+        let serial = serial.map(|number| Serial::sign(&identity, number));
         let mut link = Link::new(identity, StdRng::from_rng(&mut rng));
         match &authority {
             Authority::Beckon { trust, .. } => link.cms_key = Some(trust.current()),
@@ -93,6 +105,10 @@ impl Device {
             link,
             scheduler: Scheduler::new(config, boot_id, StdRng::from_rng(&mut rng), now),
             guard: Guard { authority, rng, ledger_is_durable },
+            slots: SlotKeeper::default(),
+            apply_slots_by: now.uptime + RELAY_GRACE,
+            zone,
+            serial,
             reporter: Reporter::default(),
             store,
             outputs: VecDeque::new(),
@@ -128,6 +144,7 @@ impl Device {
     /// What is running goes on as it was configured.
     pub fn reconfigure(&mut self, config: Config, now: Now) {
         self.scheduler.reconfigure(config, now);
+        self.slots.retry_now();
         self.needs_advance = true;
     }
 
@@ -151,8 +168,13 @@ impl Device {
                 }
             }
             Input::Registered(registered) => self.on_registered(&registered, now),
-            Input::Ended(lane, result) => {
-                self.scheduler.note_result(lane, result, now);
+            Input::Ended(worker, result) => {
+                match worker {
+                    Worker::Lane(lane) => self.scheduler.note_result(lane, result, now),
+                    Worker::Slot(slot) => {
+                        self.slots.note_outcome(&slot, result.outcome, now, &mut self.outputs)
+                    }
+                }
                 self.needs_advance = true;
             }
         }
@@ -170,9 +192,14 @@ impl Device {
 
     /// The uptime at which to poll again, if nothing happens sooner.
     pub fn wake_at(&self) -> Duration {
-        let work_at = self.retry_at.or(self.scheduler.wake_at()).unwrap_or(Duration::MAX);
+        let work_at = self.retry_at.or(self.work_due_at()).unwrap_or(Duration::MAX);
         let clock_at = self.recheck_clock_at.unwrap_or(Duration::MAX);
         self.link.wake_at().min(work_at).min(clock_at)
+    }
+
+    fn work_due_at(&self) -> Option<Duration> {
+        let slots_at = self.slots.wake_at().filter(|_| !self.scheduler.is_winding_down());
+        [self.scheduler.wake_at(), slots_at].into_iter().flatten().min()
     }
 
     fn do_what_is_due(&mut self, now: Now) {
@@ -189,7 +216,7 @@ impl Device {
         }
         let should_advance = match self.retry_at {
             Some(at) => is_due(at),
-            None => self.needs_advance || self.scheduler.wake_at().is_some_and(is_due),
+            None => self.needs_advance || self.work_due_at().is_some_and(is_due),
         };
         if should_advance {
             match self.advance(now) {
@@ -199,11 +226,15 @@ impl Device {
         }
     }
 
-    /// Withdrawals come first, so that nothing starts that the relay has taken back.
     fn advance(&mut self, now: Now) -> rusqlite::Result<()> {
+        self.advance_slots(now)?;
+        // Before the lanes, so that nothing starts that the relay has taken back.
         self.save_withdrawals()?;
         let clock_trust = self.clock_trust(now)?;
         self.scheduler.advance(&mut self.store, clock_trust, now, &mut self.outputs)?;
+        if self.link.takes_reports() {
+            self.reporter.send_report(self.agent_report(), &mut self.link);
+        }
         self.reporter.send_new(&self.store, &mut self.link)?;
         self.needs_advance = false;
         Ok(())

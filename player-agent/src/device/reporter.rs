@@ -1,10 +1,11 @@
-//! Telling the relay of results, and of the content's version.
+//! Telling the relay of results, of the content's version, and of how the agent stands.
 
 use std::collections::BTreeSet;
 
 use beckon_link::Link;
 use beckon_proto::MessageId;
 use beckon_proto::link::Upstream;
+use beckon_proto::standing::AgentReport;
 
 use crate::state::{Report, Store};
 
@@ -17,6 +18,9 @@ const WINDOW: u32 = 64;
 pub struct Reporter {
     unconfirmed: BTreeSet<MessageId>,
     content_version: Option<u64>,
+    report: Option<AgentReport>,
+    reports_sent: u64,
+    reports_confirmed: u64,
 }
 
 impl Reporter {
@@ -38,14 +42,30 @@ impl Reporter {
         Ok(())
     }
 
+    /// Sends it if it is new.
+    pub fn send_report(&mut self, report: AgentReport, link: &mut Link) {
+        if self.report.as_ref() != Some(&report) {
+            self.reports_sent += 1;
+            link.send(Upstream::Report { number: self.reports_sent, report: Box::new(report.clone()) });
+            self.report = Some(report);
+        }
+    }
+
+    pub fn confirm_report(&mut self, number: u64) {
+        self.reports_confirmed = number;
+    }
+
     pub fn confirm(&mut self, id: MessageId, store: &Store) -> rusqlite::Result<()> {
         store.forget_report(id)?;
         self.unconfirmed.remove(&id);
         Ok(())
     }
 
-    /// Has the next [`Self::send_new`] repeat every result that is not confirmed.
+    /// Has whatever is not confirmed sent again.
     pub fn retry_unconfirmed(&mut self) {
         self.unconfirmed.clear();
+        if self.reports_confirmed != self.reports_sent {
+            self.report = None;
+        }
     }
 }

@@ -11,7 +11,7 @@ use rand::rngs::StdRng;
 
 use super::clocks::{ClockTrust, Clocks};
 use super::collection_timer::CollectionTimer;
-use super::{AgentEvent, CollectRequest, Job, JobResult, Output, Task};
+use super::{AgentEvent, CollectRequest, Job, JobResult, Output, Task, Worker};
 use crate::config::{Config, Handler};
 use crate::state::{Component, Lane, LedgerEntry, Store};
 
@@ -145,6 +145,10 @@ impl Scheduler {
     pub fn wind_down(&mut self) {
         self.winding_down = true;
         self.collection_timer.stop();
+    }
+
+    pub fn is_winding_down(&self) -> bool {
+        self.winding_down
     }
 
     pub fn collect_soon(&mut self, now: Now) {
@@ -336,7 +340,14 @@ impl Scheduler {
         if !entries.is_empty() || self.known_failure.is_none() {
             pass.emit(AgentEvent::Started { ids: run.ids.clone(), action: run.action });
         }
-        let job = Job { lane, task, id: run.ids.last().copied(), instruction, time_left, start_at };
+        let job = Job {
+            worker: Worker::Lane(lane),
+            task,
+            id: run.ids.last().copied(),
+            instruction,
+            time_left,
+            start_at,
+        };
         pass.outputs.push_back(Output::Start(Box::new(job)));
         run
     }

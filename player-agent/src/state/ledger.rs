@@ -248,7 +248,7 @@ impl Store {
 }
 
 /// Unless one is owed already. With no `outcome`, it is the entry's, now or when it has one.
-fn owe_report(
+pub(super) fn owe_report(
     connection: &Connection,
     relay_id: MessageId,
     entry: Option<MessageId>,

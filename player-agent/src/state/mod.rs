@@ -2,6 +2,7 @@
 
 mod ledger;
 mod reserve;
+mod slots;
 
 use std::path::{Path, PathBuf};
 
@@ -21,6 +22,7 @@ use crate::hardware::Hardware;
 
 pub use ledger::{Admission, Lane, LedgerEntry, Report};
 pub use reserve::keep_room;
+pub use slots::SlotAdmission;
 
 pub const FORMAT: Format = Format {
     name: "the agent's state",
@@ -183,7 +185,9 @@ impl Store {
     ) -> Result<()> {
         let transaction = self.connection.unchecked_transaction()?;
         if identity.channel() != self.identity()?.channel() {
-            transaction.execute_batch("DELETE FROM ledger; DELETE FROM reports; DELETE FROM agent")?;
+            transaction.execute_batch(
+                "DELETE FROM ledger; DELETE FROM reports; DELETE FROM slots; DELETE FROM agent",
+            )?;
             insert_identity(&transaction, identity)?;
         }
         let name = membership.map(|member| member.name.as_str());

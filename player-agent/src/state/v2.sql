@@ -7,3 +7,8 @@ ALTER TABLE agent ADD COLUMN xibo_registration TEXT;
 DROP INDEX unfinished;
 CREATE INDEX unfinished ON ledger (lane, act_at IS NULL, act_at, arrival) WHERE outcome IS NULL;
 CREATE INDEX by_entry ON reports (entry);
+
+-- What each slot holds, as JSON, and how its last application went.
+CREATE TABLE slots (slot TEXT PRIMARY KEY, standing TEXT NOT NULL, state TEXT NOT NULL, reason TEXT) WITHOUT ROWID;
+-- The latest stamp in the version of an empty slot that was forgotten.
+ALTER TABLE agent ADD COLUMN slot_floor INTEGER NOT NULL DEFAULT 0;

@@ -13,6 +13,8 @@ use crate::{Channel, Timestamp};
 pub struct DisplaySummary {
     pub channel: Channel,
     pub name: Option<String>,
+    /// As a `beckon` home last told the relay.
+    pub groups: Vec<String>,
     /// Absent if it has never connected.
     pub presence: Option<Presence>,
 }

@@ -49,6 +49,7 @@ pub struct Tally {
     pub expired: i64,
     pub cancelled: i64,
     pub unconfirmed: i64,
+    pub replaced: i64,
 }
 
 impl Tally {
@@ -63,5 +64,6 @@ impl Tally {
         self.expired += other.expired;
         self.cancelled += other.cancelled;
         self.unconfirmed += other.unconfirmed;
+        self.replaced += other.replaced;
     }
 }

@@ -4,15 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Refusal;
 use super::limits::bounded;
-use crate::id::hex_bytes;
+use super::slots::{SlotHolder, SlotUpdate};
+use super::tag::Tag;
 use crate::keys::VerifyingKey;
 use crate::rotation::{RekeyOrder, Succession};
 use crate::{Channel, Code, Name, SendId, Ttl};
-
-hex_bytes!(
-    /// Derived from a secret, so that holding one is the right to use what it names.
-    Tag, 16, "a tag"
-);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -47,12 +43,36 @@ pub enum FleetRequest {
         #[serde(deserialize_with = "bounded")]
         channels: Vec<Channel>,
     },
+    SetSlots {
+        #[serde(deserialize_with = "bounded")]
+        updates: Vec<SlotUpdate>,
+    },
+    Slots {
+        #[serde(deserialize_with = "bounded")]
+        channels: Vec<Channel>,
+    },
+    /// Forgets all slots of these displays, and tells them nothing.
+    DropSlots {
+        #[serde(deserialize_with = "bounded")]
+        holders: Vec<SlotHolder>,
+    },
 }
 
 impl FleetRequest {
-    pub(super) const TYPES: [&str; 7] = ["share", "shared", "revoke", "claim", "succeed", "rekey", "rekeyed"];
+    pub(super) const TYPES: [&str; 10] = [
+        "share",
+        "shared",
+        "revoke",
+        "claim",
+        "succeed",
+        "rekey",
+        "rekeyed",
+        "set_slots",
+        "slots",
+        "drop_slots",
+    ];
     /// Reading one takes several times its size in memory.
-    pub(super) const MAX_BYTES: usize = 2 << 20;
+    pub const MAX_BYTES: usize = 2 << 20;
 }
 
 /// Ties a send's id to one instruction. Two homes derive one id from one `--id KEY`, and the relay would take
@@ -102,4 +122,7 @@ pub struct SharedPage {
 pub struct Label {
     pub channel: Channel,
     pub name: Option<Name>,
+    /// Absent, the relay keeps those that it knows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<Name>>,
 }

@@ -5,9 +5,13 @@ mod limits;
 mod refusal;
 mod reply;
 mod request;
+mod slots;
+mod tag;
 
-pub use fleet::{FleetRequest, KeyClaim, Label, SharedPage, SharedRecord, Tag};
+pub use fleet::{FleetRequest, KeyClaim, Label, SharedPage, SharedRecord};
 pub use limits::{MAX_ITEMS, MAX_PAGE, MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
 pub use refusal::{Refusal, RefusalKind, RefusedItem};
 pub use reply::{AgentFacts, JoinRecord, MessageCounters, MessageStatus, PaceReport, Presence, Reply, Stats};
 pub use request::{Dialect, Head, HistoryQuery, InviteTerms, JoinCursor, Request};
+pub use slots::{ChannelSlots, HeldSlot, SlotHolder, SlotMessage, SlotUpdate};
+pub use tag::Tag;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dialect, Refusal, RefusedItem, SharedPage};
+use super::{ChannelSlots, Dialect, Refusal, RefusedItem, SharedPage};
 use crate::invite::Join;
 use crate::keys::VerifyingKey;
 use crate::rotation::Rekeyed;
@@ -36,6 +36,10 @@ pub enum Reply {
     Shared(SharedPage),
     Rekeyed {
         answers: Vec<Rekeyed>,
+    },
+    /// In the order asked.
+    Slots {
+        displays: Vec<ChannelSlots>,
     },
     Refused(Refusal),
 }

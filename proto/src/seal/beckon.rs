@@ -7,13 +7,17 @@ use base64::prelude::BASE64_STANDARD;
 use chacha20poly1305::aead::{Aead, Payload};
 use chacha20poly1305::{ChaCha20Poly1305, KeyInit, Nonce};
 use rand::{CryptoRng, RngExt};
+use serde::de::DeserializeOwned;
 use sha2::Sha256;
 
 use super::SealError;
 use crate::keys::{OpeningKey, Purpose, SealingKey, Signature, SigningKey, VerifyingKey};
+use crate::standing::Standing;
 use crate::{Body, Channel, Instruction, MessageId, Timestamp, Ttl, to_json};
 
-const VERSION: u8 = 1;
+/// The first byte of a seal. An agent that knows no standing instructions refuses one by it, unopened.
+const PLAIN: u8 = 1;
+const STANDING: u8 = 2;
 /// Stands in an envelope's `key`. The whole seal is in `message`.
 const MARKER: &str = "beckon";
 pub const MIN_KEY_BITS: u32 = 2048;
@@ -24,7 +28,7 @@ pub enum OpenError {
     Downgraded,
     #[error("altered: the seal is cut short or malformed")]
     Malformed,
-    #[error("unsupported: the seal has version {0}, and this agent reads version {VERSION}")]
+    #[error("unsupported: the seal has version {0}, and this agent reads up to version {STANDING}")]
     Version(u8),
     #[error("forged: it is not signed by the CMS that this agent joined")]
     Forged,
@@ -76,11 +80,34 @@ pub fn seal_bytes(
     cms: &SigningKey,
     rng: &mut impl CryptoRng,
 ) -> Result<Body, SealError> {
+    seal_as(PLAIN, plaintext, terms, to, cms, rng)
+}
+
+/// Its version stands in for an id and a timeout, so of its terms only `created` counts.
+pub fn seal_standing(
+    standing: &Standing,
+    created: Timestamp,
+    to: &Recipient<'_>,
+    cms: &SigningKey,
+    rng: &mut impl CryptoRng,
+) -> Result<Body, SealError> {
+    let terms = Terms { id: MessageId([0; 16]), created, ttl: Ttl::MAX };
+    seal_as(STANDING, to_json(standing).as_bytes(), terms, to, cms, rng)
+}
+
+fn seal_as(
+    version: u8,
+    plaintext: &[u8],
+    terms: Terms,
+    to: &Recipient<'_>,
+    cms: &SigningKey,
+    rng: &mut impl CryptoRng,
+) -> Result<Body, SealError> {
     if to.key.bits() < MIN_KEY_BITS {
         return Err(SealError::WeakKey(to.key.bits()));
     }
     let content_key: [u8; 32] = rng.random();
-    let mut seal = vec![VERSION];
+    let mut seal = vec![version];
     seal.extend(cms.verifying_key().0);
     seal.extend(terms.id.0);
     seal.extend(terms.created.0.to_be_bytes());
@@ -119,7 +146,7 @@ pub fn verify(body: &Body, channel: &Channel, cms: &VerifyingKey) -> Result<Veri
     let (signed, signature) = seal.split_last_chunk().ok_or(OpenError::Malformed)?;
     let mut rest = signed;
     let [version] = take(&mut rest)?;
-    if version != VERSION {
+    if ![PLAIN, STANDING].contains(&version) {
         return Err(OpenError::Version(version));
     }
     if take(&mut rest)? != cms.0 {
@@ -153,7 +180,24 @@ fn take_sized<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8], OpenError> {
 }
 
 impl Verified {
+    pub fn is_standing(&self) -> bool {
+        self.header[0] == STANDING
+    }
+
     pub fn open(&self, key: &OpeningKey, rng: &mut impl CryptoRng) -> Result<Instruction, OpenError> {
+        let instruction = self.decrypt(key, rng)?;
+        Ok(Instruction { created: self.terms.created, ttl: self.terms.ttl, ..instruction })
+    }
+
+    pub fn open_standing(&self, key: &OpeningKey, rng: &mut impl CryptoRng) -> Result<Standing, OpenError> {
+        self.decrypt(key, rng)
+    }
+
+    fn decrypt<T: DeserializeOwned>(
+        &self,
+        key: &OpeningKey,
+        rng: &mut impl CryptoRng,
+    ) -> Result<T, OpenError> {
         let content_key = key
             .0
             .oaep_decrypt_with_rng::<Sha256, _>(rng, &self.wrapped_key)
@@ -162,8 +206,6 @@ impl Verified {
             .map_err(|_| OpenError::WrongKey)?
             .decrypt(&Nonce::default(), Payload { msg: &self.ciphertext, aad: &self.header })
             .map_err(|_| OpenError::WrongKey)?;
-        let instruction: Instruction =
-            serde_json::from_slice(&plaintext).map_err(|error| OpenError::Unsupported(error.to_string()))?;
-        Ok(Instruction { created: self.terms.created, ttl: self.terms.ttl, ..instruction })
+        serde_json::from_slice(&plaintext).map_err(|error| OpenError::Unsupported(error.to_string()))
     }
 }

@@ -70,6 +70,18 @@ impl SessionProxy {
         match event {
             ConnectionEvent::Connect { connected, key } => self.connect(connected, key),
             ConnectionEvent::Session(session, event) => self.handle_session_event(session, event),
+            ConnectionEvent::Report { session, number, report } => {
+                // With no owner to hear it, the agent says it again at its next heartbeat.
+                if let Some(&ProxiedSession { shard, remote: Some(session), .. }) =
+                    self.sessions.get(&session)
+                {
+                    self.events.entry(shard).or_default().push(ConnectionEvent::Report {
+                        session,
+                        number,
+                        report,
+                    });
+                }
+            }
             ConnectionEvent::Rekeyed(ref answer) => {
                 let shard = self.layout.shard_of(answer.channel().as_str());
                 self.events.entry(shard).or_default().push(event);

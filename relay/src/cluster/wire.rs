@@ -39,6 +39,7 @@ enum WireEvent<'a> {
     Content { session: u64, version: u64 },
     Result { session: u64, id: [u8; 16], outcome: String },
     Disconnected { session: u64, written: u64, reason: &'a str },
+    Report { session: u64, number: u64, report: String },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -136,6 +137,9 @@ impl<'a> WireEvent<'a> {
                 is_resumed: connected.is_resumed,
                 key: key.as_deref(),
             }),
+            ConnectionEvent::Report { session, number, ref report } => {
+                Self::Report { session: session.0, number, report: to_json(report) }
+            }
             ConnectionEvent::Rekeyed(ref answer) => Self::Rekeyed { answer: to_json(answer) },
             ConnectionEvent::Session(SessionId(session), ref event) => match *event {
                 SessionEvent::Acknowledged { count } => Self::Acknowledged { session, count },
@@ -156,6 +160,13 @@ impl<'a> WireEvent<'a> {
     fn read(self) -> Result<ConnectionEvent> {
         let (session, event) = match self {
             Self::Connect(connection) => return connection.read(),
+            Self::Report { session, number, report } => {
+                return Ok(ConnectionEvent::Report {
+                    session: SessionId(session),
+                    number,
+                    report: from_str(&report)?,
+                });
+            }
             Self::Rekeyed { answer } => return Ok(ConnectionEvent::Rekeyed(from_str(&answer)?)),
             Self::Acknowledged { session, count } => (session, SessionEvent::Acknowledged { count }),
             Self::Alive { session, agent_time, fault } => (

@@ -6,6 +6,7 @@ use beckon_proto::api::AgentFacts;
 use beckon_proto::invite::Join;
 use beckon_proto::link::{self, Downstream, Nonce, Upstream};
 use beckon_proto::rotation::Rekeyed;
+use beckon_proto::standing::AgentReport;
 use beckon_proto::text::clip;
 use beckon_proto::{Channel, Timestamp};
 
@@ -30,6 +31,7 @@ pub enum Step {
     Proved(Box<AgentFacts>),
     Join(Box<Join>),
     Rekeyed(Box<Rekeyed>),
+    Report(u64, Box<AgentReport>),
     Event(SessionEvent),
     /// To be sent straight back.
     Answer(Downstream),
@@ -42,7 +44,8 @@ impl AgentLink {
     }
 
     pub fn welcome(now: Timestamp, heartbeat: Duration) -> Downstream {
-        Downstream::Welcome { time: now, heartbeat_ms: heartbeat.as_millis().try_into().unwrap_or(u32::MAX) }
+        let heartbeat_ms = heartbeat.as_millis().try_into().unwrap_or(u32::MAX);
+        Downstream::Welcome { time: now, heartbeat_ms, takes_reports: true }
     }
 
     pub fn is_proved(&self) -> bool {
@@ -94,6 +97,7 @@ impl AgentLink {
                 let fault = fault.map(|fault| clip(fault, MAX_FAULT_BYTES));
                 Step::Event(SessionEvent::Alive { agent_time: time, fault })
             }
+            Upstream::Report { number, report } => Step::Report(number, Box::new(report.clipped())),
             Upstream::Content { version } => Step::Event(SessionEvent::Content { version }),
             Upstream::Result { id, outcome } => {
                 Step::Event(SessionEvent::Result { id, outcome: Box::new(outcome.clipped()) })

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use beckon_proto::admin::{Bucket, DELAY_BOUNDS_MS, EventKind, Feed, FeedEvent};
-use beckon_proto::{SendId, Timestamp};
+use beckon_proto::{SendId, State, Timestamp};
 use foldhash::HashSet;
 
 use crate::store::{CommitEffects, FinishedMessage, PresenceEvent};
@@ -69,7 +69,7 @@ impl Activity {
         for message in &effects.finished {
             if message.state.is_unsuccessful() {
                 bucket.unsuccessful += 1;
-            } else {
+            } else if message.state != State::Replaced {
                 bucket.succeeded += 1;
             }
         }

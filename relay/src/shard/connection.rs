@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use beckon_proto::link::Downstream;
 use beckon_proto::rotation::Rekeyed;
+use beckon_proto::standing::AgentReport;
 use beckon_proto::{Body, MessageId};
 
 use crate::delivery::{Connected, SessionEvent, SessionId};
+
+const REPORT_ITEM_BYTES: usize = 256;
 
 pub enum ConnectionEvent {
     /// `key` is what a stock WebSocket player presented.
@@ -18,13 +21,25 @@ pub enum ConnectionEvent {
     },
     /// Its signature has been checked.
     Rekeyed(Box<Rekeyed>),
+    /// What an agent says of itself.
+    Report {
+        session: SessionId,
+        number: u64,
+        report: Box<AgentReport>,
+    },
     Session(SessionId, SessionEvent),
 }
 
 impl ConnectionEvent {
-    /// The size of an agent's result. No other event has much.
+    /// About the size of an agent's result or report, either of which it repeats if need be. No other event has much.
     pub fn result_bytes(&self) -> usize {
-        if let Self::Session(_, SessionEvent::Result { outcome, .. }) = self { outcome.size() } else { 0 }
+        match self {
+            Self::Session(_, SessionEvent::Result { outcome, .. }) => outcome.size(),
+            Self::Report { report, .. } => {
+                REPORT_ITEM_BYTES * (1 + report.slots.len() + report.commands.len())
+            }
+            _ => 0,
+        }
     }
 }
 

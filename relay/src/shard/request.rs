@@ -161,6 +161,24 @@ impl Shards {
         self.ask_each(requests).await
     }
 
+    /// The same, for a request whose reply has one item for each channel. Those come back in the channels' order.
+    pub(super) async fn ask_in_order<T, R: Request<Reply = Vec<T>>>(
+        &self,
+        channels: Vec<Channel>,
+        request_for: fn(Vec<Channel>) -> R,
+    ) -> Result<Vec<T>, Refusal> {
+        let mut indexes = Vec::new();
+        let mut requests = Vec::new();
+        for part in self.divide(channels, |channel| channel) {
+            indexes.extend(part.indexes);
+            requests.push((part.shard, request_for(part.items)));
+        }
+        let replies = self.ask_each(requests).await?;
+        let mut items: Vec<_> = indexes.into_iter().zip(replies.into_iter().flatten()).collect();
+        items.sort_unstable_by_key(|(index, _)| *index);
+        Ok(items.into_iter().map(|(_, item)| item).collect())
+    }
+
     pub(super) fn divide<T>(&self, items: Vec<T>, channel_of: fn(&T) -> &Channel) -> Vec<Part<T>> {
         let mut parts = BTreeMap::new();
         for (index, item) in items.into_iter().enumerate() {

@@ -103,7 +103,7 @@ impl<H: ShardHost> ShardRunner<H> {
     fn may_stop(&self, now: Now) -> bool {
         let Some(limit) = self.stop_by else { return false };
         let core = &self.shard.core;
-        let has_work = core.wake_at().is_some_and(|at| at <= now.uptime);
+        let has_work = core.wake_at().is_some_and(|at| at <= now.uptime) || self.shard.has_writes();
         !has_work && (core.is_at_rest() || limit <= now.uptime)
     }
 

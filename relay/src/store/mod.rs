@@ -5,7 +5,7 @@
 //!
 //! - `outbox/` holds the messages that are not final.
 //! - `history/` holds what has happened to messages, sends and displays.
-//! - `control/` holds invites, keys, and what a fleet's homes share.
+//! - `control/` holds invites, keys, slots, and what a fleet's homes share.
 //!
 //! `rows/` has the forms in which values are stored, and `log/` the form in which a cluster replays a commit.
 
@@ -21,7 +21,7 @@ mod rows;
 mod split;
 mod writer;
 
-pub use control::{Admission, Control, Decision, JoinPage};
+pub use control::{Admission, Control, Decision, JoinPage, SlotWrite, StoredSlot};
 pub use effects::{CommitEffects, FinishedMessage, PresenceEvent};
 pub use format::{FORMAT, damage, path_in};
 pub use history::{FoundMessage, ListedDisplay, MessageFilter, Retention, SendRecord};

@@ -29,7 +29,7 @@ pub fn split(source: &Store, shards: &mut [Store], shard_of: impl Fn(&str) -> us
     }
     // The control shard tells whether a name is taken.
     copy_rows(source, "displays", shards, |channel| vec![shard_of(channel), control])?;
-    for table in ["departures", "rekeys"] {
+    for table in ["departures", "rekeys", "slots"] {
         copy_rows(source, table, shards, |channel| vec![shard_of(channel)])?;
     }
     let waiting = copy_messages(source, shards, shard_of)?;

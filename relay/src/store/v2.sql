@@ -59,3 +59,24 @@ CREATE TRIGGER record_added AFTER INSERT ON shared BEGIN UPDATE totals SET share
 CREATE TRIGGER record_changed AFTER UPDATE ON shared BEGIN
     UPDATE totals SET shared_bytes = shared_bytes + length(new.sealed) - length(old.sealed);
 END;
+
+-- As JSON: the groups that a home says a display is in, and what its agent last said of itself.
+ALTER TABLE displays ADD COLUMN groups TEXT;
+ALTER TABLE displays ADD COLUMN report TEXT;
+
+-- What each display's slots hold, packed as rows/slots.rs describes. `offered` is when `message` was made of it.
+CREATE TABLE slots (
+    channel TEXT NOT NULL,
+    display BLOB NOT NULL,
+    slot    TEXT NOT NULL,
+    record  BLOB NOT NULL,
+    message BLOB,
+    offered INTEGER NOT NULL,
+    UNIQUE (channel, display, slot)
+);
+ALTER TABLE totals ADD COLUMN slot_bytes INTEGER NOT NULL DEFAULT 0;
+CREATE TRIGGER slot_added AFTER INSERT ON slots BEGIN UPDATE totals SET slot_bytes = slot_bytes + length(new.record) + 256; END;
+CREATE TRIGGER slot_removed AFTER DELETE ON slots BEGIN UPDATE totals SET slot_bytes = slot_bytes - length(old.record) - 256; END;
+CREATE TRIGGER slot_changed AFTER UPDATE OF record ON slots BEGIN
+    UPDATE totals SET slot_bytes = slot_bytes + length(new.record) - length(old.record);
+END;

@@ -183,7 +183,9 @@ mod tests {
     fn a_refused_request_leaves_nothing_in_the_store_or_in_its_log() {
         let (mut original, mut copy) = (empty_store(), empty_store());
         original.keep_log();
-        let label = |channel: &str| [Label { channel: channel.parse().unwrap(), name: channel.parse().ok() }];
+        let label = |channel: &str| {
+            [Label { channel: channel.parse().unwrap(), name: channel.parse().ok(), groups: None }]
+        };
         let record = [SharedRecord { key: Tag([2; 16]), sealed: "sealed".into() }];
         let (fleet, namespace) = (Tag([0; 16]), Tag([1; 16]));
         let effects = original.commit(&mut Records::default(), |control| {

@@ -1,4 +1,4 @@
-//! One subcommand of `send` for each action.
+//! One subcommand of `send` and `set` for each action.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,7 @@ use clap::Subcommand;
 use crate::fleet::sends::MAX_CRITERION_BYTES;
 use crate::fleet::{Home, publish};
 
-#[derive(Subcommand)]
+#[derive(Subcommand, Clone)]
 pub enum ActionArguments {
     /// Collect content now
     CollectNow {

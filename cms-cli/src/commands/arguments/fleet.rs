@@ -8,7 +8,8 @@ use beckon_proto::{Channel, Name};
 use beckon_sys::address::Addresses;
 use clap::{Args, Subcommand, value_parser};
 
-use super::targets::Targets;
+use super::targets::{RequiredTargets, Targets};
+use crate::fleet::displays::zone_named;
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -33,9 +34,11 @@ pub(crate) struct InviteArguments {
 pub(crate) enum DisplayCommand {
     /// List displays, and whether each is online
     List {
-        /// Only those in these groups
-        #[arg(long, value_name = "GROUP", num_args = 1..)]
-        group: Vec<Name>,
+        #[command(flatten)]
+        targets: Targets,
+        /// List instead the devices that an import has described, and that have yet to join
+        #[arg(long, conflicts_with_all = ["display", "group", "selector"])]
+        expected: bool,
     },
     /// Show all that is known of one display
     Show { name: Name },
@@ -51,11 +54,30 @@ pub(crate) enum DisplayCommand {
     Export,
     /// Give a display another name
     Rename { name: Name, new_name: Name },
+    /// Set displays' time zone, which their schedules go by
+    #[command(after_help = "Example:\n  beckon display edit --where north --zone Europe/Oslo")]
+    Edit(EditArguments),
+    /// Give a new board an old one's name, groups, zone and rules, and remove the old one
+    Replace { old: Name, new: Name },
     /// Forget displays, and withdraw the messages that wait for them
     Remove {
         #[arg(required = true)]
         names: Vec<Name>,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct EditArguments {
+    /// The same as --display
+    pub names: Vec<Name>,
+    #[command(flatten)]
+    pub targets: RequiredTargets,
+    /// A name such as Europe/Oslo
+    #[arg(long, value_parser = zone_named, required_unless_present = "no_zone")]
+    pub zone: Option<String>,
+    /// Go by each device's own zone
+    #[arg(long, conflicts_with = "zone")]
+    pub no_zone: bool,
 }
 
 #[derive(Args)]
@@ -142,9 +164,6 @@ pub(crate) enum KeyCommand {
     /// Have agents replace their RSA keys, each when it next connects
     RotateDisplay {
         #[command(flatten)]
-        targets: Targets,
-        /// Every agent
-        #[arg(long, conflicts_with_all = ["display", "group"], required_unless_present_any = ["display", "group"])]
-        all: bool,
+        targets: RequiredTargets,
     },
 }

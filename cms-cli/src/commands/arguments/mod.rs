@@ -2,7 +2,9 @@
 
 mod actions;
 mod fleet;
+mod mistakes;
 mod send;
+mod standing;
 mod targets;
 mod times;
 
@@ -14,13 +16,15 @@ use beckon_proto::{State, Timestamp, Ttl};
 use beckon_sys::address::Addresses;
 use beckon_sys::files;
 use clap::builder::FalseyValueParser;
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, value_parser};
 
 pub(crate) use fleet::{
-    AddArguments, DisplayCommand, GroupCommand, ImportArguments, InviteArguments, InviteCommand, KeyCommand,
+    AddArguments, DisplayCommand, EditArguments, GroupCommand, ImportArguments, InviteArguments,
+    InviteCommand, KeyCommand,
 };
 pub(crate) use send::SendArguments;
-pub(crate) use targets::Targets;
+pub(crate) use standing::{RuleArguments, RuleTerms, ScheduleArguments, SetArguments};
+pub(crate) use targets::{Caution, Targets};
 
 use send::{SendFlags, WaitFlags};
 use times::parse_moment;
@@ -31,8 +35,9 @@ Examples:
   beckon invite --group shops --uses 20
   beckon send collect-now --group shops --wait
   beckon send command reboot --display lobby --ttl 1h
+  beckon set alarm change-layout 7 --where 'north and menu'
 
-Exit status: 0 all well, 1 error, 2 usage, 3 some display did not succeed, 4 the send is spooled.";
+Exit status: 0 all well, 1 error, 2 usage, 3 some display did not succeed, 4 the send is spooled, 130 Ctrl-C.";
 
 #[derive(Parser)]
 #[command(name = "beckon", version, about, after_help = AFTER_HELP)]
@@ -41,6 +46,15 @@ pub struct Arguments {
     pub(crate) global: Global,
     #[command(subcommand)]
     pub(crate) command: Command,
+}
+
+impl Arguments {
+    /// From this process's command line. If that is wrong, it says why and ends the process.
+    pub fn read() -> Self {
+        let words: Vec<_> = std::env::args_os().collect();
+        let matches = mistakes::matches_or_exit(Self::command(), &words);
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    }
 }
 
 #[derive(Args)]
@@ -89,9 +103,33 @@ pub(crate) enum Command {
     Group(GroupCommand),
     /// Send an instruction to displays
     #[command(
-        after_help = "The action comes first, since --display and --group take every word after them:\n  beckon send change-layout 12 --duration 5m --group shops --wait"
+        subcommand_precedence_over_arg = true,
+        subcommand_value_name = "ACTION",
+        subcommand_help_heading = "Actions"
+    )]
+    #[command(
+        after_help = "Example:\n  beckon send change-layout 12 --duration 5m --where 'north and menu' --wait"
     )]
     Send(SendArguments),
+    /// Have displays hold an instruction until it is replaced or unset, through reboots and for newcomers too
+    #[command(
+        subcommand_precedence_over_arg = true,
+        subcommand_value_name = "ACTION",
+        subcommand_help_heading = "Actions"
+    )]
+    #[command(
+        after_help = "Examples:\n  beckon set alarm change-layout 7 --where north\n  beckon set alarm revert-to-schedule --where north"
+    )]
+    Set(SetArguments),
+    /// Empty a slot. It runs nothing, so a display goes on showing what it shows
+    Unset(RuleArguments),
+    /// Have agents hold a weekly timetable, which runs with no connection
+    #[command(
+        after_help = "Example:\n  beckon schedule screen --group shops --entry '22:00 command screen-off' --entry 'mon-sat 06:00 command screen-on'"
+    )]
+    Schedule(ScheduleArguments),
+    /// List the rules, and how many displays have applied each
+    Standing,
     /// Show each display's outcome for a send
     Status {
         /// A send's id, its last digits, or its --id key [default: the latest send]
@@ -129,7 +167,7 @@ pub(crate) enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
-    /// Submit the sends that were spooled while the relay was down
+    /// Submit the sends that were spooled while the relay was down, and give new displays their rules
     Flush,
     /// Try each step from here to a display port and back, and say what to do about any trouble
     Doctor {

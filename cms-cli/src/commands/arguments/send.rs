@@ -7,8 +7,8 @@ use beckon_proto::{Code, Qos, Ttl};
 use clap::Args;
 
 use super::actions::ActionArguments;
-use super::targets::Targets;
-use super::times::parse_act_at;
+use super::targets::{Caution, RequiredTargets};
+use super::times::parse_future;
 use crate::fleet::sends::{ActAt, SendOptions, Wait};
 
 #[derive(Args)]
@@ -16,18 +16,17 @@ pub(crate) struct SendArguments {
     #[command(subcommand)]
     pub action: ActionArguments,
     #[command(flatten)]
-    pub targets: Targets,
-    /// Send to every display
-    #[arg(long, global = true)]
-    pub all: bool,
+    pub targets: RequiredTargets,
+    #[command(flatten)]
+    pub caution: Caution,
     /// How long the instruction stays valid, up to 30d [default: 120s, or what the relay's pace needs]
     #[arg(long, global = true, value_name = "TIME")]
     pub ttl: Option<Ttl>,
     /// 1 to 10. The relay sends 3 and 8 to 10 at once, and paces the rest [default: as Xibo's]
     #[arg(long, global = true, value_name = "N")]
     pub qos: Option<Qos>,
-    /// Have agents act at the same instant: +2s, or a local time such as "2027-01-31 09:00"
-    #[arg(long, global = true, value_name = "TIME", value_parser = parse_act_at)]
+    /// Have agents act at the same instant: +2s, 22:00, or "2027-01-31 09:00 Europe/Oslo"
+    #[arg(long, global = true, value_name = "TIME", value_parser = parse_future)]
     pub at: Option<ActAt>,
     /// Sends with the same key are delivered once, so a script can safely run again
     #[arg(long = "id", global = true, value_name = "KEY")]

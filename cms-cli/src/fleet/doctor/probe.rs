@@ -44,7 +44,7 @@ impl Probe {
 
     /// A channel that has a label with no name is not listed as a display.
     pub fn hide(cms: &Cms, relay: &mut RelayClient) -> Result<(), RelayError> {
-        let labels = vec![Label { channel: Self::channel_of(cms), name: None }];
+        let labels = vec![Label { channel: Self::channel_of(cms), name: None, groups: None }];
         relay.share(cms.fleet(), cms.sync_namespace(), Vec::new(), labels)
     }
 

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{group_list, sheet};
 use crate::fleet::home::Home;
+use crate::registry::ExpectedDevice;
 
 #[derive(Serialize)]
 pub struct ExportRow {
@@ -14,6 +15,8 @@ pub struct ExportRow {
     channel: String,
     groups: String,
     public_key: String,
+    zone: String,
+    serial: String,
 }
 
 pub fn export(home: &Home) -> Result<Vec<ExportRow>> {
@@ -28,12 +31,32 @@ pub fn export(home: &Home) -> Result<Vec<ExportRow>> {
             channel: display.channel.as_str().into(),
             groups: group_list::join(&groups),
             public_key: key.map(|key| key.to_base64()).unwrap_or_default(),
+            zone: display.zone,
+            serial: display.serial,
+        });
+    }
+    for ExpectedDevice { serial, name, groups, zone } in home.registry.expected_devices()? {
+        let groups: Vec<_> = groups.iter().map(ToString::to_string).collect();
+        let (name, serial, groups) = (name.to_string(), serial.to_string(), group_list::join(&groups));
+        rows.push(ExportRow {
+            name,
+            kind: "",
+            channel: String::new(),
+            groups,
+            public_key: String::new(),
+            zone,
+            serial,
         });
     }
     Ok(rows)
 }
 
 pub fn to_csv(rows: Vec<ExportRow>) -> Result<Vec<u8>> {
-    let cells = |row: ExportRow| [row.name, row.kind.into(), row.channel, row.groups, row.public_key];
-    sheet::write(["name", "kind", "channel", "groups", "public_key"], rows.into_iter().map(cells))
+    let cells = |row: ExportRow| {
+        [row.name, row.kind.into(), row.channel, row.groups, row.public_key, row.zone, row.serial]
+    };
+    sheet::write(
+        ["name", "kind", "channel", "groups", "public_key", "zone", "serial"],
+        rows.into_iter().map(cells),
+    )
 }

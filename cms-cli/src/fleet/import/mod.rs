@@ -5,6 +5,7 @@
 mod cms_version;
 mod export;
 mod group_list;
+mod inventory;
 mod json;
 mod plan;
 mod row;
@@ -21,8 +22,11 @@ pub use plan::{PlanLine, Verb};
 pub use source::ImportSource;
 pub use xibo::XiboLogin;
 
+use super::agents;
 use super::home::Home;
+use inventory::Inventory;
 use plan::Plan;
+use row::Field;
 
 pub struct ImportRequest {
     pub source: ImportSource,
@@ -48,11 +52,16 @@ impl ImportReport {
 pub fn import(home: &mut Home, request: ImportRequest) -> Result<ImportReport> {
     let ImportRequest { source, cms_version, dry_run } = request;
     let listing = source.read(cms_version)?;
+    if listing.rows.iter().any(|row| !row.get(Field::Serial).is_empty()) {
+        agents::learn_serials(home)?;
+    }
     let fleet = home.registry.all_displays()?;
     let memberships = home.registry.memberships()?;
-    let plan = Plan::make(&listing.rows, listing.cms_version, &fleet, &memberships);
+    let expected = home.registry.expected_devices()?;
+    let inventory = Inventory::new(&fleet, &expected);
+    let plan = Plan::make(&listing.rows, listing.cms_version, &fleet, &memberships, &inventory);
     if !dry_run {
-        home.registry.change_displays(&plan.changes)?;
+        home.registry.change_displays(&plan.changes, &plan.expected)?;
     }
     Ok(ImportReport { dry_run, rows: plan.lines })
 }

@@ -6,9 +6,10 @@ use rayon::prelude::*;
 use serde::{Serialize, Serializer};
 
 use super::cms_version::CmsVersion;
+use super::inventory::{Described, Inventory};
 use super::row::{Field, SourceRow};
 use crate::registry::names::folded;
-use crate::registry::{Display, DisplayChange, DisplaySpec};
+use crate::registry::{Display, DisplayChange, DisplaySpec, ExpectedDevice, folded_serial};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -50,6 +51,7 @@ pub struct Plan {
     /// One for each row of the source.
     pub lines: Vec<PlanLine>,
     pub changes: Vec<DisplayChange>,
+    pub expected: Vec<ExpectedDevice>,
 }
 
 /// A good row, and the display that it describes if the fleet has it.
@@ -65,6 +67,7 @@ impl Plan {
         version: Option<CmsVersion>,
         fleet: &[Display],
         memberships: &HashMap<i64, Vec<String>>,
+        inventory: &Inventory<'_>,
     ) -> Self {
         let unchanged = |row: &SourceRow| PlanLine {
             verb: Verb::Same,
@@ -72,8 +75,9 @@ impl Plan {
             name: row.get(Field::Name).into(),
             detail: String::new(),
         };
-        let mut plan = Self { lines: rows.iter().map(unchanged).collect(), changes: Vec::new() };
-        let mut matches = plan.read(rows, version);
+        let mut plan =
+            Self { lines: rows.iter().map(unchanged).collect(), changes: Vec::new(), expected: Vec::new() };
+        let mut matches = plan.read(rows, version, inventory);
         find_known(&mut matches, fleet);
         plan.refuse_agents_without_keys(&mut matches);
         plan.refuse_taken_names(&mut matches, fleet);
@@ -88,15 +92,20 @@ impl Plan {
         self.lines[line].detail = detail.into();
     }
 
-    /// Returns the good rows. Of two with one name or subject, the first is good.
-    fn read<'a>(&mut self, rows: &[SourceRow], version: Option<CmsVersion>) -> Vec<MatchedRow<'a>> {
-        let specs: Vec<_> = rows.par_iter().map(|row| row.spec(version)).collect();
+    /// Returns the good rows that are for displays. Of two with one name, subject or serial number, the first is good.
+    fn read<'a>(
+        &mut self,
+        rows: &[SourceRow],
+        version: Option<CmsVersion>,
+        inventory: &Inventory<'_>,
+    ) -> Vec<MatchedRow<'a>> {
+        let all: Vec<_> = rows.par_iter().map(|row| row.describe(version, inventory)).collect();
         let mut matches = Vec::new();
         let mut places_by_name = HashMap::new();
-        let mut places_by_subject = HashMap::new();
-        for (line, spec) in specs.into_iter().enumerate() {
-            let spec = match spec {
-                Ok(Some(spec)) => spec,
+        let mut places_by_identity = HashMap::new();
+        for (line, described) in all.into_iter().enumerate() {
+            let described = match described {
+                Ok(Some(described)) => described,
                 Ok(None) => {
                     self.set_line(line, Verb::Skip, "it is not authorised");
                     continue;
@@ -106,19 +115,38 @@ impl Plan {
                     continue;
                 }
             };
-            let name = folded(&spec.name);
-            let subject = spec.subject();
+            let (name, identity) = match &described {
+                Described::Display(spec) => (folded(&spec.name), spec.subject().to_vec()),
+                Described::Expected(device) => {
+                    (folded(&device.name), folded_serial(device.serial.as_str()).into_bytes())
+                }
+            };
             if let Some(first) = places_by_name.get(&name) {
                 self.set_line(line, Verb::Bad, format!("{first} has the same name"));
-            } else if let Some(first) = places_by_subject.get(&subject) {
+                continue;
+            }
+            if let Some(first) = places_by_identity.get(&identity) {
                 self.set_line(line, Verb::Bad, format!("{first} is the same display"));
-            } else {
-                places_by_name.insert(name, &rows[line].place);
-                places_by_subject.insert(subject, &rows[line].place);
-                matches.push(MatchedRow { line, spec, known: None });
+                continue;
+            }
+            places_by_name.insert(name, &rows[line].place);
+            places_by_identity.insert(identity, &rows[line].place);
+            match described {
+                Described::Display(spec) => matches.push(MatchedRow { line, spec, known: None }),
+                Described::Expected(device) => self.expect(line, device, inventory),
             }
         }
         matches
+    }
+
+    fn expect(&mut self, line: usize, device: ExpectedDevice, inventory: &Inventory<'_>) {
+        let verb = match inventory.expected(&device.serial) {
+            Some(earlier) if *earlier == device => return,
+            Some(_) => Verb::Change,
+            None => Verb::Add,
+        };
+        self.set_line(line, verb, format!("expected, with the serial number {}", device.serial));
+        self.expected.push(device);
     }
 
     fn refuse_agents_without_keys(&mut self, matches: &mut Vec<MatchedRow<'_>>) {
@@ -209,6 +237,12 @@ fn differences(known: &Display, known_groups: &[String], spec: &DisplaySpec) -> 
         } else {
             differences.push(format!("now {}", spec.kind().as_str()));
         }
+    }
+    if let Some(zone) = spec.zone.as_ref().filter(|zone| **zone != known.zone) {
+        differences.push(format!("in the zone {zone}"));
+    }
+    if let Some(serial) = spec.serial.as_ref().filter(|serial| **serial != known.serial) {
+        differences.push(format!("has the serial number {serial}"));
     }
     if let Some(groups) = &spec.groups {
         let old: BTreeSet<_> =

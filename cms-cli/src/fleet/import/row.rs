@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use beckon_proto::keys::SealingKey;
-use beckon_proto::{Channel, Name};
+use beckon_proto::{Channel, Code, Name};
 
 use super::cms_version::CmsVersion;
 use super::group_list;
-use crate::fleet::displays::check_key;
+use super::inventory::{Described, Details, Inventory};
+use crate::fleet::displays::{check_key, zone_named};
 use crate::registry::DisplaySpec;
 use crate::registry::names::normalised;
 
@@ -26,6 +27,8 @@ pub enum Field {
     ClientType,
     ClientCode,
     Authorised,
+    Serial,
+    Zone,
 }
 
 impl Field {
@@ -43,12 +46,14 @@ impl Field {
             "clienttype" => Self::ClientType,
             "clientcode" => Self::ClientCode,
             "licensed" | "authorised" | "authorized" => Self::Authorised,
+            "serial" | "serialnumber" | "serialno" | "sn" => Self::Serial,
+            "zone" | "timezone" | "tz" => Self::Zone,
             _ => return None,
         })
     }
 }
 
-/// Text only. Nothing is judged before [`SourceRow::spec`], so that a bad row can be reported in its place.
+/// Text only. Nothing is judged before [`SourceRow::describe`], so that a bad row can be reported in its place.
 pub struct SourceRow {
     /// Where in the source it is.
     pub place: String,
@@ -62,13 +67,13 @@ impl SourceRow {
         let mut cells = HashMap::<_, String>::new();
         for (field, text) in given {
             let cell = cells.entry(field).or_default();
-            let is_identifying = matches!(field, Field::Name | Field::Channel | Field::Key);
+            let is_identifying = matches!(field, Field::Name | Field::Channel | Field::Key | Field::Serial);
             if cell.is_empty() {
                 *cell = text;
             } else if field == Field::Groups {
                 *cell += &format!(";{text}");
             } else if is_identifying && !text.is_empty() && *cell != text {
-                flaw = Some("two columns give its name, channel or key, and they differ");
+                flaw = Some("two columns give its name, channel, key or serial number, and they differ");
             }
         }
         Self { place, cells, flaw }
@@ -79,7 +84,11 @@ impl SourceRow {
     }
 
     /// Nothing, for a display that its CMS has not authorised.
-    pub fn spec(&self, version: Option<CmsVersion>) -> Result<Option<DisplaySpec>> {
+    pub fn describe(
+        &self,
+        version: Option<CmsVersion>,
+        inventory: &Inventory<'_>,
+    ) -> Result<Option<Described>> {
         if let Some(flaw) = self.flaw {
             bail!(flaw);
         }
@@ -87,9 +96,19 @@ impl SourceRow {
             return Ok(None);
         }
         let name = normalised(&self.get(Field::Name).parse()?);
-        let channel = self.channel()?;
+        let serial = self.identifier(Field::Serial, "serial number")?.map(str::parse::<Code>).transpose()?;
+        let zone = Some(self.get(Field::Zone)).filter(|zone| !zone.is_empty()).map(zone_named).transpose()?;
+        let groups = self.groups()?;
+        let Some(channel) = self.identifier(Field::Channel, "channel")? else {
+            let has_zones_only =
+                !self.cells.contains_key(&Field::Channel) && self.cells.contains_key(&Field::Zone);
+            ensure!(has_zones_only || self.cells.contains_key(&Field::Serial), "it has no channel");
+            return inventory.describe(Details { name, serial, zone, groups }).map(Some);
+        };
+        let channel = channel.parse()?;
         let public_key = self.public_key(&channel, version)?;
-        Ok(Some(DisplaySpec { name, channel, public_key, groups: self.groups()? }))
+        let serial = serial.map(|serial| serial.to_string());
+        Ok(Some(Described::Display(DisplaySpec { name, channel, public_key, groups, zone, serial })))
     }
 
     fn is_authorised(&self) -> Result<bool> {
@@ -100,12 +119,12 @@ impl SourceRow {
         }
     }
 
-    fn channel(&self) -> Result<Channel> {
-        let text = self.get(Field::Channel);
-        ensure!(!text.is_empty(), "it has no channel");
+    /// Nothing, if the cell is empty.
+    fn identifier(&self, field: Field, what: &str) -> Result<Option<&str>> {
+        let text = self.get(field);
         let is_rounded = text.to_uppercase().contains("E+") && text.replace(',', ".").parse::<f64>().is_ok();
-        ensure!(!is_rounded, "a spreadsheet has rounded its channel to {text}; format that column as text");
-        Ok(text.parse()?)
+        ensure!(!is_rounded, "a spreadsheet has rounded its {what} to {text}; format that column as text");
+        Ok(Some(text).filter(|text| !text.is_empty()))
     }
 
     /// Empty if the display needs none, or is an agent whose key the fleet may have.

@@ -8,7 +8,8 @@ use super::row::{Field, SourceRow};
 /// How far down the header may be, below titles and empty rows.
 const MAX_PREAMBLE_ROWS: usize = 50;
 const NO_HEADER: &str = "it does not begin as JSON does, and as CSV no row has the headings `name` and `channel` \
-    together. Xibo's own export has no channels; import through its API, by giving the CMS's address and --client-id";
+    together, nor `name` with `serial` or `zone`. \
+    Xibo's own export has no channels; import through its API, by giving the CMS's address and --client-id";
 const TOO_MANY_CELLS: &str =
     "it has more cells than the header; put quotes around a cell that holds the separator";
 
@@ -62,7 +63,8 @@ fn fields(header: &StringRecord) -> Vec<Option<Field>> {
 
 fn is_header(record: &StringRecord) -> bool {
     let fields = fields(record);
-    fields.contains(&Some(Field::Name)) && fields.contains(&Some(Field::Channel))
+    let has = |field| fields.contains(&Some(field));
+    has(Field::Name) && (has(Field::Channel) || has(Field::Serial) || has(Field::Zone))
 }
 
 fn is_blank(cell: &str) -> bool {

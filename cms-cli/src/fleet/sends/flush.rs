@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use beckon_proto::SendId;
+use beckon_sys::wall_clock;
 use serde::Serialize;
 
 use super::follow::stored_outcomes;
@@ -20,10 +21,11 @@ pub struct FlushReport {
     pub completion: Completion,
 }
 
-/// A relay that is still down is no error: the rest stays spooled.
+/// A relay that is still down is no error: the rest stays spooled, as do standing instructions.
 pub fn flush(home: &mut Home) -> Result<FlushReport> {
     let mut drained = Drained::default();
     let completion = match spool::drain(home, &mut drained) {
+        Ok(()) if !home.registry.unreconciled(wall_clock())?.is_empty() => Completion::Spooled,
         Ok(()) => completion_of(home, &drained)?,
         Err(error) if error.downcast_ref().is_some_and(RelayError::is_transient) => {
             home.notice(error);

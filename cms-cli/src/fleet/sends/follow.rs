@@ -1,6 +1,6 @@
 //! Asking the relay for a send's outcomes, once or until they are all in.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use beckon_proto::{MessageId, State};
@@ -11,12 +11,9 @@ use super::outcome::{self, DisplayOutcome, Status};
 use crate::client::RelayError;
 use crate::fleet::home::Home;
 use crate::fleet::observer::Task;
+use crate::fleet::polling::Polling;
 use crate::registry::{SendRecord, SubmitStage};
 
-const FIRST_POLL: Duration = Duration::from_millis(5);
-const LONGEST_POLL: Duration = Duration::from_millis(500);
-/// How long a wait goes on before a notice says that it can be stopped.
-const EXPLAIN_AFTER: Duration = Duration::from_secs(2);
 /// How long past its timeout a send is waited for while the relay is out of reach.
 const GRACE: Duration = Duration::from_secs(60);
 
@@ -35,10 +32,9 @@ pub fn open_ids(outcomes: &[DisplayOutcome]) -> Vec<MessageId> {
 
 /// Brings `outcomes` up to date, and stores those that are final.
 pub fn follow(home: &mut Home, send: &SendRecord, outcomes: &mut [DisplayOutcome], wait: Wait) -> Result<()> {
-    match wait {
-        Wait::No => ask(home, send, outcomes)?,
-        Wait::AtMost(limit) => poll(home, send, outcomes, limit)?,
-        Wait::UntilFinal => poll(home, send, outcomes, Duration::MAX)?,
+    match wait.limit() {
+        None => ask(home, send, outcomes)?,
+        Some(limit) => poll(home, send, outcomes, limit)?,
     }
     store_final(home, outcomes)
 }
@@ -53,36 +49,25 @@ fn ask(home: &mut Home, send: &SendRecord, outcomes: &mut [DisplayOutcome]) -> R
 
 /// A restart of the relay is sat out.
 fn poll(home: &mut Home, send: &SendRecord, outcomes: &mut [DisplayOutcome], limit: Duration) -> Result<()> {
-    let progress = home.observer.begin(Task::Waiting, outcomes.len());
-    let started = Instant::now();
-    let mut pause = FIRST_POLL;
-    let mut finished_before = 0;
-    let mut has_explained = false;
+    let mut polling = Polling::new(home.observer.begin(Task::Waiting, outcomes.len()), limit);
     loop {
-        let asked = Instant::now();
-        let answer = ask(home, send, outcomes);
-        let time_left = limit.saturating_sub(started.elapsed());
-        let is_hopeless = time_left.is_zero() || send.instruction.expires() + GRACE < wall_clock();
-        match answer {
-            Ok(()) if time_left.is_zero() || !outcomes.iter().any(DisplayOutcome::is_open) => return Ok(()),
-            Ok(()) => progress.describe(&outcome::tally(outcomes)),
-            Err(error) if error.is_transient() && !is_hopeless => {
-                progress.describe("the relay is out of reach")
+        match ask(home, send, outcomes) {
+            Ok(()) if polling.is_over() || !outcomes.iter().any(DisplayOutcome::is_open) => return Ok(()),
+            Ok(()) => polling.progress.describe(&outcome::tally(outcomes)),
+            Err(_) if polling.progress.is_interrupted() => return Ok(()),
+            Err(error)
+                if error.is_transient()
+                    && !polling.is_over()
+                    && wall_clock() <= send.instruction.expires() + GRACE =>
+            {
+                polling.progress.describe("the relay is out of reach")
             }
             Err(error) => return Err(error).context(format!("cannot follow send {}", send.id)),
         }
-        if !has_explained && started.elapsed() > EXPLAIN_AFTER {
+        if polling.is_time_to_explain() {
             home.notice(format_args!("waiting for send {}; it stays valid if you stop waiting", send.id));
-            has_explained = true;
         }
-        let finished = outcomes.iter().filter(|outcome| outcome.is_final).count();
-        progress.advance(finished - finished_before);
-        finished_before = finished;
-
-        // A large send is asked about less often, so that waiting does not slow it.
-        std::thread::sleep(pause.max(2 * asked.elapsed()).min(time_left));
-        // By half, not double as after a failure: whoever waits is told of the last outcome a pause late.
-        pause = (pause * 3 / 2).min(LONGEST_POLL);
+        polling.pause(outcomes.iter().filter(|outcome| outcome.is_final).count());
     }
 }
 

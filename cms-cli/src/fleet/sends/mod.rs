@@ -29,5 +29,7 @@ pub use options::{SendOptions, Wait};
 pub use outcome::{DisplayOutcome, Status};
 pub use report::{Completion, SendReport};
 pub use retry::{RetryReport, RetryRequest, retry};
+pub(super) use seal::{stock_body, transport_of};
+pub(super) use send::check_size;
 pub use send::{ActAt, MAX_CRITERION_BYTES, SendRequest, send};
 pub use status::status;

@@ -16,3 +16,13 @@ pub enum Wait {
     AtMost(Duration),
     UntilFinal,
 }
+
+impl Wait {
+    pub fn limit(self) -> Option<Duration> {
+        match self {
+            Self::No => None,
+            Self::AtMost(limit) => Some(limit),
+            Self::UntilFinal => Some(Duration::MAX),
+        }
+    }
+}

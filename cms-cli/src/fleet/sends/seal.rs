@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use beckon_proto::keys::{SealingKey, SigningKey};
 use beckon_proto::seal::beckon::Recipient;
 use beckon_proto::seal::{beckon, xibo};
-use beckon_proto::{Action, Envelope, Instruction, MessageId, Transport};
+use beckon_proto::{Action, Body, Envelope, Instruction, MessageId, Transport};
 
 use crate::registry::{Display, DisplayKind, SendRecord};
 
@@ -21,27 +21,34 @@ pub fn envelope(send: &SendRecord, id: MessageId, display: &Display, cms: &Signi
             let recipient = Recipient { channel: &display.channel, key: &key };
             beckon::seal(instruction, id, &recipient, cms, &mut rand::rng())?
         }
-        DisplayKind::XiboZeroMq => {
-            let key = SealingKey::from_der(&display.public_key)?;
-            xibo::seal(&for_stock_player(instruction), &key, &mut rand::rng())?
-        }
-        DisplayKind::XiboWebSocket => xibo::unsealed(&for_stock_player(instruction)),
-    };
-    let transport = match kind {
-        DisplayKind::Agent | DisplayKind::XiboZeroMq => Transport::ZeroMq,
-        DisplayKind::XiboWebSocket => Transport::WebSocket,
+        DisplayKind::XiboZeroMq | DisplayKind::XiboWebSocket => stock_body(instruction, display)?,
     };
     Ok(Envelope {
         channel: display.channel.clone(),
         body,
         qos: send.qos,
-        transport,
+        transport: transport_of(display),
         id: Some(id),
         ttl: instruction.ttl,
         harmless: instruction.action.is_harmless(),
         send: Some(send.id),
         label: Some(instruction.action.label()),
     })
+}
+
+pub fn stock_body(instruction: &Instruction, display: &Display) -> Result<Body> {
+    let instruction = for_stock_player(instruction);
+    if display.kind() == DisplayKind::XiboWebSocket {
+        return Ok(xibo::unsealed(&instruction));
+    }
+    Ok(xibo::seal(&instruction, &SealingKey::from_der(&display.public_key)?, &mut rand::rng())?)
+}
+
+pub fn transport_of(display: &Display) -> Transport {
+    match display.kind() {
+        DisplayKind::Agent | DisplayKind::XiboZeroMq => Transport::ZeroMq,
+        DisplayKind::XiboWebSocket => Transport::WebSocket,
+    }
 }
 
 /// Xibo's players are given Xibo's fields and no others.

@@ -36,6 +36,15 @@ pub enum ActAt {
     Time(Timestamp),
 }
 
+impl ActAt {
+    pub fn at(self, now: Timestamp) -> Timestamp {
+        match self {
+            Self::After(delay) => now + delay,
+            Self::Time(time) => time,
+        }
+    }
+}
+
 pub fn send(home: &mut Home, request: SendRequest, options: SendOptions) -> Result<SendReport> {
     let plan = plan(home, request)?;
     dispatch(home, &plan, options)
@@ -54,10 +63,7 @@ fn plan(home: &mut Home, request: SendRequest) -> Result<SendPlan> {
     // The pace must not hold a message past its time to act.
     let qos = qos.unwrap_or(Qos::HIGHEST);
     let now = wall_clock();
-    let act_at = match act_at {
-        ActAt::After(delay) => now + delay,
-        ActAt::Time(time) => time,
-    };
+    let act_at = act_at.at(now);
     ensure!(act_at >= now, "--at is in the past");
     // The timeout counts from the time to act.
     let seconds_until = act_at.since(now).as_secs() + 1;
@@ -68,7 +74,7 @@ fn plan(home: &mut Home, request: SendRequest) -> Result<SendPlan> {
     Ok(SendPlan { action, ttl, act_at: Some(act_at), qos, displays, key, retries: Vec::new() })
 }
 
-fn check_size(action: &Action) -> Result<()> {
+pub fn check_size(action: &Action) -> Result<()> {
     if let Action::CriteriaUpdate { criteria_updates } = action {
         ensure!(
             criteria_updates.len() <= MAX_CRITERIA,

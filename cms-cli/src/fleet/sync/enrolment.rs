@@ -33,7 +33,10 @@ fn give_notice(home: &Home, wanted: &Name, enrolment: Enrolment) {
                 "a new display asked for the name {wanted}, which is taken; it is {name}"
             ));
         }
+        Enrolment::SameDevice { name, earlier } => home.notice(format_args!(
+            "the new display {name} has the serial number of {earlier}; if it is that device, use `beckon display replace`"
+        )),
         Enrolment::Refused(reason) => home.notice(format_args!("ignored a join as {wanted}: {reason}")),
-        Enrolment::Added(_) | Enrolment::Known => {}
+        Enrolment::Added(_) | Enrolment::Expected | Enrolment::Known => {}
     }
 }

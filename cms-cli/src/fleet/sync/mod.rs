@@ -1,7 +1,7 @@
 //! Keeps a home up to date with its agents, its relay and the fleet's other homes.
 //!
-//! Homes stay alike through a sync namespace on the relay: one record for each display and invite, which the
-//! relay can neither read nor forge. [`pull`] reads the others' records, and [`push`] leaves this home's.
+//! Homes stay alike through a sync namespace on the relay: one record for each display, invite and rule, which
+//! the relay can neither read nor forge. [`pull`] reads the others' records, and [`push`] leaves this home's.
 
 mod cipher;
 mod enrolment;
@@ -21,14 +21,6 @@ pub(super) use watermark::{advance_watermark, check_watermark};
 
 use super::home::Home;
 use crate::client::RelayError;
-
-/// Runs `work` on an up-to-date view of the fleet, and then shares what it changed.
-pub fn change<T>(home: &mut Home, work: impl FnOnce(&mut Home) -> Result<T>) -> Result<T> {
-    catch_up(home)?;
-    let result = work(home)?;
-    share(home)?;
-    Ok(result)
-}
 
 /// Learns what other homes and displays have done. The fleet can be read without the relay, so failing to
 /// reach it is no error.

@@ -26,7 +26,7 @@ pub fn push(home: &mut Home) -> Result<()> {
 
 /// Tells any home that still has the `old` key why it hears no more.
 pub fn close_namespace(home: &mut Home, old: &Cms) -> Result<()> {
-    let last = SyncRecord { subject: Vec::new(), revision: 0, content: RecordContent::Superseded };
+    let last = SyncRecord { subject: Vec::new(), revision: 0, stamp: 0, content: RecordContent::Superseded };
     let records = vec![cipher::seal(old, &last)?];
     Ok(home.relay.share(old.fleet(), old.sync_namespace(), records, Vec::new())?)
 }
@@ -39,17 +39,28 @@ fn push_batch(home: &mut Home, pending: &[PendingRecord]) -> Result<()> {
         records.push(cipher::seal(&home.cms, record)?);
         match &record.content {
             RecordContent::Display { spec, .. } => {
-                labels.push(Label { channel: spec.channel.clone(), name: Some(spec.name.clone()) });
+                labels.push(Label {
+                    channel: spec.channel.clone(),
+                    name: Some(spec.name.clone()),
+                    groups: spec.groups.clone(),
+                });
             }
             RecordContent::Removed(channel) => {
                 // A channel that one display has left may still be another's.
-                labels.push(Label { channel: channel.clone(), name: home.registry.name_on(channel)? });
-                vacated.push(channel.clone());
+                labels.push(Label {
+                    channel: channel.clone(),
+                    name: home.registry.name_on(channel)?,
+                    groups: None,
+                });
+                vacated.push(home.cms.slot_holder(channel.clone(), &record.subject));
             }
-            RecordContent::Invite(_) | RecordContent::Superseded => {}
+            _ => {}
         }
     }
-    withdraw_messages_to(home, vacated)?;
+    withdraw_messages_to(home, vacated.iter().map(|holder| holder.channel.clone()).collect())?;
+    if !vacated.is_empty() && home.registry.has_rules()? {
+        home.relay.drop_slots(vacated)?;
+    }
     Ok(home.relay.share(home.cms.fleet(), home.cms.sync_namespace(), records, labels)?)
 }
 

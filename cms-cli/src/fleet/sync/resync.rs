@@ -18,6 +18,7 @@ pub fn resync(home: &mut Home) -> Result<()> {
     }
     let rekeying = home.registry.rekeying()?;
     order_new_keys(home, &rekeying)?;
+    home.registry.ask_for_review()?;
     home.registry.finish_resync()
 }
 

@@ -14,20 +14,20 @@ use crate::api::budget::Reservation;
 use crate::forward::Peers;
 use crate::metrics::METRICS;
 use crate::shard::requests::{
-    AddInvite, AddKey, AddSuccessions, Cancel, ClaimKey, FindSends, ListJoins, ListedJoins, OrderRekeys,
-    ReadPace, ReadPresence, ReadRekeyAnswers, ReadShared, ReadStatus, RevokeInvite, SearchMessages, Share,
-    Submit, TakeStats,
+    AddInvite, AddKey, AddSuccessions, Cancel, ClaimKey, DropSlots, FindSends, ListJoins, ListedJoins,
+    OrderRekeys, ReadPace, ReadPresence, ReadRekeyAnswers, ReadShared, ReadSlots, ReadStatus, RevokeInvite,
+    SearchMessages, SetSlots, Share, Submit, TakeStats,
 };
 use crate::shard::{self, Router};
 
 /// What an item of a request takes in memory beyond its text, and the least text that a costly one has.
 const ITEM_BYTES: usize = 400;
 const LEAST_ITEM_TEXT: usize = 36;
-/// A long list is looked up this many items at a time.
-const SLICE: usize = 1000;
-/// What one item of a reply can take while it is being made, and so what a page can.
+/// What one item of a reply can take while it is being made.
 const REPLY_ITEM_BYTES: usize = 6 * 1024;
-const PAGE_BYTES: usize = SLICE * REPLY_ITEM_BYTES;
+const SLOTS_ITEM_BYTES: usize = 24 * 1024;
+/// What a page can take. A long list is looked up in slices of this size.
+const PAGE_BYTES: usize = 1000 * REPLY_ITEM_BYTES;
 const CANCEL_SLICE: usize = 10_000;
 
 /// The most memory that parsing a request of this length can take.
@@ -104,7 +104,7 @@ impl Handler {
             }
             Request::Presence { channels } => {
                 let empty = Reply::Presence { displays: Vec::new() };
-                return self.list(&channels, ReadPresence, &empty, memory).await;
+                return self.list(&channels, ReadPresence, REPLY_ITEM_BYTES, &empty, memory).await;
             }
             Request::Fleet(request) => return self.serve_fleet(request, memory).await,
         };
@@ -126,9 +126,17 @@ impl Handler {
             }
             FleetRequest::Succeed { chain } => self.write(AddSuccessions(chain)).await?,
             FleetRequest::Rekey { orders } => self.write(OrderRekeys(orders)).await?,
+            FleetRequest::SetSlots { updates } => {
+                Reply::Accepted { refused: self.router.send(SetSlots(updates)).await? }
+            }
+            FleetRequest::DropSlots { holders } => self.write(DropSlots(holders)).await?,
+            FleetRequest::Slots { channels } => {
+                let empty = Reply::Slots { displays: Vec::new() };
+                return self.list(&channels, ReadSlots, SLOTS_ITEM_BYTES, &empty, memory).await;
+            }
             FleetRequest::Rekeyed { channels } => {
                 let empty = Reply::Rekeyed { answers: Vec::new() };
-                return self.list(&channels, ReadRekeyAnswers, &empty, memory).await;
+                return self.list(&channels, ReadRekeyAnswers, REPLY_ITEM_BYTES, &empty, memory).await;
             }
         };
         Ok(Answer::Reply(reply))
@@ -160,7 +168,7 @@ impl Handler {
     }
 
     async fn status(&self, ids: &[MessageId], memory: &mut RequestMemory<'_>) -> Result<Answer> {
-        self.list(ids, ReadStatus, &Reply::Messages { messages: Vec::new() }, memory).await
+        self.list(ids, ReadStatus, REPLY_ITEM_BYTES, &Reply::Messages { messages: Vec::new() }, memory).await
     }
 
     /// Asks about each slice of the items, and keeps only the text of what is found. That goes into the list
@@ -169,14 +177,15 @@ impl Handler {
         &self,
         items: &[T],
         request_for: fn(Vec<T>) -> R,
+        item_bytes: usize,
         empty: &Reply,
         memory: &mut RequestMemory<'_>,
     ) -> Result<Answer> {
         let empty = to_json(empty);
         let mut lists = Vec::new();
         let mut length = empty.len();
-        for slice in items.chunks(SLICE) {
-            memory.hold_more(length + slice.len() * REPLY_ITEM_BYTES).await;
+        for slice in items.chunks(PAGE_BYTES / item_bytes) {
+            memory.hold_more(length + slice.len() * item_bytes).await;
             let found = self.router.send(request_for(slice.to_vec())).await?;
             if !found.is_empty() {
                 let list: Box<str> = to_json(&found).into();

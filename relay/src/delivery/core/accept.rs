@@ -31,7 +31,11 @@ impl Core {
         self.gathering.answers.push((ticket, Ok(refused)));
     }
 
-    fn admit(&mut self, Arrival { envelope, id_status, salt }: Arrival, now: Now) -> Result<(), Refusal> {
+    pub(super) fn admit(
+        &mut self,
+        Arrival { envelope, id_status, salt }: Arrival,
+        now: Now,
+    ) -> Result<(), Refusal> {
         let id_status = match envelope.id.and_then(|id| self.outbox.find(id)) {
             Some((_, live)) if self.outbox.mailboxes[live.mailbox].channel == envelope.channel => {
                 IdStatus::Repeat

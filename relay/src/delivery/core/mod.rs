@@ -10,6 +10,7 @@ mod forwarding;
 mod presence;
 mod receipts;
 mod sessions;
+mod standing;
 #[cfg(test)]
 mod tests;
 mod timeouts;

@@ -139,6 +139,9 @@ impl Connection {
                 context.joins.try_send((session, join)).map_err(|_| "too many joins are waiting")?;
             }
             Ok(Step::Rekeyed(answer)) => context.events.push(ConnectionEvent::Rekeyed(answer)),
+            Ok(Step::Report(number, report)) => {
+                context.events.push(ConnectionEvent::Report { session, number, report })
+            }
             Ok(Step::Answer(frame)) => self.put_link_frame(&frame),
             Ok(Step::Event(event)) => {
                 if let SessionEvent::Acknowledged { count } = event {

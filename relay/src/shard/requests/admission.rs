@@ -102,7 +102,7 @@ impl Request for AddJoin {
         let channel = self.0.channel();
         let joined = shards.ask_control(self).await?;
         if let Some((fleet, name)) = joined.label.clone() {
-            share_labels(fleet, vec![Label { channel, name: Some(name) }], shards).await?;
+            share_labels(fleet, vec![Label { channel, name: Some(name), groups: None }], shards).await?;
         }
         Ok(joined)
     }

@@ -1,7 +1,7 @@
 //! Finding a request's type by its name.
 
 use super::names::{DecodedCall, Decoder};
-use super::{admission, displays, events, fleet, messages, outbox, sends, submit};
+use super::{admission, displays, events, fleet, messages, outbox, sends, slots, submit};
 
 fn decoders() -> impl Iterator<Item = &'static (&'static str, Decoder)> {
     let files = [
@@ -12,6 +12,7 @@ fn decoders() -> impl Iterator<Item = &'static (&'static str, Decoder)> {
         messages::DECODERS,
         outbox::DECODERS,
         sends::DECODERS,
+        slots::DECODERS,
         submit::DECODERS,
     ];
     files.into_iter().flatten()

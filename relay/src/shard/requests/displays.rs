@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use beckon_proto::admin::{DisplaySummary, Page, PastConnection, Timeline};
 use beckon_proto::api::{Presence, Refusal};
-use beckon_proto::{Channel, Now};
+use beckon_proto::selector::{DisplayFacts, Selector, Term};
+use beckon_proto::{Channel, Now, Timestamp};
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
@@ -39,18 +40,7 @@ impl Request for ReadPresence {
     }
 
     async fn route(self, shards: &Shards) -> Result<Self::Reply, Refusal> {
-        let mut presences = vec![None; self.0.len()];
-        let mut indexes = Vec::new();
-        let mut requests = Vec::new();
-        for part in shards.divide(self.0, |channel| channel) {
-            indexes.extend(part.indexes);
-            requests.push((part.shard, Self(part.items)));
-        }
-        let found = shards.ask_each(requests).await?;
-        for (index, presence) in indexes.into_iter().zip(found.into_iter().flatten()) {
-            presences[index] = presence;
-        }
-        Ok(presences)
+        shards.ask_in_order(self.0, Self).await
     }
 }
 
@@ -60,8 +50,16 @@ pub struct ListDisplays {
     /// In lower case: part of a name, a channel or an address.
     pub text: String,
     pub online: Option<bool>,
+    pub selector: Option<Selector>,
     pub after: Option<DisplayKey>,
     pub limit: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ListedDisplays {
+    pub page: Page<DisplaySummary>,
+    /// The selector's groups and displays of which nothing is known, as terms.
+    pub unknown: Vec<String>,
 }
 
 /// A display's place in the list.
@@ -86,23 +84,25 @@ impl DisplayKey {
 }
 
 impl Request for ListDisplays {
-    type Reply = Page<DisplaySummary>;
+    type Reply = ListedDisplays;
 
-    fn serve(self, shard: &mut Shard, responder: Responder<Self::Reply>, _: Now) -> rusqlite::Result<()> {
+    fn serve(self, shard: &mut Shard, responder: Responder<Self::Reply>, now: Now) -> rusqlite::Result<()> {
         let online: Vec<_> =
             shard.core.displays_online().map(|(channel, presence)| (channel.clone(), presence)).collect();
         shard.query(Cost::Quick, responder, move |reader| {
             let online = online.iter().map(|(channel, presence)| (channel.as_str(), presence)).collect();
-            self.search(reader, &online)
+            self.search(reader, &online, now.wall)
         })
     }
 
     async fn route(self, shards: &Shards) -> Result<Self::Reply, Refusal> {
-        let pages = shards.ask_all(self.clone()).await?;
-        let total = pages.iter().filter_map(|page| page.total).sum();
-        let mut displays: Vec<_> = pages.into_iter().flat_map(|page| page.items).collect();
+        let parts = shards.ask_all(self.clone()).await?;
+        let mut unknown = parts[0].unknown.clone();
+        unknown.retain(|term| parts.iter().all(|part| part.unknown.contains(term)));
+        let total = parts.iter().filter_map(|part| part.page.total).sum();
+        let mut displays: Vec<_> = parts.into_iter().flat_map(|part| part.page.items).collect();
         displays.sort_by_cached_key(DisplayKey::of);
-        Ok(self.page_of(displays, total))
+        Ok(ListedDisplays { page: self.page_of(displays, total), unknown })
     }
 }
 
@@ -111,12 +111,17 @@ impl ListDisplays {
         &self,
         reader: Reader<'_>,
         online: &HashMap<&str, &Presence>,
-    ) -> rusqlite::Result<Page<DisplaySummary>> {
+        now: Timestamp,
+    ) -> rusqlite::Result<ListedDisplays> {
+        let mut unknown = self.selector.as_ref().map(Selector::terms).unwrap_or_default();
+        unknown.retain(|term| term.names_something());
         let mut first_channels = BTreeMap::new();
         let mut total = 0;
         let mut consider = |display: ListedDisplay<'_>| {
-            if !self.matches(display, online.get(display.channel).copied()) {
-                return;
+            let presence = online.get(display.channel).copied();
+            let is_selected = self.selects(display, presence, now, &mut unknown)?;
+            if !is_selected || !self.matches(display, presence)? {
+                return Ok(());
             }
             total += 1;
             let key = DisplayKey::new(display.name, display.channel);
@@ -126,14 +131,15 @@ impl ListDisplays {
             if first_channels.len() > self.limit {
                 first_channels.pop_last();
             }
+            Ok(())
         };
         let mut unrecorded: HashSet<&str> = online.keys().copied().collect();
-        reader.visit_displays(!self.text.is_empty(), |display| {
+        reader.visit_displays(|display| {
             unrecorded.remove(display.channel);
-            consider(display);
+            consider(display)
         })?;
         for channel in unrecorded {
-            consider(ListedDisplay { channel, name: None, last_address: None });
+            consider(ListedDisplay::unrecorded(channel))?;
         }
 
         let mut displays = Vec::new();
@@ -141,20 +147,48 @@ impl ListDisplays {
             let known = online.get(channel.as_str()).copied().cloned();
             displays.push(summarise(reader, channel.parse().map_err(damage)?, known)?);
         }
-        Ok(self.page_of(displays, total))
+        let unknown = unknown.iter().map(ToString::to_string).collect();
+        Ok(ListedDisplays { page: self.page_of(displays, total), unknown })
     }
 
-    fn matches(&self, display: ListedDisplay<'_>, presence: Option<&Presence>) -> bool {
+    /// It also strikes from `unknown` the terms that name this display or one of its groups.
+    fn selects(
+        &self,
+        display: ListedDisplay<'_>,
+        presence: Option<&Presence>,
+        now: Timestamp,
+        unknown: &mut Vec<&Term>,
+    ) -> rusqlite::Result<bool> {
+        let Some(selector) = &self.selector else { return Ok(true) };
+        let groups = display.groups()?;
+        let mut facts = DisplayFacts {
+            name: display.name.unwrap_or_default(),
+            is_agent: Channel::is_of_agent(display.channel),
+            is_in: &|wanted| groups.iter().any(|group| group.eq_ignore_ascii_case(wanted.as_str())),
+            presence: None,
+        };
+        unknown.retain(|term| term.holds_for(&facts) != Some(true));
+        if let Some(is_selected) = selector.matches(&facts) {
+            return Ok(is_selected);
+        }
+        let last = if presence.is_none() { display.last_presence()? } else { None };
+        facts.presence = Some((now, presence.or(last.as_ref())));
+        Ok(selector.matches(&facts) == Some(true))
+    }
+
+    fn matches(&self, display: ListedDisplay<'_>, presence: Option<&Presence>) -> rusqlite::Result<bool> {
         if self.online.is_some_and(|wanted| wanted != presence.is_some()) {
-            return false;
+            return Ok(false);
         }
-        if self.text.is_empty() {
-            return true;
+        let holds_text = |text: &str| text.to_lowercase().contains(&self.text);
+        if self.text.is_empty() || holds_text(display.channel) || display.name.is_some_and(holds_text) {
+            return Ok(true);
         }
-        let present_address = presence.map(|presence| presence.address.to_string());
-        let texts =
-            [Some(display.channel), display.name, present_address.as_deref().or(display.last_address)];
-        texts.into_iter().flatten().any(|text| text.to_lowercase().contains(&self.text))
+        let address = match presence {
+            Some(presence) => Some(presence.address),
+            None => display.last_presence()?.map(|last| last.address),
+        };
+        Ok(address.is_some_and(|address| holds_text(&address.to_string())))
     }
 
     fn page_of(&self, displays: Vec<DisplaySummary>, total: usize) -> Page<DisplaySummary> {
@@ -197,5 +231,6 @@ fn summarise(
     known: Option<Presence>,
 ) -> rusqlite::Result<DisplaySummary> {
     let presence = reader.presence(&channel, known)?.map(|presence| Presence { name: None, ..presence });
-    Ok(DisplaySummary { name: reader.name_of(channel.as_str())?, channel, presence })
+    let name = reader.name_of(channel.as_str())?;
+    Ok(DisplaySummary { name, groups: reader.groups_of(&channel)?, channel, presence })
 }

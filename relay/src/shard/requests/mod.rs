@@ -10,6 +10,7 @@ mod messages;
 mod names;
 mod outbox;
 mod sends;
+mod slots;
 mod submit;
 
 pub use admission::*;
@@ -21,4 +22,5 @@ pub use messages::*;
 pub use names::DecodedCall;
 pub use outbox::*;
 pub use sends::*;
+pub use slots::*;
 pub use submit::*;

@@ -104,8 +104,10 @@ impl Request for ReadOverview {
         shard.query(Cost::Quick, responder, move |reader| {
             let online: HashSet<&str> = channels.iter().map(Channel::as_str).collect();
             let mut offline = 0;
-            reader
-                .visit_displays(false, |display| offline += usize::from(!online.contains(display.channel)))?;
+            reader.visit_displays(|display| {
+                offline += usize::from(!online.contains(display.channel));
+                Ok(())
+            })?;
             Ok(Overview { now: now.wall, online: online.len(), offline, outbox, periods })
         })
     }

@@ -137,6 +137,7 @@ fn summarise(SendRecord { id, label, qos, started, updated, counts }: SendRecord
         expired: counts.get(State::Expired, true),
         cancelled: counts.get(State::Cancelled, true),
         unconfirmed: counts.get(State::Unconfirmed, true),
+        replaced: counts.get(State::Replaced, true),
     };
     let guessed = label.is_none();
     let label = label.unwrap_or_else(|| qos.suggested_action().into());

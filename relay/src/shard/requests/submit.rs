@@ -6,7 +6,7 @@ use beckon_proto::api::{Refusal, RefusalKind, RefusedItem};
 use beckon_proto::{Code, Envelope, MessageId, Now, Qos, SendId};
 use beckon_sys::lock;
 use foldhash::HashMap;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
@@ -76,8 +76,8 @@ impl Request for Submit {
                 envelope.send = Some(burst.route(shards).await?);
             }
         }
-        let announcing = AnnounceSends::of_new(&self.envelopes, shards).route(shards);
-        let (_, outcome) = tokio::join!(timeout(ANNOUNCE_LIMIT, announcing), store(self.envelopes, shards));
+        let announcing = announce_sends(self.envelopes.iter(), shards);
+        let ((), outcome) = tokio::join!(announcing, store(self.envelopes, shards));
         outcome.into_reply(self.whole)
     }
 }
@@ -183,18 +183,21 @@ impl Request for JoinBurst {
 #[derive(Clone, Serialize, Deserialize)]
 struct AnnounceSends(Vec<(SendId, Box<str>)>);
 
-impl AnnounceSends {
-    fn of_new(envelopes: &[Envelope], shards: &Shards) -> Self {
-        let announced = &lock(&shards.recent_sends).announced;
-        let mut sends = HashMap::default();
-        for Envelope { send, label, qos, .. } in envelopes {
-            if let Some(send) = send.filter(|send| !announced.contains(send)) {
-                let label = label.as_ref().map_or(qos.suggested_action(), Code::as_str);
-                sends.entry(send).or_insert_with(|| label.into());
-            }
+/// Announces the envelopes' sends, unless this relay has lately done so.
+pub(super) fn announce_sends<'a, 'e, E: Iterator<Item = &'e Envelope>>(
+    envelopes: E,
+    shards: &'a Shards,
+) -> BoxFuture<'a, ()> {
+    let announced = &lock(&shards.recent_sends).announced;
+    let mut sends = HashMap::default();
+    for Envelope { send, label, qos, .. } in envelopes {
+        if let Some(send) = send.filter(|send| !announced.contains(send)) {
+            let label = label.as_ref().map_or(qos.suggested_action(), Code::as_str);
+            sends.entry(send).or_insert_with(|| label.into());
         }
-        Self(sends.into_iter().collect())
     }
+    let request = AnnounceSends(sends.into_iter().collect());
+    Box::pin(async { drop(timeout(ANNOUNCE_LIMIT, request.route(shards)).await) })
 }
 
 impl Request for AnnounceSends {

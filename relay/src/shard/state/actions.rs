@@ -22,7 +22,7 @@ impl Shard {
 
     fn carry_out(&mut self, action: Action, now: Now) -> Result<()> {
         match action {
-            Action::Commit(records) => self.records = Some(records),
+            Action::Commit(records) => self.gathering.records = Some(records),
             Action::Answer { ticket, reply } => {
                 let responder = self.askers.remove(ticket);
                 self.outputs.replies.push(Box::new(|| responder.respond(reply)));

@@ -8,10 +8,9 @@ use beckon_proto::api::Refusal;
 use rusqlite::Result;
 
 use super::outputs::Outputs;
-use super::shard::{Shard, survive};
+use super::shard::{CommitParts, Shard, survive};
 use crate::delivery::{Event, Records};
 use crate::metrics::METRICS;
-use crate::shard::control_write::ControlWrite;
 use crate::store::{CommitEffects, FinishedMessage};
 
 const UPKEEP_RETRY: Duration = Duration::from_secs(5);
@@ -21,7 +20,7 @@ pub struct Committed {
     /// For a cluster's log. It is empty if the store keeps none, or if the commit failed.
     pub log_entry: Vec<u8>,
     records: Box<Records>,
-    control_writes: Vec<Box<dyn ControlWrite>>,
+    parts: CommitParts,
     result: Result<CommitEffects, String>,
 }
 
@@ -36,22 +35,23 @@ impl Shard {
 
     /// Waits for the disk. Returns nothing if there was nothing to write.
     pub fn commit(&mut self, now: Now) -> Result<Option<Committed>> {
-        let mut records = match self.records.take() {
-            Some(records) => records,
-            None if self.control_writes.is_empty() => return Ok(None),
-            None => Box::new(Records { at: now.wall, ..Records::default() }),
-        };
-        let mut control_writes = take(&mut self.control_writes);
+        if self.gathering.records.is_none() && !self.has_writes() {
+            return Ok(None);
+        }
+        let mut parts = take(&mut self.gathering);
+        let mut records = parts.records.take().unwrap_or_default();
+        records.at = now.wall;
         let written = self.store.commit(&mut records, |control| {
-            control_writes.iter_mut().try_for_each(|write| write.run(control))
+            control.write_slots(take(&mut parts.slot_writes))?;
+            parts.control_writes.iter_mut().try_for_each(|write| write.run(control))
         });
         let mut result = survive(written)?;
         let log_entry = result.as_mut().map(|effects| take(&mut effects.log_entry)).unwrap_or_default();
-        Ok(Some(Committed { log_entry, records, control_writes, result }))
+        Ok(Some(Committed { log_entry, records, parts, result }))
     }
 
     pub fn finish_commit(&mut self, committed: Committed, now: Now) -> Result<Outputs> {
-        let Committed { records, control_writes, result, .. } = committed;
+        let Committed { records, parts, result, .. } = committed;
         let result = match result {
             Ok(effects) => Ok(self.note_success(effects, &records)?),
             Err(cause) => {
@@ -59,12 +59,25 @@ impl Shard {
                 Err(cause)
             }
         };
-        for write in control_writes {
+        if result.is_ok() {
+            for (session, frame) in parts.frames {
+                self.tell(session, frame);
+            }
+        } else {
+            for (session, reason) in parts.close_on_failure {
+                self.close(session, reason);
+            }
+        }
+        for write in parts.control_writes {
             let committed = result.as_ref().map(|&()| ()).map_err(|cause| Self::unwritable(cause));
             self.outputs.replies.push(Box::new(|| write.finish(committed)));
         }
         if self.core.is_committing() {
             self.core.handle(Event::Committed { records, result }, now);
+        }
+        self.changing_slots.clear();
+        for work in take(&mut self.deferred) {
+            work(self, now)?;
         }
         self.take_outputs(now)
     }
@@ -120,8 +133,16 @@ impl Shard {
         self.store.upkeep_due_at().max(self.upkeep_not_before)
     }
 
+    /// Whether something other than the core's records waits for a commit.
+    pub fn has_writes(&self) -> bool {
+        !self.gathering.control_writes.is_empty() || !self.gathering.slot_writes.is_empty()
+    }
+
     /// The uptime of the next turn, if nothing happens sooner.
     pub fn wake_at(&self) -> Duration {
+        if self.has_writes() {
+            return Duration::ZERO;
+        }
         self.core.wake_at().unwrap_or(Duration::MAX).min(self.upkeep_due_at())
     }
 }

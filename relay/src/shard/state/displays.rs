@@ -16,6 +16,9 @@ impl Shard {
         match event {
             ConnectionEvent::Connect { connected, key } => self.connect(connected, key.as_deref(), now)?,
             ConnectionEvent::Session(session, event) => self.core.handle(Event::Session(session, event), now),
+            ConnectionEvent::Report { session, number, report } => {
+                self.take_report(session, number, report, now)?
+            }
             ConnectionEvent::Rekeyed(answer) => {
                 // If it cannot be stored, the agent is asked again when it next connects.
                 let (unheeded, _) = Responder::new();
@@ -42,8 +45,12 @@ impl Shard {
                 return Ok(());
             }
         }
+        let stock_player = connected.agent.is_none().then(|| (connected.channel.clone(), connected.since));
         self.core.handle(Event::Connected(connected), now);
-        Ok(())
+        match stock_player {
+            Some((channel, since)) => self.greet_stock_player(session, channel, since, now),
+            None => Ok(()),
+        }
     }
 
     /// Agents that are connected hear of a change of key at once.

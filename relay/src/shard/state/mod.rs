@@ -5,6 +5,7 @@ mod commit;
 mod displays;
 mod outputs;
 mod shard;
+mod slots;
 
 pub use commit::Committed;
 pub use outputs::{Completion, Outputs};

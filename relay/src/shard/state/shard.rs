@@ -2,27 +2,42 @@
 
 use std::time::Duration;
 
-use beckon_proto::Now;
 use beckon_proto::api::{Refusal, RefusedItem};
+use beckon_proto::link::Downstream;
+use beckon_proto::{Channel, Now};
 use beckon_sys::store::is_damage;
+use foldhash::HashSet;
 use rusqlite::Result;
 use slab::Slab;
 
 use super::outputs::{Outputs, Query};
-use crate::delivery::{Core, Records, Ticket};
+use crate::delivery::{Core, Records, SessionId, Ticket};
 use crate::shard::activity::Activity;
 use crate::shard::bursts::Bursts;
 use crate::shard::config::ShardConfig;
 use crate::shard::control_write::{self, ControlWrite};
 use crate::shard::responder::Responder;
-use crate::store::{Control, Cost, Decision, Reader, Store};
+use crate::store::{Control, Cost, Decision, Reader, SlotWrite, Store};
 
 pub(super) const UNREADABLE: &str = "the relay cannot read its outbox";
 
+#[derive(Default)]
+pub(super) struct CommitParts {
+    /// Set in the turn that commits them.
+    pub records: Option<Box<Records>>,
+    pub control_writes: Vec<Box<dyn ControlWrite>>,
+    pub slot_writes: Vec<SlotWrite>,
+    /// For agents, if the commit works.
+    pub frames: Vec<(SessionId, Downstream)>,
+    pub close_on_failure: Vec<(SessionId, &'static str)>,
+}
+
+type Deferred = Box<dyn FnOnce(&mut Shard, Now) -> Result<()> + Send>;
+
 /// Nothing leaves a shard before what it rests on is durable.
 ///
-/// In a loop: give it requests and events, [`Self::advance`], and [`Self::commit`]. If there was a commit, make
-/// its log entry durable and call [`Self::finish_commit`], with no other call in between.
+/// Give it requests and events between turns. A turn is [`Self::advance`] and [`Self::commit`]; and if there was
+/// a commit, making its log entry durable and [`Self::finish_commit`].
 ///
 /// An error from any method means that the store is damaged, and nothing more may be written to it.
 pub struct Shard {
@@ -33,10 +48,12 @@ pub struct Shard {
     pub(in crate::shard) bursts: Bursts,
     /// By ticket: those who wait for the core's answer.
     pub(super) askers: Slab<Responder<Vec<RefusedItem>>>,
-    /// The core's part of the next commit.
-    pub(super) records: Option<Box<Records>>,
-    /// The rest of the next commit.
-    pub(super) control_writes: Vec<Box<dyn ControlWrite>>,
+    /// What the next turn will commit, beside the core's records.
+    pub(super) gathering: CommitParts,
+    /// The channels whose slots have writes that are not committed yet.
+    pub(super) changing_slots: HashSet<Channel>,
+    /// What must wait for that commit.
+    pub(super) deferred: Vec<Deferred>,
     pub(super) outputs: Outputs,
     pub(super) failure: Option<String>,
     pub(super) upkeep_not_before: Duration,
@@ -53,8 +70,9 @@ impl Shard {
             config,
             bursts: Bursts::default(),
             askers: Slab::new(),
-            records: None,
-            control_writes: Vec::new(),
+            gathering: CommitParts::default(),
+            changing_slots: HashSet::default(),
+            deferred: Vec::new(),
             outputs: Outputs::default(),
             failure: None,
             upkeep_not_before: Duration::ZERO,
@@ -110,7 +128,7 @@ impl Shard {
         responder: Responder<T>,
         write: impl Fn(&mut Control<'_>) -> Decision<T> + Send + 'static,
     ) -> Result<()> {
-        self.control_writes.push(control_write::new(responder, write));
+        self.gathering.control_writes.push(control_write::new(responder, write));
         Ok(())
     }
 

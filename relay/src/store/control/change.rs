@@ -8,16 +8,82 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize)]
 pub enum ControlChange {
     Probe,
-    AddKey { hash: [u8; 32], expires: i64 },
-    AddInvite { key: [u8; 32], uses: u32, expires: i64, fleet: [u8; 16] },
-    RevokeInvite { key: [u8; 32] },
-    AddJoin { invite: [u8; 32], serial: i64, channel: String, name: String, join: String, at: i64 },
-    SetName { channel: String, fleet: [u8; 16], name: Option<String>, at: i64 },
-    Share { namespace: [u8; 16], first_serial: i64, records: Vec<([u8; 16], String)> },
-    ClaimKey { send: [u8; 8], digest: [u8; 16], label: String, lifetime_ms: i64 },
-    AddSuccession { old: [u8; 32], succession: String },
-    OrderRekey { channel: String, order: String },
-    AnswerRekey { channel: String, retired: String, answer: String },
+    AddKey {
+        hash: [u8; 32],
+        expires: i64,
+    },
+    AddInvite {
+        key: [u8; 32],
+        uses: u32,
+        expires: i64,
+        fleet: [u8; 16],
+    },
+    RevokeInvite {
+        key: [u8; 32],
+    },
+    AddJoin {
+        invite: [u8; 32],
+        serial: i64,
+        channel: String,
+        name: String,
+        join: String,
+        at: i64,
+    },
+    SetName {
+        channel: String,
+        fleet: [u8; 16],
+        name: Option<String>,
+        groups: Option<String>,
+        at: i64,
+    },
+    Share {
+        namespace: [u8; 16],
+        first_serial: i64,
+        records: Vec<([u8; 16], String)>,
+    },
+    ClaimKey {
+        send: [u8; 8],
+        digest: [u8; 16],
+        label: String,
+        lifetime_ms: i64,
+    },
+    AddSuccession {
+        old: [u8; 32],
+        succession: String,
+    },
+    OrderRekey {
+        channel: String,
+        order: String,
+    },
+    AnswerRekey {
+        channel: String,
+        retired: String,
+        answer: String,
+    },
+    SetSlot {
+        channel: String,
+        display: [u8; 16],
+        slot: String,
+        record: Vec<u8>,
+        message: Option<[u8; 16]>,
+        at: i64,
+    },
+    OfferSlot {
+        channel: String,
+        display: [u8; 16],
+        slot: String,
+        message: [u8; 16],
+        at: i64,
+    },
+    DeleteSlot {
+        channel: String,
+        display: [u8; 16],
+        slot: String,
+    },
+    SetReport {
+        channel: String,
+        report: String,
+    },
 }
 
 impl ControlChange {
@@ -42,10 +108,10 @@ impl ControlChange {
                     params![channel, at, name, invite],
                 )
             }
-            Self::SetName { channel, fleet, name, at } => run(
-                "INSERT INTO displays (channel, updated, fleet, name) VALUES (?1, ?2, ?3, ?4)
-                 ON CONFLICT DO UPDATE SET updated = ?2, fleet = ?3, name = ?4",
-                params![channel, at, fleet, name],
+            Self::SetName { channel, fleet, name, groups, at } => run(
+                "INSERT INTO displays (channel, updated, fleet, name, groups) VALUES (?1, ?2, ?3, ?4, ?5)
+                 ON CONFLICT DO UPDATE SET updated = ?2, fleet = ?3, name = ?4, groups = coalesce(?5, groups)",
+                params![channel, at, fleet, name, groups],
             ),
             Self::Share { namespace, first_serial, records } => {
                 run("INSERT OR IGNORE INTO books VALUES (?, ?)", params![namespace, first_serial])?;
@@ -74,6 +140,21 @@ impl ControlChange {
                 "UPDATE rekeys SET answer = ? WHERE channel = ? AND answer IS NULL AND request ->> 'retire' = ?",
                 params![answer, channel, retired],
             ),
+            Self::SetSlot { channel, display, slot, record, message, at } => run(
+                "INSERT INTO slots VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+                 ON CONFLICT DO UPDATE SET record = ?4, message = ?5, offered = ?6",
+                params![channel, display, slot, record, message, at],
+            ),
+            Self::OfferSlot { channel, display, slot, message, at } => run(
+                "UPDATE slots SET message = ?4, offered = ?5 WHERE channel = ?1 AND display = ?2 AND slot = ?3",
+                params![channel, display, slot, message, at],
+            ),
+            Self::DeleteSlot { channel, display, slot } => {
+                run("DELETE FROM slots WHERE channel = ? AND display = ? AND slot = ?", params![channel, display, slot])
+            }
+            Self::SetReport { channel, report } => {
+                run("UPDATE displays SET report = ? WHERE channel = ?", params![report, channel])
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What a fleet's homes share through the relay: sealed records, each in a namespace, and displays' names.
 
 use beckon_proto::api::{Label, MAX_PAGE, Refusal, SharedPage, SharedRecord, Tag};
+use beckon_proto::to_json;
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::change::ControlChange;
@@ -24,6 +25,13 @@ impl Control<'_> {
         if records.iter().any(|record| record.sealed.len() > MAX_RECORD_BYTES) {
             return Ok(Err(Refusal::invalid(format_args!("a record is over {MAX_RECORD_BYTES} bytes"))));
         }
+        let group_bytes =
+            |label: &Label| label.groups.iter().flatten().map(|group| group.as_str().len()).sum::<usize>();
+        if labels.iter().any(|label| group_bytes(label) > MAX_RECORD_BYTES) {
+            return Ok(Err(Refusal::invalid(format_args!(
+                "a display's groups are over {MAX_RECORD_BYTES} bytes"
+            ))));
+        }
         self.all_or_nothing(|control| {
             for label in labels {
                 control.set_name(fleet, label)?;
@@ -40,11 +48,12 @@ impl Control<'_> {
         })
     }
 
-    fn set_name(&mut self, fleet: Tag, Label { channel, name }: &Label) -> Result<()> {
+    fn set_name(&mut self, fleet: Tag, Label { channel, name, groups }: &Label) -> Result<()> {
         self.apply(ControlChange::SetName {
             channel: channel.as_str().into(),
             fleet: fleet.0,
             name: name.as_ref().map(|name| name.as_str().into()),
+            groups: groups.as_ref().map(to_json),
             at: self.now.0,
         })
     }

@@ -9,6 +9,7 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use crate::delivery::{EndedSession, PresenceUpdate, Records};
 use crate::store::effects::{CommitEffects, PresenceEvent};
+use crate::store::format::damage;
 use crate::store::reader::Reader;
 use crate::store::rows::{MAX_ROWS, PresenceRecord, Totals};
 
@@ -100,7 +101,27 @@ fn record_ended_sessions(connection: &Connection, channel: &Channel, ended: &[En
 pub struct ListedDisplay<'a> {
     pub channel: &'a str,
     pub name: Option<&'a str>,
-    pub last_address: Option<&'a str>,
+    /// As JSON.
+    groups: Option<&'a str>,
+    presence: Option<&'a str>,
+}
+
+impl<'a> ListedDisplay<'a> {
+    /// One that is connected, and of which nothing is on record.
+    pub fn unrecorded(channel: &'a str) -> Self {
+        Self { channel, name: None, groups: None, presence: None }
+    }
+
+    pub fn groups(&self) -> Result<Vec<String>> {
+        self.groups.map_or(Ok(Vec::new()), |json| serde_json::from_str(json).map_err(damage))
+    }
+
+    /// For a display that is not connected now.
+    pub fn last_presence(&self) -> Result<Option<Presence>> {
+        let Some(json) = self.presence else { return Ok(None) };
+        let record: PresenceRecord = serde_json::from_str(json).map_err(damage)?;
+        Ok(Some(Presence { online: false, ..record.into() }))
+    }
 }
 
 /// What a display's connection did after a message.
@@ -143,25 +164,27 @@ impl Reader<'_> {
         Ok(Some(Presence { name, ..presence }))
     }
 
-    /// Addresses are read only `with_addresses`, since that parses each record.
-    pub fn visit_displays(
-        self,
-        with_addresses: bool,
-        mut visit: impl FnMut(ListedDisplay<'_>),
-    ) -> Result<()> {
+    pub fn visit_displays(self, mut visit: impl FnMut(ListedDisplay<'_>) -> Result<()>) -> Result<()> {
         let mut select = self.0.prepare_cached(
-            "SELECT channel, name, iif(?, presence ->> 'address', NULL) FROM displays
-             WHERE name NOT NULL OR fleet IS NULL",
+            "SELECT channel, name, groups, presence FROM displays WHERE name NOT NULL OR fleet IS NULL",
         )?;
-        let mut rows = select.query([with_addresses])?;
+        let mut rows = select.query([])?;
         while let Some(row) = rows.next()? {
             visit(ListedDisplay {
                 channel: row.get_ref(0)?.as_str()?,
                 name: row.get_ref(1)?.as_str_or_null()?,
-                last_address: row.get_ref(2)?.as_str_or_null()?,
-            });
+                groups: row.get_ref(2)?.as_str_or_null()?,
+                presence: row.get_ref(3)?.as_str_or_null()?,
+            })?;
         }
         Ok(())
+    }
+
+    pub fn groups_of(self, channel: &Channel) -> Result<Vec<String>> {
+        let mut select =
+            self.0.prepare_cached("SELECT groups FROM displays WHERE channel = ? AND groups NOT NULL")?;
+        let groups = select.query_row([channel.as_str()], |row| row.get(0)).optional()?;
+        Ok(groups.map(|Json(groups)| groups).unwrap_or_default())
     }
 
     /// Newest first.

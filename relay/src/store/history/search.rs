@@ -215,13 +215,11 @@ impl Reader<'_> {
 
     /// Ids that are not on record are left out.
     pub fn status(self, ids: &[MessageId]) -> Result<Vec<MessageStatus>> {
-        let snapshot = self.0.unchecked_transaction()?;
-        let mut statuses = Vec::new();
-        for &id in ids {
-            if let Some((row, index)) = PackedRow::with_id(&snapshot, id)? {
-                statuses.push(row.messages()?[index].status(row.first + index as Position)?);
-            }
-        }
-        Ok(statuses)
+        self.in_snapshot(|reader| ids.iter().filter_map(|&id| reader.status_of(id).transpose()).collect())
+    }
+
+    pub fn status_of(self, id: MessageId) -> Result<Option<MessageStatus>> {
+        let Some((row, index)) = PackedRow::with_id(self.0, id)? else { return Ok(None) };
+        row.messages()?[index].status(row.first + index as Position).map(Some)
     }
 }

@@ -6,7 +6,7 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use crate::delivery::{Accepted, Position};
 use crate::store::effects::{CommitEffects, NewSend};
-use crate::store::format::{damage, pack, unpack};
+use crate::store::format::damage;
 use crate::store::reader::Reader;
 use crate::store::rows::{PackedMessage, StateCounts};
 
@@ -85,20 +85,21 @@ impl SendUpdates {
     pub fn write(self, connection: &Connection, at: Timestamp) -> Result<()> {
         for (key, SendUpdate { mut counts, last }) in self.by_key {
             let mut select = connection.prepare_cached("SELECT states FROM sends WHERE first = ?")?;
-            let stored = select.query_row([key], |row| unpack(row.get_ref(0)?.as_blob()?)).optional()?;
+            let stored =
+                select.query_row([key], |row| StateCounts::unpack(row.get_ref(0)?.as_blob()?)).optional()?;
             let Some(stored) = stored else { continue };
             counts += stored;
             let mut update = connection.prepare_cached(
                 "UPDATE sends SET last = max(last, ?), updated = ?, states = ? WHERE first = ?",
             )?;
-            update.execute(params![last, at.0, pack(&counts, 32), key])?;
+            update.execute(params![last, at.0, counts.pack(), key])?;
         }
         Ok(())
     }
 }
 
 fn begin(connection: &Connection, id: SendId, first: SendMember<'_>) -> Result<NewSend> {
-    let counts = pack(&StateCounts::default(), 10);
+    let counts = StateCounts::default().pack();
     let mut insert =
         connection.prepare_cached("INSERT INTO sends VALUES (?1, ?1, ?2, ?3, ?4, ?5, ?4, ?6)")?;
     insert.execute(params![
@@ -133,7 +134,7 @@ fn read(row: &Row<'_>) -> Result<SendRecord> {
         qos: row.get::<_, i64>(2)?.try_into().map_err(damage)?,
         started: Timestamp(row.get(3)?),
         updated: Timestamp(row.get(4)?),
-        counts: unpack(row.get_ref(5)?.as_blob()?)?,
+        counts: StateCounts::unpack(row.get_ref(5)?.as_blob()?)?,
     })
 }
 

@@ -157,7 +157,7 @@ fn is_confirmed(message: &PackedMessage<'_>) -> bool {
     match message.state() {
         State::Sent => message.is_final,
         State::Received | State::Done | State::Failed | State::Rejected => true,
-        State::Queued | State::Expired | State::Cancelled | State::Unconfirmed => false,
+        State::Queued | State::Expired | State::Cancelled | State::Unconfirmed | State::Replaced => false,
     }
 }
 

@@ -15,6 +15,7 @@ pub enum StateCode {
     Expired = 6,
     Cancelled = 7,
     Unconfirmed = 8,
+    Replaced = 9,
 }
 
 impl StateCode {
@@ -43,6 +44,7 @@ impl From<State> for StateCode {
             State::Expired => Self::Expired,
             State::Cancelled => Self::Cancelled,
             State::Unconfirmed => Self::Unconfirmed,
+            State::Replaced => Self::Replaced,
         }
     }
 }
@@ -59,6 +61,7 @@ impl From<StateCode> for State {
             StateCode::Expired => Self::Expired,
             StateCode::Cancelled => Self::Cancelled,
             StateCode::Unconfirmed => Self::Unconfirmed,
+            StateCode::Replaced => Self::Replaced,
         }
     }
 }
@@ -105,6 +108,7 @@ mod tests {
             "expired",
             "cancelled",
             "unconfirmed",
+            "replaced",
         ];
         for (number, name) in (0..).zip(names) {
             let state: State = name.parse().unwrap();

@@ -3,12 +3,29 @@
 use std::ops::AddAssign;
 
 use beckon_proto::State;
-use serde::{Deserialize, Serialize};
+use rusqlite::Result;
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct StateCounts([i64; 10]);
+use crate::store::format::{damage, pack};
+
+#[derive(Clone, Copy, Default)]
+pub struct StateCounts([i64; 11]);
 
 impl StateCounts {
+    pub fn pack(&self) -> Vec<u8> {
+        pack(&self.0, 32)
+    }
+
+    /// A row from before a state was added has no count for it.
+    pub fn unpack(mut bytes: &[u8]) -> Result<Self> {
+        let mut counts = Self::default();
+        for count in &mut counts.0 {
+            if !bytes.is_empty() {
+                (*count, bytes) = postcard::take_from_bytes(bytes).map_err(damage)?;
+            }
+        }
+        Ok(counts)
+    }
+
     /// Only `sent` is counted apart by whether it is final.
     fn slot(state: State, is_final: bool) -> usize {
         match state {
@@ -22,6 +39,7 @@ impl StateCounts {
             State::Expired => 7,
             State::Cancelled => 8,
             State::Unconfirmed => 9,
+            State::Replaced => 10,
         }
     }
 

@@ -13,6 +13,7 @@ pub struct Totals {
     pub displays: i64,
     pub joins: i64,
     pub shared_bytes: i64,
+    pub slot_bytes: i64,
     pub next_position: i64,
 }
 
@@ -27,6 +28,7 @@ impl Totals {
                 displays: row.get("displays")?,
                 joins: row.get("joins")?,
                 shared_bytes: row.get("shared_bytes")?,
+                slot_bytes: row.get("slot_bytes")?,
                 next_position: row.get("next_position")?,
             })
         })

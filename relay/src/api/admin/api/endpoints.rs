@@ -49,7 +49,13 @@ async fn overview(admin: Relay) -> Answer<Overview> {
     responses((status = OK, description = "A page", body = Page<DisplaySummary>), Failure)
 )]
 async fn displays(admin: Relay, query: Query<parameters::Displays>) -> Answer<Page<DisplaySummary>> {
-    Ok(Json(admin.router.send(query?.0.into_request()?).await?))
+    let listed = admin.router.send(query?.0.into_request()?).await?;
+    match listed.unknown.first() {
+        Some(term) => {
+            Err(Failure::invalid(format!("where: the relay knows no group, display or release {term}")))
+        }
+        None => Ok(Json(listed.page)),
+    }
 }
 
 /// One display, with its last connections

@@ -31,6 +31,9 @@ pub struct Displays {
     /// Part of a name, a channel or an address, in any letter case.
     search: Option<String>,
     online: Option<bool>,
+    /// A selector.
+    #[param(example = "north and not is:online")]
+    r#where: Option<String>,
     /// The `next` of the page before.
     after: Option<String>,
     #[param(minimum = 1, maximum = 1000, default = 100)]
@@ -39,9 +42,11 @@ pub struct Displays {
 
 impl Displays {
     pub fn into_request(self) -> Result<ListDisplays, Failure> {
+        let selector = self.r#where.as_deref().map(str::parse).transpose();
         Ok(ListDisplays {
             text: self.search.unwrap_or_default().trim().to_lowercase(),
             online: self.online,
+            selector: selector.map_err(|error| Failure::invalid(format!("where, {error}")))?,
             after: cursor(self.after, DisplayKey::from_cursor)?,
             limit: page_size(self.limit)?,
         })

@@ -1,0 +1,50 @@
+//! Showing whom an instruction would reach, and asking before it goes to many.
+
+use std::io::{IsTerminal, stderr, stdin};
+
+use anyhow::{Result, ensure};
+use beckon_proto::Action;
+use beckon_proto::text::printable;
+use serde_json::json;
+
+use super::arguments::Caution;
+use super::invocation::Invocation;
+use super::print;
+use crate::fleet::text::count;
+
+const MOST_UNASKED: usize = 10;
+const NAMES_IN_QUESTION: usize = 5;
+
+pub fn print_dry_run(cli: &Invocation, what: &str, names: &[String]) -> Result<()> {
+    if cli.json {
+        let displays: Vec<_> = names.iter().map(|name| json!({"name": name})).collect();
+        return print::json(&json!({"dry_run": true, "displays": displays}));
+    }
+    print::lines(names)?;
+    print::note(format_args!("nothing was done; {what} would go to {}", count(names.len(), "display")));
+    Ok(())
+}
+
+/// A script is never asked.
+pub fn may_need_asking(caution: Caution, actions: &[&Action]) -> bool {
+    let is_attended = stdin().is_terminal() && stderr().is_terminal();
+    is_attended && !caution.yes && !actions.iter().all(|action| action.is_harmless())
+}
+
+/// Fails unless there are few displays, or the answer is yes.
+pub fn ask(what: &str, names: &[String]) -> Result<()> {
+    if names.len() <= MOST_UNASKED {
+        return Ok(());
+    }
+    let first = names[..NAMES_IN_QUESTION].join(", ");
+    let question = format!(
+        "{what} will go to {} displays: {first} and {} more.",
+        names.len(),
+        names.len() - NAMES_IN_QUESTION
+    );
+    eprint!("{} Go on? [y/N] ", printable(&question));
+    let mut answer = String::new();
+    stdin().read_line(&mut answer)?;
+    ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was done");
+    Ok(())
+}

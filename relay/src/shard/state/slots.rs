@@ -1,0 +1,244 @@
+//! Keeping displays' slots: taking new versions, and delivering again what a display may lack.
+//!
+//! A slot and the message that is made of it go into one commit. Until that is over, nothing else is decided
+//! about the channel's slots, so each decision can rest on what the store says.
+
+use beckon_proto::api::{Refusal, RefusedItem, SlotHolder, SlotUpdate};
+use beckon_proto::link::Downstream;
+use beckon_proto::standing::{AgentReport, MAX_KNOWN_SLOTS};
+use beckon_proto::{Channel, Envelope, MessageId, Now, Timestamp, Ttl};
+use rusqlite::Result;
+
+use super::shard::{Shard, UNREADABLE, survive};
+use crate::delivery::SessionId;
+use crate::shard::responder::Responder;
+use crate::store::{Decision, SlotWrite, StoredSlot};
+
+impl Shard {
+    pub(in crate::shard) fn set_slots(
+        &mut self,
+        updates: Vec<SlotUpdate>,
+        responder: Responder<Vec<RefusedItem>>,
+        now: Now,
+    ) -> Result<()> {
+        if updates.iter().any(|update| self.changing_slots.contains(&update.holder.channel)) {
+            self.deferred.push(Box::new(|shard, now| shard.set_slots(updates, responder, now)));
+            return Ok(());
+        }
+        if let Err(refusal) = self.check_room_for_slots(&updates)? {
+            responder.respond(Err(refusal));
+            return Ok(());
+        }
+        let mut refused = Vec::new();
+        let mut seen = foldhash::HashSet::default();
+        for (index, update) in updates.into_iter().enumerate() {
+            let is_first =
+                seen.insert((update.holder.channel.clone(), update.holder.display, update.slot.clone()));
+            let taken = if is_first {
+                self.set_slot(update, now)?
+            } else {
+                Err(Refusal::invalid("it repeats a slot"))
+            };
+            if let Err(Refusal { kind, reason }) = taken {
+                refused.push(RefusedItem { index, kind, reason });
+            }
+        }
+        // Even with nothing to write, a commit shows that this relay still has the shard.
+        self.write(responder, move |_| Ok(Ok(refused.clone())))
+    }
+
+    fn check_room_for_slots(&self, updates: &[SlotUpdate]) -> Decision {
+        if self.core.is_stalled() {
+            return Ok(Err(Self::unwritable(self.failure().unwrap_or_default())));
+        }
+        let most = self.config.limits.max_bytes;
+        let is_full = Self::or_refuse(self.reader().slot_bytes())?.map(|bytes| bytes.cast_unsigned() >= most);
+        Ok(match is_full {
+            Ok(true) if updates.iter().any(|update| !update.is_empty) => Err(Refusal::unavailable(
+                format_args!("the relay holds {most} bytes of standing instructions"),
+            )),
+            other => other.map(drop),
+        })
+    }
+
+    fn set_slot(&mut self, mut update: SlotUpdate, now: Now) -> Decision {
+        let SlotHolder { channel, display } = update.holder.clone();
+        if update
+            .envelope
+            .as_ref()
+            .is_some_and(|envelope| envelope.channel != channel || envelope.id.is_some())
+        {
+            return Ok(Err(Refusal::invalid("its envelope has an id, or another channel")));
+        }
+        let mut stored = match Self::or_refuse(self.reader().slots(&channel))? {
+            Ok(stored) => stored,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        stored.retain(|stored| stored.display == display);
+        let earlier = stored.iter().find(|stored| stored.slot == update.slot);
+        if earlier
+            .is_some_and(|earlier| (earlier.version, earlier.expires) >= (update.version, update.expires))
+        {
+            return Ok(Ok(()));
+        }
+        let needs_room = earlier.is_none() && stored.len() >= MAX_KNOWN_SLOTS;
+        let oldest_empty = stored.iter().find(|stored| stored.is_empty_at(now.wall)).filter(|_| needs_room);
+        if needs_room && oldest_empty.is_none() {
+            return Ok(Err(Refusal::invalid(format_args!("the display has {MAX_KNOWN_SLOTS} slots"))));
+        }
+
+        let mut write = SlotWrite::set(&update, now.wall);
+        if let Some(envelope) = update.envelope.take() {
+            match self.add_message(envelope, update.expires, now) {
+                Ok(Some(id)) => write = write.with_message(id),
+                Ok(None) => {}
+                Err(refusal) => return Ok(Err(refusal)),
+            }
+        }
+        if let Some(message) = earlier.and_then(|earlier| earlier.message) {
+            self.core.replace(message);
+        }
+        if let Some(evicted) = oldest_empty {
+            self.drop_slot(&update.holder, evicted);
+        }
+        self.write_slot(channel, write);
+        Ok(Ok(()))
+    }
+
+    pub(in crate::shard) fn drop_slots(
+        &mut self,
+        holders: Vec<SlotHolder>,
+        responder: Responder<()>,
+    ) -> Result<()> {
+        if holders.iter().any(|holder| self.changing_slots.contains(&holder.channel)) {
+            self.deferred.push(Box::new(|shard, _| shard.drop_slots(holders, responder)));
+            return Ok(());
+        }
+        for holder in holders {
+            let stored = match Self::or_refuse(self.reader().slots(&holder.channel))? {
+                Ok(stored) => stored,
+                Err(refusal) => {
+                    responder.respond(Err(refusal));
+                    return Ok(());
+                }
+            };
+            for stored in stored.iter().filter(|stored| stored.display == holder.display) {
+                self.drop_slot(&holder, stored);
+            }
+        }
+        self.write(responder, |_| Ok(Ok(())))
+    }
+
+    fn drop_slot(&mut self, holder: &SlotHolder, stored: &StoredSlot) {
+        if let Some(message) = stored.message {
+            self.core.replace(message);
+        }
+        self.write_slot(holder.channel.clone(), SlotWrite::delete(holder, &stored.slot));
+    }
+
+    /// A stock player stores nothing, so each new connection gets every slot again.
+    pub(super) fn greet_stock_player(
+        &mut self,
+        session: SessionId,
+        channel: Channel,
+        since: Timestamp,
+        now: Now,
+    ) -> Result<()> {
+        if self.changing_slots.contains(&channel) {
+            self.deferred
+                .push(Box::new(move |shard, now| shard.greet_stock_player(session, channel, since, now)));
+            return Ok(());
+        }
+        let Some(stored) = self.slots_or_close(session, &channel)? else { return Ok(()) };
+        // A cluster brings an old connection to each new owner of its shard.
+        for stored in stored.iter().filter(|stored| stored.offered <= since) {
+            self.offer_again(session, &channel, stored, now);
+        }
+        Ok(())
+    }
+
+    /// Stores an agent's report, and sends it whatever the report lacks.
+    pub(super) fn take_report(
+        &mut self,
+        session: SessionId,
+        number: u64,
+        report: Box<AgentReport>,
+        now: Now,
+    ) -> Result<()> {
+        let Some((channel, since)) = self.core.connection_at(session) else { return Ok(()) };
+        if self.changing_slots.contains(&channel) || !self.deferred.is_empty() {
+            self.deferred.push(Box::new(move |shard, now| shard.take_report(session, number, report, now)));
+            return Ok(());
+        }
+        let Some(stored) = self.slots_or_close(session, &channel)? else { return Ok(()) };
+        let mut outdated = Vec::new();
+        for stored in stored {
+            let reported = report.slot(&stored.slot).map(|reported| reported.version);
+            if reported.is_some_and(|version| version >= stored.version)
+                || (reported.is_none() && stored.is_empty_at(now.wall))
+            {
+                continue;
+            }
+            // Once for each connection, or an agent that cannot take it would be sent it without end.
+            if stored.offered <= since {
+                self.offer_again(session, &channel, &stored, now);
+            }
+            outdated.push(stored.slot);
+        }
+        let (unheeded, _) = Responder::new();
+        self.write(unheeded, move |control| control.set_report(&channel, &report).map(Ok))?;
+        self.gathering.frames.push((session, Downstream::Reported { number, outdated }));
+        Ok(())
+    }
+
+    fn slots_or_close(&mut self, session: SessionId, channel: &Channel) -> Result<Option<Vec<StoredSlot>>> {
+        let stored = survive(self.reader().slots(channel))?.ok();
+        if stored.is_none() {
+            self.close(session, UNREADABLE);
+        }
+        Ok(stored)
+    }
+
+    fn offer_again(&mut self, session: SessionId, channel: &Channel, stored: &StoredSlot, now: Now) {
+        let Some(envelope) = &stored.envelope else { return };
+        if stored.message.is_some_and(|message| self.core.is_delivering(message)) {
+            return;
+        }
+        // If it cannot be stored, the display's next connection is the next try.
+        const NOT_STORED: &str = "the relay cannot store its standing instructions";
+        if self.core.is_stalled() {
+            return self.close(session, NOT_STORED);
+        }
+        match self.add_message(envelope.clone(), stored.expires, now) {
+            Ok(Some(id)) => {
+                self.write_slot(channel.clone(), SlotWrite::offer(channel, stored, id, now.wall));
+                self.gathering.close_on_failure.push((session, NOT_STORED));
+            }
+            Ok(None) => {}
+            Err(_) => self.close(session, NOT_STORED),
+        }
+    }
+
+    /// Nothing, if its time is over.
+    fn add_message(
+        &mut self,
+        mut envelope: Envelope,
+        expires: Option<Timestamp>,
+        now: Now,
+    ) -> Result<Option<MessageId>, Refusal> {
+        let expires = expires.filter(|_| !envelope.channel.is_agent());
+        let time_left = expires.map_or(Ttl::MAX.duration(), |expires| expires.since(now.wall));
+        let Ok(ttl) = time_left.min(Ttl::MAX.duration()).as_secs().try_into() else { return Ok(None) };
+        envelope.ttl = ttl;
+        envelope.harmless = true;
+        if envelope.send.is_none() {
+            envelope.send = Some(self.bursts.join(&envelope.label, envelope.qos, now.uptime));
+        }
+        self.core.add(envelope, rand::random(), now).map(Some)
+    }
+
+    fn write_slot(&mut self, channel: Channel, write: SlotWrite) {
+        self.changing_slots.insert(channel);
+        self.gathering.slot_writes.push(write);
+    }
+}
