@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::Value;
@@ -15,6 +16,8 @@ use crate::{Process, Sandbox, repository, until};
 const PASSWORD: &str = "p@ss/word";
 /// As in the configuration that Beckon ships.
 const MONITOR_PORT: u16 = 8222;
+/// Three new servers that have not found each other after this long never will.
+const FORMING: Duration = Duration::from_secs(15);
 
 /// Each has a loopback address of its own, and so can use the usual ports.
 pub struct NatsServer {
@@ -54,6 +57,33 @@ impl NatsServer {
 
     /// Three servers with the configuration that Beckon ships.
     pub fn three(sandbox: &Sandbox) -> [Self; 3] {
+        let mut servers = Self::start_three(sandbox);
+        let mut started = Instant::now();
+        until("JetStream has three servers", || {
+            if servers.iter().any(Self::leads_two_others) {
+                return Some(());
+            }
+            // About one first start in forty leaves a server out for good.
+            if started.elapsed() > FORMING {
+                servers.iter_mut().for_each(Self::wipe);
+                servers.iter_mut().for_each(Self::revive);
+                started = Instant::now();
+            }
+            None
+        });
+        servers
+    }
+
+    fn leads_two_others(&self) -> bool {
+        self.report()["meta_cluster"]["replicas"].as_array().is_some_and(|others| others.len() == 2)
+    }
+
+    fn wipe(&mut self) {
+        self.process.kill();
+        std::fs::remove_dir_all(&self.store).unwrap();
+    }
+
+    fn start_three(sandbox: &Sandbox) -> [Self; 3] {
         let hosts = [(); 3].map(|()| loopback_address());
         let routes = format!("{:?}", hosts.map(|host| format!("nats://{host}:6222")));
         [0, 1, 2].map(|index| {
@@ -104,13 +134,18 @@ impl NatsServer {
         self.process.wait_for("Server is ready");
     }
 
-    /// Beckon's stream as this server sees it, or null.
-    pub fn stream(&self) -> Value {
+    /// JetStream as this server sees it, or null.
+    fn report(&self) -> Value {
         let text = http_client()
             .get(format!("http://{}:{MONITOR_PORT}/jsz?streams=true", self.address.ip()))
             .send()
             .and_then(|reply| reply.text());
-        let mut report: Value = serde_json::from_str(&text.unwrap_or_default()).unwrap_or_default();
+        serde_json::from_str(&text.unwrap_or_default()).unwrap_or_default()
+    }
+
+    /// Beckon's stream as this server sees it, or null.
+    pub fn stream(&self) -> Value {
+        let mut report = self.report();
         report.pointer_mut("/account_details/0/stream_detail/0").map(Value::take).unwrap_or_default()
     }
 

@@ -4,7 +4,7 @@ use beckon_proto::invite::Invite;
 use beckon_proto::keys::SigningKey;
 use beckon_proto::link::{Downstream, Hello, Upstream};
 use beckon_proto::{Channel, to_json};
-use beckon_tests::{Cli, Player, Program, Relay, Sandbox, SlowDisk, WebPlayer, until};
+use beckon_tests::{Cli, Player, Program, Relay, Sandbox, SlowDisk, WebPlayer, envelope, until};
 
 use crate::new_key;
 
@@ -94,4 +94,17 @@ fn a_stop_records_every_display_as_offline_in_a_few_syncs() {
         assert_eq!(display["presence"]["last_end"], "the relay stopped", "{display}");
     }
     assert_eq!(relay.api("overview")["offline"], channels.len());
+}
+
+#[test]
+fn a_stop_does_not_wait_for_a_long_read() {
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::alone(&sandbox, &[]);
+    let reader = rusqlite::Connection::open(relay.data_dir.join("outbox.db")).unwrap();
+    reader.execute_batch("BEGIN; SELECT count(*) FROM sqlite_schema").unwrap();
+    let id = relay.sender().send(envelope("till", "hello", 10));
+    relay.process.stop();
+
+    relay.revive();
+    assert_eq!(relay.sender().status(id)["state"], "queued");
 }

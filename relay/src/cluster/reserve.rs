@@ -104,9 +104,12 @@ impl Reserve {
         self.purge(FILLER, 0).await?;
         let started = Instant::now();
         let filled = self.refill(wanted).await;
-        if filled.is_err() {
-            // A snapshot may take several times as long as the filler.
-            let pause = self.pauses.next_pause().max(10 * started.elapsed());
+        if let Err(error) = &filled {
+            let mut pause = self.pauses.next_pause();
+            if let Some(AppendError::Full) = error.downcast_ref() {
+                // A snapshot needs the room, and may take several times as long as the filler.
+                pause = pause.max(10 * started.elapsed());
+            }
             self.next_try = Some(Instant::now() + pause);
             self.purge(FILLER, 0).await?;
         }

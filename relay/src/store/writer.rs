@@ -16,6 +16,9 @@ use super::reader::Reader;
 use super::rows::{PackedRow, Totals};
 use crate::delivery::{Position, Records};
 
+/// How long a stop waits for queries before it leaves the write-ahead log as it is.
+const READERS_GRACE: Duration = Duration::from_millis(200);
+
 /// Every write but upkeep goes through [`Self::commit`], which waits for the disk. So a store belongs to a
 /// thread that serves no socket.
 pub struct Store {
@@ -146,11 +149,12 @@ impl Store {
         self.upkeep.begin_sweep();
     }
 
-    /// After a clean stop, the main file alone holds everything.
+    /// After a clean stop, the main file alone holds everything, unless a long query is still reading the log.
     pub fn close(&self) -> Result<()> {
         // A full disk must not spoil a clean stop.
         drop(ids::store_running_time(&self.connection, self.running_time()));
         keep_log_on_close(&self.connection, false)?;
+        self.connection.busy_timeout(READERS_GRACE)?;
         self.connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use async_nats::Client;
 use async_nats::jetstream::context::{CreateStreamErrorKind, GetStreamErrorKind};
 use async_nats::jetstream::stream::{Config, DiscardPolicy, Stream};
@@ -96,7 +96,14 @@ async fn find_or_make(jetstream: &Context, shards: u8) -> Result<Stream> {
     };
     // Only JetStream knows whether it is clustered: a lone leaf node has a cluster's name too.
     match jetstream.create_stream(config(REPLICAS)).await {
-        Err(error) if is_unclustered(error.kind()) => Ok(jetstream.create_stream(config(1)).await?),
+        Err(error) if has_code(error.kind(), ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED) => {
+            Ok(jetstream.create_stream(config(1)).await?)
+        }
+        Err(error) if has_code(error.kind(), ErrorCode::CLUSTER_NO_PEERS) => {
+            bail!(
+                "JetStream has fewer than three servers; restart the one that its leader's /jsz does not list"
+            )
+        }
         made => Ok(made?),
     }
 }
@@ -105,9 +112,8 @@ fn is_missing(kind: GetStreamErrorKind) -> bool {
     matches!(kind, GetStreamErrorKind::JetStream(error) if error.error_code() == ErrorCode::STREAM_NOT_FOUND)
 }
 
-fn is_unclustered(kind: CreateStreamErrorKind) -> bool {
-    let CreateStreamErrorKind::JetStream(error) = kind else { return false };
-    error.error_code() == ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED
+fn has_code(kind: CreateStreamErrorKind, code: ErrorCode) -> bool {
+    matches!(kind, CreateStreamErrorKind::JetStream(error) if error.error_code() == code)
 }
 
 /// Each log is rewritten by the relay that takes it over. The new number keeps out the relays that could not read it.

@@ -144,7 +144,8 @@ impl Core {
     pub fn wake_at(&self) -> Option<Duration> {
         let dispatch = if self.may_dispatch() { self.outbox.next_dispatch() } else { None };
         let resend = self.resends.keys().next().map(|&(at, _)| at);
-        let commit = self.has_something_to_commit().then_some(Duration::ZERO);
+        let has_work = self.has_something_to_commit() || !self.early_cancellations.is_empty();
+        let commit = has_work.then_some(Duration::ZERO);
         let review = self.outbox.pacer.next_review();
         [self.outbox.next_deadline(), resend, self.retry_at, dispatch, review, commit]
             .into_iter()

@@ -231,6 +231,17 @@ fn a_cancel_during_a_commit_that_fails_leaves_no_record_behind() {
 }
 
 #[test]
+fn a_cancel_that_comes_before_its_message_is_stored_waits_for_nothing_else() {
+    let mut rig = Rig::new();
+    rig.core.handle(rig.submission([stock(0)], 10, Ttl::DEFAULT), rig.now());
+    rig.core.advance(rig.now());
+    let Some(Action::Commit(records)) = rig.core.next_action() else { panic!("no commit began") };
+    rig.core.handle(Event::Cancelled { ticket: 1, ids: vec![records.accepted[0].id] }, rig.now());
+    rig.handle(Event::Committed { records, result: Ok(()) });
+    assert_eq!(rig.finals, [(Duration::ZERO, State::Cancelled)]);
+}
+
+#[test]
 fn a_player_that_connects_during_a_forward_gets_its_messages_in_order() {
     let core = Core::new(Limits { forward_websocket: true, ..Limits::default() }, 1);
     let mut rig = Rig { core, transport: Transport::WebSocket, ..Rig::new() };
