@@ -1,9 +1,9 @@
-//! A disk on which each sync takes 20 ms, or never ends.
+//! A disk on which each sync takes 20 ms, never ends, or fails.
 
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::process::run;
+use crate::preload::preload;
 use crate::sandbox::Sandbox;
 
 pub struct SlowDisk(PathBuf);
@@ -11,13 +11,10 @@ pub struct SlowDisk(PathBuf);
 impl SlowDisk {
     /// Puts the program that `command` runs on such a disk.
     pub fn under(command: &mut Command, sandbox: &Sandbox) -> Self {
-        let source = sandbox.write("slow-disk/shim.c", include_str!("slow_disk.c"));
-        let library = source.with_extension("so");
-        let flags = ["-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o"];
-        run(Command::new("cc").args(flags).arg(&library).arg(source)).ok();
+        preload(command, sandbox, "slow-disk", include_str!("slow_disk.c"));
         sandbox.write("slow-disk/syncs", "");
         let folder = sandbox.path("slow-disk");
-        command.env("LD_PRELOAD", library).env("SLOW_DISK", &folder);
+        command.env("SLOW_DISK", &folder);
         Self(folder)
     }
 
@@ -30,7 +27,14 @@ impl SlowDisk {
         std::fs::write(self.0.join("hung"), "").unwrap();
     }
 
+    pub fn fail(&self) {
+        std::fs::write(self.0.join("failing"), "").unwrap();
+    }
+
     pub fn recover(&self) {
-        std::fs::remove_file(self.0.join("hung")).unwrap();
+        let faults = ["hung", "failing"].map(|fault| self.0.join(fault));
+        for fault in faults.iter().filter(|fault| fault.exists()) {
+            std::fs::remove_file(fault).unwrap();
+        }
     }
 }

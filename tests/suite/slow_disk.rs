@@ -1,10 +1,10 @@
-//! A slow or hung disk delays only what must be written.
+//! A slow, hung or failing disk holds up only what must be written.
 
 use beckon_proto::invite::Invite;
 use beckon_proto::keys::SigningKey;
 use beckon_proto::link::{Downstream, Hello, Upstream};
 use beckon_proto::{Channel, to_json};
-use beckon_tests::{Cli, Player, Program, Relay, Sandbox, SlowDisk, WebPlayer, envelope, until};
+use beckon_tests::{Cli, Player, Program, Relay, Sandbox, SlowDisk, Subscriber, WebPlayer, envelope, until};
 
 use crate::new_key;
 
@@ -107,4 +107,20 @@ fn a_stop_does_not_wait_for_a_long_read() {
 
     relay.revive();
     assert_eq!(relay.sender().status(id)["state"], "queued");
+}
+
+#[test]
+fn a_message_that_was_refused_for_a_failed_sync_does_not_come_back_after_a_crash() {
+    let sandbox = Sandbox::default();
+    let (mut relay, disk) = relay_on_a_slow_disk(&sandbox);
+    relay.sender().send(envelope("till", "accepted", 10));
+    disk.fail();
+    assert_eq!(relay.post(&envelope("till", "refused", 10)).0, 503);
+    relay.process.kill();
+    disk.recover();
+
+    relay.revive();
+    relay.sender().send(envelope("till", "last", 10));
+    let player = Subscriber::online(&relay, "till");
+    assert_eq!([player.next_message(), player.next_message()], ["accepted", "last"]);
 }

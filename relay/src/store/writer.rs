@@ -105,7 +105,11 @@ impl Store {
         for block in filled_blocks.clone() {
             skip_index::summarise(&transaction, block)?;
         }
-        transaction.commit()?;
+        if let Err(error) = transaction.commit() {
+            // On a disk that is failing, this fails too, but its write is all that is needed.
+            drop(self.overwrite_failed_commit());
+            return Err(error);
+        }
 
         self.next_position = next_position;
         if !filled_blocks.is_empty() {
@@ -115,6 +119,13 @@ impl Store {
             effects.log_entry = v2::encode(records, control_changes);
         }
         Ok(effects)
+    }
+
+    /// A commit whose sync failed is still whole in the write-ahead log, and SQLite would recover it after a crash,
+    /// although its senders were refused. The next commit is written in its place, so this makes an empty one.
+    fn overwrite_failed_commit(&self) -> Result<()> {
+        let version: i64 = self.connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        self.connection.pragma_update(None, "user_version", version)
     }
 
     /// Makes the commit that another store logged.
