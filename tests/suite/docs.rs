@@ -5,20 +5,23 @@ use std::path::{Path, PathBuf};
 use beckon_tests::{Namespace, Process, Program, Sandbox, repository, run};
 use walkdir::WalkDir;
 
-fn page(name: &str) -> String {
+pub fn page(name: &str) -> String {
     std::fs::read_to_string(repository().join(name)).unwrap()
 }
 
 /// The fenced blocks of a page that are in this language.
-fn blocks(name: &str, language: &str) -> Vec<String> {
-    page(name)
-        .split("```")
+pub fn blocks(name: &str, language: &str) -> Vec<String> {
+    blocks_in(&page(name), language)
+}
+
+pub fn blocks_in(text: &str, language: &str) -> Vec<String> {
+    text.split("```")
         .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
         .map(Into::into)
         .collect()
 }
 
-fn path_with_programs() -> String {
+pub fn path_with_programs() -> String {
     format!("{}:{}", Program::Cli.path().parent().unwrap().display(), std::env::var("PATH").unwrap())
 }
 
