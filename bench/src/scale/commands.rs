@@ -2,39 +2,14 @@
 
 use std::time::Duration;
 
-use beckon_proto::keys::{OpeningKey, VerifyingKey};
 use beckon_proto::{Body, Channel, MessageId, Qos, State, Transport};
 use beckon_relay::delivery::{Accepted, Detail, Progress, Records};
 use beckon_relay::store::{self, FORMAT, Store};
 use beckon_sys::wall_clock;
 use beckon_tests::{Cli, Relay, Sandbox, repository, run};
-use rusqlite::params;
 
+use super::registry::{agent_channels, enrol, stock_channels};
 use super::time;
-use crate::servers::random_channel;
-
-/// Fills the registry directly, which takes no process for each display. Returns the key that they share.
-fn enrol(cli: &Cli<'_>, group: &str, channels: &[Channel]) -> String {
-    let key = OpeningKey::generate(&mut rand::rng()).sealing_key();
-    let (der, registry) = (key.to_der(), rusqlite::Connection::open(cli.home.join("registry.db")).unwrap());
-    let transaction = registry.unchecked_transaction().unwrap();
-    let mut add = registry
-        .prepare("INSERT INTO displays (name, channel, public_key, added, subject) VALUES (?, ?, ?, 0, randomblob(16))")
-        .unwrap();
-    let mut put = registry.prepare("INSERT INTO members VALUES (?, ?)").unwrap();
-    for (number, channel) in channels.iter().enumerate() {
-        let row = add.insert(params![format!("{group}-{number}"), channel.as_str(), der]).unwrap();
-        put.execute(params![group, row]).unwrap();
-    }
-    transaction.commit().unwrap();
-    // This gives the relay their names.
-    cli.run("group list").ok();
-    key.to_base64()
-}
-
-fn stock_channels(count: usize) -> Vec<Channel> {
-    (0..count).map(|_| random_channel().parse().unwrap()).collect()
-}
 
 fn median_time(cli: &Cli<'_>, words: &str) -> Duration {
     let mut times = [(); 3].map(|()| time(|| drop(cli.run(words).ok())));
@@ -43,8 +18,7 @@ fn median_time(cli: &Cli<'_>, words: &str) -> Duration {
 }
 
 pub fn fleet(size: usize) {
-    let agents: Vec<_> = (0..size).map(|_| Channel::of_agent(&VerifyingKey(rand::random()))).collect();
-    for (kind, channels) in [("stock", stock_channels(size)), ("agent", agents)] {
+    for (kind, channels) in [("stock", stock_channels(size)), ("agent", agent_channels(size))] {
         let sandbox = Sandbox::default();
         let relay = Relay::start(&sandbox, &[]);
         let cli = Cli::init(&sandbox, &relay);

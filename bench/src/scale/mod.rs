@@ -4,7 +4,9 @@ mod cluster;
 mod commands;
 mod content;
 mod core;
+mod registry;
 mod running;
+mod standing;
 mod stopwatch;
 
 use std::time::Duration;
@@ -20,6 +22,9 @@ pub struct Options {
     /// How long the churn goes on
     #[arg(long, default_value = "30m", value_parser = beckon_proto::text::parse_duration)]
     churn_for: Duration,
+    /// How many displays get the rules in `standing`. Its selectors choose from ten times as many
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u16).range(20..))]
+    standing_displays: u16,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -27,6 +32,7 @@ enum Case {
     Restart,
     History,
     Fleet,
+    Standing,
     Reconnect,
     SlowDisk,
     Core,
@@ -48,6 +54,7 @@ pub fn run(options: &Options) {
             Case::Restart => [100_000, 1_000_000].into_iter().for_each(running::restart),
             Case::History => [1_000_000, 10_000_000].into_iter().for_each(commands::history),
             Case::Fleet => [10_000, 100_000].into_iter().for_each(commands::fleet),
+            Case::Standing => standing::measure(options.standing_displays.into()),
             Case::Reconnect => [1000, 10_000].into_iter().for_each(running::reconnect),
             Case::SlowDisk => running::slow_disk(),
             Case::Core => [100_000, 1_000_000].into_iter().for_each(core::alone),
