@@ -8,6 +8,14 @@ use beckon_sys::wall_clock;
 use beckon_tests::{Agent, Cli, Process, Relay, Sandbox, WebServer, build_with_progress, until};
 use serde_json::json;
 
+/// The file `screen` stands in for what a display shows.
+const COMMANDS: &str = "
+    commands.note = ['sh', '-c', 'cat >> ran']
+    commands.evacuate = { run = ['sh', '-c', 'echo FIRE: leave the building > screen'], idempotent = true }
+    commands.all-clear = { run = ['sh', '-c', 'echo Welcome > screen'], idempotent = true }
+";
+const ALARM: &str = "FIRE: leave the building";
+
 fn main() {
     heading("Building beckon-relay, beckon and beckon-agent. The first time, this takes a few minutes.");
     build_with_progress();
@@ -17,10 +25,7 @@ fn main() {
     let relay = Relay::start(&sandbox, &[]);
     let cli = Cli::init(&sandbox, &relay);
     let web = WebServer::start(&sandbox, "site");
-    let config = format!(
-        "collect.manifest = '{}'\ncommands.note = ['sh', '-c', 'cat >> ran']",
-        web.url("manifest.json")
-    );
+    let config = format!("collect.manifest = '{}'\n{COMMANDS}", web.url("manifest.json"));
     sandbox.write("site/menu.txt", "Soup");
     cli.run("publish site").ok();
     let agents = ["lobby", "canteen", "window"].map(|name| Agent::join(&cli, name, &config));
@@ -37,7 +42,7 @@ fn main() {
     show(&cli, "status", 0);
 
     heading("window is switched on, and catches up.");
-    let late = window.start();
+    let mut late = window.start();
     show_event(window, &late, "finished");
     show(&cli, "status --wait", 0);
     for agent in &agents {
@@ -51,6 +56,29 @@ fn main() {
     let commands = lobby.ran().iter().filter(|ran| ran["action"] == "commandAction").count();
     assert_eq!(commands, 1);
     println!("lobby ran the command {commands} time.");
+
+    heading("A fire alarm is set. It stands until it is replaced.");
+    show(&cli, "set alarm command evacuate --all --wait", 0);
+    for agent in &agents {
+        show_screen(agent, ALARM);
+    }
+
+    heading("window loses power. It starts again, and shows the alarm though nobody has sent anything.");
+    late.kill();
+    window.write("screen", "(blank)");
+    show_screen(window, "(blank)");
+    let rebooted = window.start();
+    show_event(window, &rebooted, "applying");
+    rebooted.wait_for(r#""state":"applied""#);
+    show_screen(window, ALARM);
+    until("all three have applied it", || cli.run("standing").stdout.contains("3 applied").then_some(()));
+    show(&cli, "standing", 0);
+
+    heading("The all-clear replaces the alarm.");
+    show(&cli, "set alarm command all-clear --all --wait", 0);
+    for agent in &agents {
+        show_screen(agent, "Welcome");
+    }
 
     heading("The dashboard shows all of this.");
     println!("{}/#token={}", relay.url("admin"), relay.admin_token());
@@ -70,6 +98,11 @@ fn show(cli: &Cli<'_>, words: &str, status: i32) {
 
 fn show_event(agent: &Agent<'_>, process: &Process, event: &str) {
     println!("{}: {}", agent.name, process.wait_for(&format!(r#""event":"{event}""#)));
+}
+
+fn show_screen(agent: &Agent<'_>, expected: &str) {
+    assert_eq!(agent.lines("screen"), [expected]);
+    println!("{}'s screen: {expected}", agent.name);
 }
 
 /// Sends one sealed command twice, the second time as a stranger would: under an id of their own.
