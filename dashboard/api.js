@@ -12,12 +12,15 @@
  * @typedef {{online: boolean, since: number, last_seen: number, transport: string, address: string,
  *   agent: Agent | null, last_end: string | null}} Presence
  * @typedef {{channel: string, name: string | null}} Named
- * @typedef {Named & {presence: Presence | null}} Display
+ * @typedef {Named & {groups: string[], presence: Presence | null}} Display
  * @typedef {{since: number, until: number, address: string, reason: string}} Departure
  * @typedef {{label: string, guessed: boolean}} Labelled
- * @typedef {Named & Labelled & {send: string | null, state: string, final: boolean, accepted: number, updated: number,
+ * @typedef {"queued" | "sent" | "received" | "done" | "failed" | "rejected" | "expired" | "cancelled" | "unconfirmed"
+ *   | "replaced"} State
+ * @typedef {Record<State | "sending", number>} Tally
+ * @typedef {Named & Labelled & {send: string | null, state: State, final: boolean, accepted: number, updated: number,
  *   reason?: string, exit_status?: number, output?: string, dropped_off: number | null, came_back: number | null}} Message
- * @typedef {Labelled & {id: string, started: number, updated: number, states: Record<string, number>,
+ * @typedef {Labelled & {id: string, started: number, updated: number, states: Tally,
  *   away?: number, back?: number}} Send
  * @typedef {Record<string, string | number | undefined>} Query
  */

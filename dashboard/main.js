@@ -90,7 +90,7 @@ async function navigate() {
 
 function showMatches() {
   const { path, query } = here();
-  const target = `#/${withQuery("displays", { search: search.value.trim(), online: query.online })}`;
+  const target = `#/${withQuery("displays", { search: search.value.trim(), online: query.online, where: query.where })}`;
   history[path === "displays" ? "replaceState" : "pushState"](null, "", target);
   return navigate();
 }
@@ -98,6 +98,8 @@ function showMatches() {
 addEventListener("hashchange", async () => {
   search.blur();
   await navigate();
+  // What was typed gives way to the selector in the new address.
+  main.querySelector("form")?.reset();
   scrollTo(0, 0);
   if (signIn.hidden) main.focus({ preventScroll: true });
 });
@@ -116,6 +118,12 @@ find("#search").addEventListener("submit", async (event) => {
   event.preventDefault();
   await showMatches();
   main.querySelector("td a")?.closest("a")?.focus();
+});
+main.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const query = { ...here().query, where: find("#where").value.trim(), after: undefined };
+  history.pushState(null, "", `#/${withQuery("displays", query)}`);
+  navigate();
 });
 signIn.addEventListener("submit", (event) => {
   event.preventDefault();

@@ -4,7 +4,7 @@ import { withQuery } from "./api.js";
 import { element } from "./dom.js";
 import { STATES, count, explanation, labelOf, moment, nameOf, number, stateOf } from "./words.js";
 
-/** @import {Labelled, Message, Named, Page, Query, Send} from "./api.js" */
+/** @import {Labelled, Message, Named, Page, Query, Send, Tally} from "./api.js" */
 /** @import {Child} from "./dom.js" */
 /** @typedef {{path: string, id: string, query: Record<string, string>}} Place */
 
@@ -78,8 +78,10 @@ export const pager = ({ path, query }, { next }) =>
   );
 
 /** The states that a send has messages in. @param {Send} send */
-export const tally = ({ states }) =>
-  Object.entries(STATES).flatMap(([name, state]) => (states[name] ? [{ ...state, name, size: states[name] }] : []));
+export function tally({ states }) {
+  const names = /** @type {(keyof Tally)[]} */ (Object.keys(STATES));
+  return names.filter((name) => states[name]).map((name) => ({ ...STATES[name], name, size: states[name] }));
+}
 
 /** @param {Send} send */
 export const sizeOf = (send) => tally(send).reduce((sum, { size }) => sum + size, 0);

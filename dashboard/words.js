@@ -1,8 +1,8 @@
 // States, names, numbers and times, in plain words.
 
-/** @import {Labelled, Message, Named} from "./api.js" */
+/** @import {Labelled, Message, Named, Tally} from "./api.js" */
 
-/** @type {Record<string, {word: string, tone: string, meaning: string}>} */
+/** @type {Record<keyof Tally, {word: string, tone: string, meaning: string}>} */
 export const STATES = {
   done: { word: "done", tone: "good", meaning: "The agent carried it out." },
   sent: { word: "delivered", tone: "good", meaning: "The player's connection took it, which is all that a stock player can show." },
@@ -10,6 +10,7 @@ export const STATES = {
   sending: { word: "under way", tone: "busy", meaning: "It was written to the display, which has not confirmed it yet." },
   queued: { word: "waiting", tone: "quiet", meaning: "It waits for its turn, or for the display to connect." },
   cancelled: { word: "cancelled", tone: "quiet", meaning: "It was withdrawn, and did not run." },
+  replaced: { word: "replaced", tone: "quiet", meaning: "A newer standing instruction took its place." },
   unconfirmed: { word: "unconfirmed", tone: "doubt", meaning: "It may or may not have run." },
   expired: { word: "expired", tone: "bad", meaning: "It did not run." },
   rejected: { word: "rejected", tone: "bad", meaning: "It was turned down, and did not run." },
