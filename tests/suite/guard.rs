@@ -47,7 +47,7 @@ impl Parts {
     }
 }
 
-fn deliver(relay: &Relay, channel: &str, body: &Body) -> Value {
+pub fn deliver(relay: &Relay, channel: &str, body: &Body) -> Value {
     let sender = relay.sender();
     sender.final_status(sender.send(json!({"channel": channel, "key": body.key, "message": body.message})))
 }

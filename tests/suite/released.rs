@@ -273,5 +273,6 @@ fn the_released_agent_works_with_this_relay_and_command() {
     assert_eq!(running.lines_with("offline"), [""; 0]);
     relay.crash_and_revive();
     assert_outcome(&cli.outcome("command note", "lobby"), "done", "");
+    assert_outcome(&cli.json("set alarm command note --all --wait", 3)["displays"][0], "unsupported", "");
     assert_eq!(agent.ran().len(), 3);
 }

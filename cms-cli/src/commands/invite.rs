@@ -12,7 +12,7 @@ use super::invocation::Invocation;
 use super::print::{self, local_time};
 use crate::fleet::invites::{self, InviteRequest, InviteStatus};
 use crate::fleet::text::count;
-use crate::fleet::{Home, sync};
+use crate::fleet::{self, Home, sync};
 
 pub fn run(cli: &Invocation, arguments: InviteArguments) -> Result<Exit> {
     let InviteArguments { command, group, uses, expires, display_url } = arguments;
@@ -24,7 +24,7 @@ pub fn run(cli: &Invocation, arguments: InviteArguments) -> Result<Exit> {
             make(cli, home, request)?;
         }
         Some(InviteCommand::List { all }) => {
-            sync::catch_up(home)?;
+            fleet::catch_up(home)?;
             list(cli, home, all)?;
         }
         Some(InviteCommand::Revoke { id }) => {

@@ -35,4 +35,18 @@ mod tests {
         let names: BTreeSet<_> = decoders().map(|(name, _)| name).collect();
         assert_eq!(names.len(), decoders().count());
     }
+
+    /// One that is left out works on a lone relay, and fails only in a cluster.
+    #[test]
+    fn every_file_of_requests_is_listed() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/shard/requests");
+        for entry in std::fs::read_dir(folder).unwrap() {
+            let path = entry.unwrap().path();
+            let module = path.file_stem().unwrap().to_str().unwrap();
+            let source = std::fs::read_to_string(&path).unwrap();
+            let has_requests = source.lines().any(|line| line.starts_with("impl Request for"));
+            let is_listed = include_str!("catalogue.rs").contains(&format!("{module}::DECODERS,"));
+            assert!(is_listed || !has_requests, "list {module} in catalogue.rs");
+        }
+    }
 }
