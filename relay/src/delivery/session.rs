@@ -32,13 +32,15 @@ pub struct AgentSession {
     pub facts: AgentFacts,
     /// Its key among the core's resend timers, while it has one.
     pub resend_at: Option<Duration>,
+    /// Messages from here on were accepted after the session began.
+    pub first_position: Position,
 }
 
 impl Session {
-    pub fn new(mailbox: MailboxId, connected: Connected, now: Timestamp) -> Self {
+    pub fn new(mailbox: MailboxId, connected: Connected, first_position: Position, now: Timestamp) -> Self {
         let agent = connected.agent.map(|facts| {
             let facts = AgentFacts { was_displaced: false, ..*facts };
-            Box::new(AgentSession { facts, resend_at: None })
+            Box::new(AgentSession { facts, resend_at: None, first_position })
         });
         Self {
             mailbox,

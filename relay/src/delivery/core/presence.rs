@@ -1,7 +1,7 @@
 //! Who is online, and the changes that are yet to be recorded.
 
 use beckon_proto::api::Presence;
-use beckon_proto::{Channel, Timestamp, Transport};
+use beckon_proto::{Channel, Transport};
 
 use super::Core;
 use crate::delivery::mailbox::{Mailbox, MailboxId, Recipient};
@@ -43,10 +43,9 @@ impl Core {
         self.sessions.get(&session).map(Session::presence)
     }
 
-    /// A session's channel, and when its connection began.
-    pub fn connection_at(&self, session: SessionId) -> Option<(Channel, Timestamp)> {
+    pub fn channel_of(&self, session: SessionId) -> Option<Channel> {
         let session = self.sessions.get(&session)?;
-        Some((self.outbox.mailboxes[session.mailbox].channel.clone(), session.since))
+        Some(self.outbox.mailboxes[session.mailbox].channel.clone())
     }
 
     /// What is newer than the records. Asking vouches for the channel, as sending to it does.

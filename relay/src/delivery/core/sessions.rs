@@ -35,7 +35,7 @@ impl Core {
         let is_first_listener = !self.outbox.mailboxes[mailbox].has_listener();
         self.outbox.mailboxes[mailbox].listeners.push(id);
         let change = if connected.is_resumed { PresenceChange::None } else { PresenceChange::Arrived };
-        let session = Session::new(mailbox, connected, now.wall);
+        let session = Session::new(mailbox, connected, self.outbox.peek_position(), now.wall);
         self.record_presence(mailbox, session.presence(), change);
         if is_first_listener {
             // Messages for the other transport can now say why they wait.

@@ -4,7 +4,8 @@ use beckon_proto::api::Refusal;
 use beckon_proto::{Envelope, MessageId, Now, State};
 
 use super::Core;
-use crate::delivery::{Arrival, Detail, IdStatus};
+use crate::delivery::message::MessageStage;
+use crate::delivery::{Arrival, Detail, IdStatus, SessionId, position_in};
 
 impl Core {
     /// Accepts an envelope that has no id, in the next commit. `salt` is random.
@@ -14,9 +15,24 @@ impl Core {
         Ok(accepted.expect("an envelope with no id is never a repeat").id)
     }
 
-    /// Whether the message is not final yet.
+    /// Whether the message has yet to reach its display.
     pub fn is_delivering(&self, id: MessageId) -> bool {
-        self.outbox.find(id).is_some()
+        self.outbox
+            .find(id)
+            .is_some_and(|(_, message)| !matches!(message.stage, MessageStage::Received { .. }))
+    }
+
+    /// Whether [`Self::add`] made the message after this agent's session began. It trusts no clock.
+    pub fn was_added_during(&self, id: MessageId, session: SessionId) -> bool {
+        let agent = self.sessions.get(&session).and_then(|session| session.agent.as_ref());
+        agent.is_some_and(|agent| position_in(id) >= agent.first_position)
+    }
+
+    /// Stops waiting for the result of a message that its agent received and does not have.
+    pub fn give_up(&mut self, id: MessageId) {
+        let Some((position, _)) = self.outbox.find_stored(id) else { return };
+        let reason = "the agent received it but does not hold it, so it was sent again";
+        self.settle(position, State::Unconfirmed, Detail::reason(reason));
     }
 
     /// Ends a stored message at once, wherever it is, so that it is never written again.

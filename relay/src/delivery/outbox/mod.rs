@@ -139,6 +139,11 @@ impl Outbox {
         self.mailboxes[mailbox].messages.iter().map(|position| (position, &self.messages[&position]))
     }
 
+    /// What [`Self::next_position`] will return.
+    pub fn peek_position(&self) -> Position {
+        self.next
+    }
+
     pub fn next_position(&mut self) -> Position {
         let position = self.next;
         self.next += 1;

@@ -45,10 +45,11 @@ impl Shard {
                 return Ok(());
             }
         }
-        let stock_player = connected.agent.is_none().then(|| (connected.channel.clone(), connected.since));
+        let stock_player = connected.agent.is_none().then(|| connected.channel.clone());
+        let resumed_since = connected.is_resumed.then_some(connected.since);
         self.core.handle(Event::Connected(connected), now);
         match stock_player {
-            Some((channel, since)) => self.greet_stock_player(session, channel, since, now),
+            Some(channel) => self.greet_stock_player(session, channel, resumed_since, now),
             None => Ok(()),
         }
     }

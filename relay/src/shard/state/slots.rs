@@ -136,23 +136,26 @@ impl Shard {
         self.write_slot(holder.channel.clone(), SlotWrite::delete(holder, &stored.slot));
     }
 
-    /// A stock player stores nothing, so each new connection gets every slot again.
+    /// A stock player stores nothing, so each new connection gets every slot again. A cluster brings an old
+    /// connection to each new owner of its shard, and then `resumed_since` is when that connection began.
     pub(super) fn greet_stock_player(
         &mut self,
         session: SessionId,
         channel: Channel,
-        since: Timestamp,
+        resumed_since: Option<Timestamp>,
         now: Now,
     ) -> Result<()> {
         if self.changing_slots.contains(&channel) {
-            self.deferred
-                .push(Box::new(move |shard, now| shard.greet_stock_player(session, channel, since, now)));
+            self.deferred.push(Box::new(move |shard, now| {
+                shard.greet_stock_player(session, channel, resumed_since, now)
+            }));
             return Ok(());
         }
         let Some(stored) = self.slots_or_close(session, &channel)? else { return Ok(()) };
-        // A cluster brings an old connection to each new owner of its shard.
-        for stored in stored.iter().filter(|stored| stored.offered <= since) {
-            self.offer_again(session, &channel, stored, now);
+        for stored in &stored {
+            if resumed_since.is_none_or(|since| stored.offered <= since) {
+                self.offer_again(session, &channel, stored, now);
+            }
         }
         Ok(())
     }
@@ -165,7 +168,7 @@ impl Shard {
         report: Box<AgentReport>,
         now: Now,
     ) -> Result<()> {
-        let Some((channel, since)) = self.core.connection_at(session) else { return Ok(()) };
+        let Some(channel) = self.core.channel_of(session) else { return Ok(()) };
         if self.changing_slots.contains(&channel) || !self.deferred.is_empty() {
             self.deferred.push(Box::new(move |shard, now| shard.take_report(session, number, report, now)));
             return Ok(());
@@ -180,7 +183,7 @@ impl Shard {
                 continue;
             }
             // Once for each connection, or an agent that cannot take it would be sent it without end.
-            if stored.offered <= since {
+            if !stored.message.is_some_and(|message| self.core.was_added_during(message, session)) {
                 self.offer_again(session, &channel, &stored, now);
             }
             outdated.push(stored.slot);
@@ -211,6 +214,9 @@ impl Shard {
         }
         match self.add_message(envelope.clone(), stored.expires, now) {
             Ok(Some(id)) => {
+                if let Some(earlier) = stored.message {
+                    self.core.give_up(earlier);
+                }
                 self.write_slot(channel.clone(), SlotWrite::offer(channel, stored, id, now.wall));
                 self.gathering.close_on_failure.push((session, NOT_STORED));
             }
