@@ -4,11 +4,15 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use beckon_agent::config::Config;
-use beckon_agent::device::{AgentEvent, Authority, Boot, Device, Input, Output, TransportCommand};
-use beckon_agent::state::{FORMAT, Identity, Lane, Store};
+use beckon_agent::device::{
+    AgentEvent, Authority, Boot, Device, Input, Job, Output, TransportCommand, Worker,
+};
+use beckon_agent::state::{FORMAT, Identity, Store};
 use beckon_proto::keys::SealingKey;
 use beckon_proto::rotation::Trust;
-use beckon_proto::{Channel, Now, Outcome, Timestamp};
+use beckon_proto::standing::Application;
+use beckon_proto::{Channel, MessageId, Now, Outcome, Timestamp, Verdict};
+use jiff::tz::TimeZone;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
@@ -77,11 +81,20 @@ impl World {
         if self.sabotage == Some(Sabotage::ForgetStart) {
             drop(self.agent(display).disk().execute_batch("UPDATE ledger SET boot_id = NULL"));
         }
+        // As when its card is restored from an image. Only its report can tell the relay.
+        if !self.now.is_zero()
+            && self.strikes("agent loses its slots", 0.15)
+            && self.agent(display).disk().execute_batch("DELETE FROM slots").is_ok()
+        {
+            self.displays[display].slots.forget_versions();
+        }
         self.agent(display).started = self.now;
         let boot = Boot {
             id: format!("{:?}", self.now),
             rng: StdRng::from_rng(&mut self.rng),
             ledger_is_durable: true,
+            serial: None,
+            zone: TimeZone::UTC,
         };
         let (now, agent) = (self.agent_now(display), self.agent(display));
         let (store, identity) = (agent.disk.take().unwrap(), agent.identity.clone());
@@ -101,6 +114,7 @@ impl World {
         for index in std::mem::take(&mut agent.running) {
             self.messages[index].was_interrupted = true;
         }
+        self.displays[display].slots.restart();
         if self.strikes("power cut", 0.5) {
             self.cut(display);
         }
@@ -137,12 +151,7 @@ impl World {
                 Output::Event(AgentEvent::Started { ids, .. }) => starting = ids,
                 Output::Event(_) => {}
                 Output::DuplicateIdentity => panic!("an agent took itself for a copy"),
-                Output::Start(job) => {
-                    for index in starting.iter().filter_map(|&id| self.index_of(id)).collect::<Vec<_>>() {
-                        self.messages[index].runs.push(self.now);
-                    }
-                    self.end_job_later(display, job.lane);
-                }
+                Output::Start(job) => self.start_job(display, *job, &std::mem::take(&mut starting)),
                 Output::Transport(TransportCommand::Connect) => self.dial(display),
                 Output::Transport(TransportCommand::Disconnect) => self.hang_up(display),
                 Output::Transport(TransportCommand::Send(frame)) => {
@@ -180,16 +189,51 @@ impl World {
                 let finished = indexes(ids);
                 self.agent(display).running.retain(|index| !finished.contains(index));
             }
+            AgentEvent::Standing { slot, version, .. } => {
+                self.displays[display].slots.note_version(slot, *version);
+                self.displays[display].slots.vacate(slot);
+                if self.strikes("replay", 0.3) {
+                    self.replay_update(display, slot, *version);
+                }
+            }
+            AgentEvent::Applying { slot, version, .. } => {
+                self.displays[display].slots.note_version(slot, *version)
+            }
+            AgentEvent::Slot { slot, state: Application::Empty, .. } => {
+                self.displays[display].slots.vacate(slot)
+            }
             _ => {}
         }
     }
 
-    fn end_job_later(&mut self, display: usize, lane: Lane) {
+    /// `ids` are the messages that it is for.
+    fn start_job(&mut self, display: usize, job: Job, ids: &[MessageId]) {
+        for &id in ids {
+            if let Some(index) = self.index_of(id) {
+                self.messages[index].runs.push(self.now);
+            }
+        }
+        if let Worker::Slot(slot) = &job.worker {
+            self.displays[display].slots.start(slot, job.instruction.action);
+        }
         let boot = self.agent(display).started;
         self.after(1..15_000, move |world| {
-            if world.agent(display).started == boot {
-                world.tell_agent(display, Input::Ended(lane, Outcome::DONE.into()));
+            let agent = world.agent(display);
+            if agent.started == boot && agent.device.is_some() {
+                world.end_job(display, job.worker);
             }
         });
+    }
+
+    fn end_job(&mut self, display: usize, worker: Worker) {
+        let mut outcome = Outcome::DONE;
+        if let Worker::Slot(slot) = &worker {
+            if self.strikes("failed application", 0.15) {
+                outcome = Outcome::because(Verdict::Failed, "the player is not listening");
+            } else {
+                self.displays[display].slots.finish(slot);
+            }
+        }
+        self.tell_agent(display, Input::Ended(worker, outcome.into()));
     }
 }

@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use beckon_proto::Timestamp;
 use beckon_proto::api::MessageStatus;
+use beckon_proto::standing::AgentReport;
+use beckon_proto::{Channel, Timestamp};
 use beckon_relay::cluster::{Cluster, Node, NodeConfig, RelayId};
 use beckon_relay::delivery::{Limits, Pace};
 use beckon_relay::shard::{
@@ -69,6 +70,11 @@ impl SimulatedCluster {
     pub fn status(&self, index: usize) -> Option<MessageStatus> {
         let replicas = &lock(&self.broker).replicas;
         replicas.iter().find_map(|replica| replica.reader().status(&[id_of(index)]).unwrap().pop())
+    }
+
+    pub fn report(&self, channel: &Channel) -> Option<AgentReport> {
+        let replicas = &lock(&self.broker).replicas;
+        replicas.iter().find_map(|replica| replica.reader().report(channel).unwrap())
     }
 
     pub fn is_running(&self, node: usize) -> bool {

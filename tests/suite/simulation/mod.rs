@@ -10,7 +10,9 @@ mod faults;
 mod network;
 mod relay;
 mod rules;
+mod slots;
 mod standalone;
+mod standing;
 mod world;
 
 use rayon::prelude::*;
@@ -37,6 +39,10 @@ enum Sabotage {
     StallPace,
     /// A stock player's TCP acknowledges what it then loses.
     AcknowledgeFalsely,
+    /// A restarting relay forgets what displays' slots hold.
+    ForgetSlots,
+    /// An agent forgets which version each slot holds, just before a replay.
+    ForgetVersions,
     /// A cluster's log takes the writes of an owner that has been replaced.
     NoFencing,
 }
@@ -85,6 +91,8 @@ fn each_rule_can_be_broken() {
         (Sabotage::WriteBackwards, Rule::OrderIsKept),
         (Sabotage::StallPace, Rule::EverythingArrives),
         (Sabotage::AcknowledgeFalsely, Rule::StatesAreTrue),
+        (Sabotage::ForgetSlots, Rule::SlotsHoldTheNewestRule),
+        (Sabotage::ForgetVersions, Rule::VersionsOnlyRise),
     ] {
         let is_caught = |seed| {
             World::simulate(Deployment::Standalone, seed, Some(sabotage))

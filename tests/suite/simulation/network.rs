@@ -16,6 +16,7 @@ const LONGEST_RESEND: Duration = Duration::from_secs(64);
 pub enum Down {
     Frame(Downstream),
     Message { seq: u64, index: usize },
+    Update { seq: u64, index: usize },
     Closed,
 }
 
@@ -51,6 +52,10 @@ impl World {
         let node = self.choose_node();
         self.connections.push(Connection { display, node, ..Connection::default() });
         self.displays[display].connection = Some(connection);
+        // The relay cannot tell whether a stock player has restarted, so here it always has.
+        if self.displays[display].agent.is_none() {
+            self.displays[display].slots.restart();
+        }
         if self.displays[display].cut_off_until > self.now {
             self.after(0..10_000, move |world| world.arrive_down(connection, Down::Closed));
         } else {
@@ -128,6 +133,10 @@ impl World {
                     self.note_arrival(index);
                     self.messages[index].runs.push(self.now);
                 }
+                self.send_up(connection, Up::Acknowledged(seq));
+            }
+            Down::Update { seq, index } => {
+                self.displays[display].slots.run(&self.rulebook.updates[index]);
                 self.send_up(connection, Up::Acknowledged(seq));
             }
             Down::Closed => {

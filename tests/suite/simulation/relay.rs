@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use beckon_proto::api::{AgentFacts, MessageStatus, RefusedItem};
 use beckon_proto::link::{Downstream, Nonce};
-use beckon_proto::{Timestamp, to_json};
+use beckon_proto::standing::AgentReport;
+use beckon_proto::{Channel, Timestamp, to_json};
 use beckon_relay::delivery::{Connected, SessionEvent, SessionId};
 use beckon_relay::shard::{ConnectionCommand, ConnectionEvent, Request};
+use beckon_relay::store::Reader;
 use beckon_relay::{AgentLink, Step};
 use rand::RngExt;
 
@@ -19,7 +21,7 @@ const HEARTBEAT: Duration = Duration::from_secs(30);
 
 pub enum Relays {
     Standalone(Box<SimulatedStandalone>),
-    Cluster(SimulatedCluster),
+    Cluster(Box<SimulatedCluster>),
 }
 
 impl Relays {
@@ -28,6 +30,14 @@ impl Relays {
         match self {
             Self::Standalone(relay) => relay.status(index),
             Self::Cluster(cluster) => cluster.status(index),
+        }
+    }
+
+    /// What is durable of an agent's reports.
+    pub fn report(&self, channel: &Channel) -> Option<AgentReport> {
+        match self {
+            Self::Standalone(relay) => Reader(relay.disk()).report(channel).unwrap(),
+            Self::Cluster(cluster) => cluster.report(channel),
         }
     }
 
@@ -81,7 +91,7 @@ impl World {
 
     fn tell_relay(&mut self, connection: usize, event: ConnectionEvent) {
         match &self.relays {
-            Relays::Standalone(_) => self.with_shard(|shard, now| shard.handle(event, now).unwrap()),
+            Relays::Standalone(_) => self.with_shard(move |shard, now| shard.handle(event, now).unwrap()),
             Relays::Cluster(cluster) => cluster.tell(self.connections[connection].node, event),
         }
     }
@@ -92,15 +102,13 @@ impl World {
 
     /// The relay has set about writing this.
     pub fn note_command(&mut self, command: &ConnectionCommand) {
-        if let ConnectionCommand::Deliver { id, .. } = command
-            && let Some(index) = self.index_of(*id)
-        {
-            let allowed = self.relays.time_in_transit();
-            let message = &mut self.messages[index];
-            message.was_written = true;
-            message.was_written_after_cancel |=
-                message.cancel_confirmed_at.is_some_and(|at| at + allowed <= self.now);
-        }
+        let ConnectionCommand::Deliver { id, body, .. } = command else { return };
+        let allowed = self.relays.time_in_transit();
+        let Some(index) = self.index_of(*id) else { return self.note_update_written(*id, body, allowed) };
+        let message = &mut self.messages[index];
+        message.was_written = true;
+        message.was_written_after_cancel |=
+            message.cancel_confirmed_at.is_some_and(|at| at + allowed <= self.now);
     }
 
     pub fn write(&mut self, session: SessionId, command: ConnectionCommand) {
@@ -114,9 +122,12 @@ impl World {
             ConnectionCommand::Tell(frame) => Down::Frame(*frame),
             ConnectionCommand::Deliver { seq, id, body, .. } => {
                 state.written = state.written.max(seq);
-                match state.link {
-                    Some(_) => Down::Frame(Downstream::Deliver { seq, id, time, body }),
-                    None => Down::Message { seq, index: body.message.parse().unwrap() },
+                if state.link.is_some() {
+                    Down::Frame(Downstream::Deliver { seq, id, time, body })
+                } else if let Some(index) = self.rulebook.find(&body) {
+                    Down::Update { seq, index }
+                } else {
+                    Down::Message { seq, index: body.message.parse().unwrap() }
                 }
             }
         };
@@ -154,6 +165,10 @@ impl World {
                 Ok(Step::Proved(facts)) => {
                     self.send_down(connection, Down::Frame(AgentLink::welcome(now, HEARTBEAT)));
                     self.admit(connection, Some(facts));
+                }
+                Ok(Step::Report(number, report)) => {
+                    let session = SessionId(connection as u64);
+                    self.tell_relay(connection, ConnectionEvent::Report { session, number, report });
                 }
                 Ok(Step::Event(event)) => self.report(connection, event),
                 _ => self.close_at_relay(connection),

@@ -15,11 +15,14 @@ const CLOCK_SLACK: Duration = Duration::from_mins(6);
 pub enum Rule {
     EveryMessageEnds,
     NothingRunsTwice,
+    /// Nor after its slot has a later version.
     NothingIsWrittenAfterCancel,
     DoubtNeedsAFault,
     OrderIsKept,
     EverythingArrives,
     StatesAreTrue,
+    SlotsHoldTheNewestRule,
+    VersionsOnlyRise,
 }
 
 pub type Broken = (Rule, String);
@@ -53,6 +56,7 @@ impl World {
                 }
             }
         }
+        self.judge_slots()?;
         Ok(counts)
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use beckon_proto::api::MessageStatus;
 use beckon_proto::{Now, State};
 use beckon_relay::delivery::{Detail, Limits, Pace, Progress, Records};
-use beckon_relay::shard::{Outputs, Request, Responder, Shard, ShardConfig};
+use beckon_relay::shard::{Committed, Outputs, Request, Responder, Shard, ShardConfig};
 use beckon_relay::store::{FORMAT, Reader, Retention, Store};
 use futures_util::future::BoxFuture;
 
@@ -17,8 +17,14 @@ use super::world::{DISPLAYS, World};
 
 const COMMIT_TIME: Duration = Duration::from_millis(80);
 
+type Input = Box<dyn FnOnce(&mut Shard, Now)>;
+
 pub struct SimulatedStandalone {
     shard: Option<Shard>,
+    /// What waits for the shard's next turn.
+    inbox: Vec<Input>,
+    /// The commit that it is blocked on. That is on the disk already, but nobody has been told.
+    writing: Option<Committed>,
     /// While it is down: all that it had synced, and nothing else.
     disk: Option<rusqlite::Connection>,
     started: Duration,
@@ -33,6 +39,8 @@ impl SimulatedStandalone {
     pub fn new(is_forgetful: bool) -> Self {
         Self {
             shard: None,
+            inbox: Vec::new(),
+            writing: None,
             disk: FORMAT.open_in_memory().ok(),
             started: Duration::ZERO,
             alarm: None,
@@ -91,6 +99,7 @@ impl World {
             Some(Sabotage::ForgetCancellation) => {
                 drop(store.reader().0.execute_batch("DELETE FROM withdrawn"))
             }
+            Some(Sabotage::ForgetSlots) => drop(store.reader().0.execute_batch("DELETE FROM slots")),
             Some(Sabotage::StallPace) => pace = Pace { base: 0.001, ceiling: 0.001 },
             _ => {}
         }
@@ -110,6 +119,8 @@ impl World {
         let Some(shard) = relay.shard.take() else { return };
         relay.disk = Some(shard.into_store().into_connection());
         relay.alarm = None;
+        relay.writing = None;
+        relay.inbox.clear();
         for display in 0..DISPLAYS {
             self.expose(display);
         }
@@ -122,17 +133,21 @@ impl World {
             drop(self.standalone().disk().execute_batch("DELETE FROM remembered_ids"));
         }
         let (responder, attempt) = Responder::new();
-        self.with_shard(|shard, now| request.serve(shard, responder, now).unwrap());
+        self.with_shard(move |shard, now| request.serve(shard, responder, now).unwrap());
         Box::pin(async { attempt.await.ok() })
     }
 
-    /// Gives the shard an input. Others may join it before the commit, and a crash may come before or after.
-    pub fn with_shard(&mut self, input: impl FnOnce(&mut Shard, Now)) {
-        let now = self.standalone_now();
-        let Some(shard) = &mut self.standalone().shard else { return };
-        input(shard, now);
-        let soon = self.sometime(0..3);
-        self.wake_shard_at(soon);
+    /// Gives the shard an input. Others may join it before the next turn, and a crash may come before or after.
+    pub fn with_shard(&mut self, input: impl FnOnce(&mut Shard, Now) + 'static) {
+        let relay = self.standalone();
+        if relay.shard.is_none() {
+            return;
+        }
+        relay.inbox.push(Box::new(input));
+        if relay.writing.is_none() {
+            let soon = self.sometime(0..3);
+            self.wake_shard_at(soon);
+        }
     }
 
     fn wake_shard_at(&mut self, time: Duration) {
@@ -147,26 +162,50 @@ impl World {
     }
 
     fn run_shard(&mut self) {
-        if self.strikes("relay crash before a commit", 0.003) {
+        match self.standalone().writing.take() {
+            Some(committed) => self.finish_turn(committed),
+            None => self.begin_turn(),
+        }
+        let relay = self.standalone();
+        let Some(shard) = &relay.shard else { return };
+        if relay.writing.is_some() {
+            // Nothing wakes it before the write is over.
+            relay.alarm = None;
+            self.wake_shard_at(self.now + COMMIT_TIME);
+        } else if relay.inbox.is_empty() {
+            let wake_at = relay.started + shard.wake_at();
+            self.wake_shard_at(wake_at);
+        } else {
+            self.wake_shard_at(self.now);
+        }
+    }
+
+    fn begin_turn(&mut self) {
+        let now = self.standalone_now();
+        let relay = self.standalone();
+        let Some(shard) = &mut relay.shard else { return };
+        for input in relay.inbox.drain(..) {
+            input(shard, now);
+        }
+        let outputs = shard.advance(now).unwrap();
+        self.carry_out(outputs);
+        if self.strikes("relay crash before a commit", 0.005) {
             return self.crash_standalone();
         }
-        let now = self.standalone_now();
         let messages = self.messages.len();
         let relay = self.standalone();
         let Some(shard) = &mut relay.shard else { return };
-        let committed = shard.commit(now).unwrap();
-        let has_committed = committed.is_some();
-        let outputs = match committed {
-            Some(committed) => shard.finish_commit(committed, now),
-            None => shard.advance(now),
-        };
-        let wake_at = if shard.core.is_committing() { now.uptime + COMMIT_TIME } else { shard.wake_at() };
-        if has_committed && relay.is_forgetful {
+        relay.writing = shard.commit(now).unwrap();
+        if relay.writing.is_some() && relay.is_forgetful {
             relay.note_statuses(messages);
         }
-        let wake_at = relay.started + wake_at;
-        self.wake_shard_at(wake_at);
-        self.carry_out(outputs.unwrap());
+    }
+
+    fn finish_turn(&mut self, committed: Committed) {
+        let now = self.standalone_now();
+        let shard = self.standalone().shard.as_mut().unwrap();
+        let outputs = shard.finish_commit(committed, now).unwrap();
+        self.carry_out(outputs);
     }
 
     fn carry_out(&mut self, Outputs { mut commands, replies, .. }: Outputs) {

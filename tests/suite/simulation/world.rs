@@ -17,7 +17,9 @@ use super::cms::Message;
 use super::network::Connection;
 use super::relay::Relays;
 use super::rules::Broken;
+use super::slots::SeenSlots;
 use super::standalone::SimulatedStandalone;
+use super::standing::Rulebook;
 
 pub const START: Timestamp = Timestamp(1_800_000_000_000);
 /// Faults strike until this time. Their effects are over a few minutes later.
@@ -37,6 +39,7 @@ pub struct Display {
     pub cut_off_until: Duration,
     /// Messages, in the order in which each first arrived.
     pub arrivals: Vec<usize>,
+    pub slots: SeenSlots,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +74,7 @@ pub struct World {
     pub displays: Vec<Display>,
     pub connections: Vec<Connection>,
     pub messages: Vec<Message>,
+    pub rulebook: Rulebook,
     pub faults: Counts,
     agenda: BTreeMap<(Duration, u64), Step>,
     steps_planned: u64,
@@ -98,6 +102,7 @@ impl World {
                 connection: None,
                 cut_off_until: Duration::ZERO,
                 arrivals: Vec::new(),
+                slots: SeenSlots::default(),
             }
         };
         let mut rng = StdRng::seed_from_u64(seed);
@@ -107,7 +112,7 @@ impl World {
             }
             Deployment::Cluster => {
                 let is_fencing = sabotage != Some(Sabotage::NoFencing);
-                Relays::Cluster(SimulatedCluster::new(&mut rng, is_fencing, steps.clone()))
+                Relays::Cluster(Box::new(SimulatedCluster::new(&mut rng, is_fencing, steps.clone())))
             }
         };
         Self {
@@ -120,6 +125,7 @@ impl World {
             displays: (0..DISPLAYS).map(display).collect(),
             connections: Vec::new(),
             messages: Vec::new(),
+            rulebook: Rulebook::default(),
             faults: BTreeMap::new(),
             agenda: BTreeMap::new(),
             steps_planned: 0,
@@ -135,6 +141,7 @@ impl World {
             self.start_display(display);
         }
         self.plan_sends();
+        self.plan_rules();
         self.plan_faults();
         self.at(CALM + SETTLED_AFTER, Self::end_if_settled);
 
