@@ -94,6 +94,12 @@ fn only_a_person_is_asked_before_a_wide_and_harmful_send() {
     }
     cli.run("send command reboot --all").ok();
     assert_eq!(sends(&relay), 5);
+
+    cli.run("set alarm change-layout 7 --all").ok();
+    let mut asking = on_terminal("unset alarm --all");
+    asking.say("no");
+    assert_eq!(asking.exit_status(), Some(1));
+    assert_eq!(column(&cli.json("standing", 0), "slot"), ["alarm"]);
 }
 
 #[test]
@@ -113,6 +119,9 @@ fn a_slip_in_a_send_works_or_says_what_to_type() {
             "{advice}"
         );
     }
+
+    let advice = cli.run("set screen screen-on --all").exits(2).stderr;
+    assert!(advice.contains("set screen command screen-on") && advice.contains("screenshot"), "{advice}");
 
     let commands = until("the agent has listed its commands", || {
         Some(cli.json("display show lobby", 0)["commands"].take()).filter(|commands| !commands.is_null())

@@ -25,10 +25,11 @@ pub fn print_dry_run(cli: &Invocation, what: &str, names: &[String]) -> Result<(
     Ok(())
 }
 
-/// A script is never asked.
+/// A script is never asked. No `actions` stands for taking rules away.
 pub fn may_need_asking(caution: Caution, actions: &[&Action]) -> bool {
     let is_attended = stdin().is_terminal() && stderr().is_terminal();
-    is_attended && !caution.yes && !actions.iter().all(|action| action.is_harmless())
+    let is_harmless = !actions.is_empty() && actions.iter().all(|action| action.is_harmless());
+    is_attended && !caution.yes && !is_harmless
 }
 
 /// Fails unless there are few displays, or the answer is yes.

@@ -91,7 +91,7 @@ fn each_rule_can_be_broken() {
         (Sabotage::WriteBackwards, Rule::OrderIsKept),
         (Sabotage::StallPace, Rule::EverythingArrives),
         (Sabotage::AcknowledgeFalsely, Rule::StatesAreTrue),
-        (Sabotage::ForgetSlots, Rule::SlotsHoldTheNewestRule),
+        (Sabotage::ForgetSlots, Rule::SlotsAreUpToDate),
         (Sabotage::ForgetVersions, Rule::VersionsOnlyRise),
     ] {
         let is_caught = |seed| {

@@ -21,7 +21,7 @@ pub enum Rule {
     OrderIsKept,
     EverythingArrives,
     StatesAreTrue,
-    SlotsHoldTheNewestRule,
+    SlotsAreUpToDate,
     VersionsOnlyRise,
 }
 

@@ -103,7 +103,7 @@ impl World {
         // An `unset` runs nothing, so a stock player goes on with what it had.
         let is_excused = display.agent.is_none() && action.is_none();
         if in_force != action && !is_excused {
-            return Err((Rule::SlotsHoldTheNewestRule, format!("{slot} has {in_force:?}, not {action:?}")));
+            return Err((Rule::SlotsAreUpToDate, format!("{slot} has {in_force:?}, not {action:?}")));
         }
         if display.agent.is_none() {
             return Ok(());

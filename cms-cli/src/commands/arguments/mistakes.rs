@@ -30,9 +30,8 @@ fn with_advice(error: clap::Error, words: &[OsString]) -> clap::Error {
     let words: Vec<_> = words.iter().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let takes_action = |word: &String| word == "send" || word == "set";
     let Some(start) = words.iter().position(takes_action) else { return error };
-    let has_near_action = error.get(ContextKind::SuggestedSubcommand).is_some();
     let index = match (error.kind(), error.get(ContextKind::InvalidSubcommand)) {
-        (ErrorKind::InvalidSubcommand, Some(ContextValue::String(typed))) if !has_near_action => {
+        (ErrorKind::InvalidSubcommand, Some(ContextValue::String(typed))) => {
             words.iter().rposition(|word| word == typed)
         }
         // `--group` and `--display` take every word after them that is not an action.
@@ -45,8 +44,12 @@ fn with_advice(error: clap::Error, words: &[OsString]) -> clap::Error {
     meant.insert(index, "command".into());
     let meant = shlex::try_join(meant.iter().map(String::as_str)).unwrap_or_default();
     let meant = beckon_proto::text::printable(&meant);
+    let actions = match error.get(ContextKind::SuggestedSubcommand) {
+        Some(near) => format!("Or did you mean the action {near}?"),
+        None => "`beckon send --help` lists the actions.".into(),
+    };
     let advice = format!(
-        "\"{typed}\" is not an action. To run the display's command of that name, type:\n\n  beckon {meant}\n\n`beckon send --help` lists the actions.\n"
+        "\"{typed}\" is not an action. To run the display's command of that name, type:\n\n  beckon {meant}\n\n{actions}\n"
     );
     clap::Error::raw(ErrorKind::InvalidSubcommand, advice)
 }

@@ -73,7 +73,7 @@ fn parse_entry(text: &str) -> Result<EntryArgument> {
     let words = shlex::split(text).context("a quote in it is never closed")?;
     let time_index =
         words.iter().position(|word| word.starts_with(|first: char| first.is_ascii_digit())).context(form)?;
-    let days = match words[..time_index].concat().as_str() {
+    let days = match words[..time_index].join(" ").as_str() {
         "" => Days::ALL,
         days => days.parse()?,
     };

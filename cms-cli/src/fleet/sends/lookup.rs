@@ -33,7 +33,7 @@ fn by_digits(home: &Home, typed: &str) -> Result<SendRecord> {
     let mut sends = home.registry.sends_holding(typed)?;
     ensure!(
         !sends.is_empty(),
-        "there is no send {typed:?} in this home; `beckon history` lists the recent sends of every home"
+        "there is no send {typed:?} in this home; `beckon history` lists the recent sends of every home, and `beckon standing` shows how rules stand"
     );
     ensure!(
         sends.len() == 1 && typed.len() >= FEWEST_DIGITS,

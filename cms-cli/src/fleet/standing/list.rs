@@ -55,7 +55,8 @@ impl RuleSummary {
     fn add(&mut self, status: SlotStatus) {
         self.displays += 1;
         *self.states.entry(status.state).or_default() += 1;
-        if status.state.is_problem() || status.state == SlotState::Waiting {
+        let has_cause = status.state != SlotState::Unknown || status.reason.is_some();
+        if (status.state.is_problem() && has_cause) || status.state == SlotState::Waiting {
             self.problems.push(status);
         }
     }
@@ -86,7 +87,8 @@ pub fn list(home: &mut Home) -> Result<Vec<RuleSummary>> {
         for (index, rule) in rules.iter().enumerate() {
             let Some(summary) = by_stamp.remove(&rule.stamp) else { continue };
             let is_in_use = rules[index..].iter().any(|rule| rule.holds_something_at(now));
-            if is_in_use || summary.states.keys().any(|&state| state != SlotState::Empty) {
+            let is_settled = home.is_cut_off || summary.states.keys().all(|&state| state == SlotState::Empty);
+            if is_in_use || !is_settled {
                 summaries.push(summary);
             }
         }
