@@ -19,7 +19,7 @@ const HEARTBEAT: Duration = Duration::from_secs(30);
 
 pub enum Relays {
     Standalone(Box<SimulatedStandalone>),
-    Cluster(SimulatedCluster),
+    Cluster(Box<SimulatedCluster>),
 }
 
 impl Relays {

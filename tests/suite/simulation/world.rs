@@ -107,7 +107,7 @@ impl World {
             }
             Deployment::Cluster => {
                 let is_fencing = sabotage != Some(Sabotage::NoFencing);
-                Relays::Cluster(SimulatedCluster::new(&mut rng, is_fencing, steps.clone()))
+                Relays::Cluster(Box::new(SimulatedCluster::new(&mut rng, is_fencing, steps.clone())))
             }
         };
         Self {
