@@ -3,7 +3,7 @@
 //! A slot and the message that is made of it go into one commit. Until that is over, nothing else is decided
 //! about the channel's slots, so each decision can rest on what the store says.
 
-use beckon_proto::api::{Refusal, RefusedItem, SlotHolder, SlotUpdate};
+use beckon_proto::api::{Refusal, RefusedItem, SlotHolder, SlotUpdate, Tag};
 use beckon_proto::link::Downstream;
 use beckon_proto::standing::{AgentReport, MAX_KNOWN_SLOTS};
 use beckon_proto::{Channel, Envelope, MessageId, Now, Timestamp, Ttl};
@@ -13,6 +13,9 @@ use super::shard::{Shard, UNREADABLE, survive};
 use crate::delivery::SessionId;
 use crate::shard::responder::Responder;
 use crate::store::{Decision, SlotWrite, StoredSlot};
+
+/// For all the displays that share a channel. Each decision about a channel reads them all.
+const MAX_CHANNEL_SLOTS: usize = 1024;
 
 impl Shard {
     pub(in crate::shard) fn set_slots(
@@ -31,11 +34,12 @@ impl Shard {
         }
         let mut refused = Vec::new();
         let mut seen = foldhash::HashSet::default();
+        let mut added = foldhash::HashMap::<Channel, Vec<Tag>>::default();
         for (index, update) in updates.into_iter().enumerate() {
-            let is_first =
-                seen.insert((update.holder.channel.clone(), update.holder.display, update.slot.clone()));
+            let SlotHolder { channel, display } = update.holder.clone();
+            let is_first = seen.insert((channel.clone(), display, update.slot.clone()));
             let taken = if is_first {
-                self.set_slot(update, now)?
+                self.set_slot(update, added.entry(channel).or_default(), now)?
             } else {
                 Err(Refusal::invalid("it repeats a slot"))
             };
@@ -61,7 +65,8 @@ impl Shard {
         })
     }
 
-    fn set_slot(&mut self, mut update: SlotUpdate, now: Now) -> Decision {
+    /// `added` has the display of each slot that this request has added to the channel, and that the store lacks.
+    fn set_slot(&mut self, mut update: SlotUpdate, added: &mut Vec<Tag>, now: Now) -> Decision {
         let SlotHolder { channel, display } = update.holder.clone();
         if update
             .envelope
@@ -74,6 +79,7 @@ impl Shard {
             Ok(stored) => stored,
             Err(refusal) => return Ok(Err(refusal)),
         };
+        let channel_slots = stored.len() + added.len();
         stored.retain(|stored| stored.display == display);
         let earlier = stored.iter().find(|stored| stored.slot == update.slot);
         if earlier
@@ -81,8 +87,15 @@ impl Shard {
         {
             return Ok(Ok(()));
         }
-        let needs_room = earlier.is_none() && stored.len() >= MAX_KNOWN_SLOTS;
-        let oldest_empty = stored.iter().find(|stored| stored.is_empty_at(now.wall)).filter(|_| needs_room);
+        if earlier.is_none() && channel_slots >= MAX_CHANNEL_SLOTS {
+            return Ok(Err(Refusal::invalid(format_args!("the channel has {MAX_CHANNEL_SLOTS} slots"))));
+        }
+        let display_slots = stored.len() + added.iter().filter(|&&other| other == display).count();
+        // Each slot beyond the limit takes the place of the next of the empty ones.
+        let beyond = display_slots.checked_sub(MAX_KNOWN_SLOTS).filter(|_| earlier.is_none());
+        let needs_room = beyond.is_some();
+        let mut empty = stored.iter().filter(|stored| stored.is_empty_at(now.wall));
+        let oldest_empty = beyond.and_then(|beyond| empty.nth(beyond));
         if needs_room && oldest_empty.is_none() {
             return Ok(Err(Refusal::invalid(format_args!("the display has {MAX_KNOWN_SLOTS} slots"))));
         }
@@ -101,6 +114,7 @@ impl Shard {
         if let Some(evicted) = oldest_empty {
             self.drop_slot(&update.holder, evicted);
         }
+        added.extend(earlier.is_none().then_some(display));
         self.write_slot(channel, write);
         Ok(Ok(()))
     }
@@ -152,10 +166,19 @@ impl Shard {
             return Ok(());
         }
         let Some(stored) = self.slots_or_close(session, &channel)? else { return Ok(()) };
+        let mut has_offered = false;
         for stored in &stored {
-            if resumed_since.is_none_or(|since| stored.offered <= since) {
-                self.offer_again(session, &channel, stored, now);
+            // An offer that seems to lie in the future was made before the clock went back, and proves nothing.
+            let was_given =
+                resumed_since.is_some_and(|since| since < stored.offered && stored.offered <= now.wall);
+            if was_given {
+                continue;
             }
+            // The player shows what it was told last, so a later rule's message must not wait ahead of an earlier's.
+            if has_offered && let Some(message) = stored.message {
+                self.core.withdraw_to_reorder(message);
+            }
+            has_offered |= self.offer_again(session, &channel, stored, now);
         }
         Ok(())
     }
@@ -202,15 +225,17 @@ impl Shard {
         Ok(stored)
     }
 
-    fn offer_again(&mut self, session: SessionId, channel: &Channel, stored: &StoredSlot, now: Now) {
-        let Some(envelope) = &stored.envelope else { return };
+    /// Returns whether it made a new message.
+    fn offer_again(&mut self, session: SessionId, channel: &Channel, stored: &StoredSlot, now: Now) -> bool {
+        let Some(envelope) = &stored.envelope else { return false };
         if stored.message.is_some_and(|message| self.core.is_delivering(message)) {
-            return;
+            return false;
         }
         // If it cannot be stored, the display's next connection is the next try.
         const NOT_STORED: &str = "the relay cannot store its standing instructions";
         if self.core.is_stalled() {
-            return self.close(session, NOT_STORED);
+            self.close(session, NOT_STORED);
+            return false;
         }
         match self.add_message(envelope.clone(), stored.expires, now) {
             Ok(Some(id)) => {
@@ -219,10 +244,12 @@ impl Shard {
                 }
                 self.write_slot(channel.clone(), SlotWrite::offer(channel, stored, id, now.wall));
                 self.gathering.close_on_failure.push((session, NOT_STORED));
+                return true;
             }
             Ok(None) => {}
             Err(_) => self.close(session, NOT_STORED),
         }
+        false
     }
 
     /// Nothing, if its time is over.
