@@ -22,6 +22,7 @@ mod envelope;
 mod id;
 mod instruction;
 mod outcome;
+mod presence;
 mod qos;
 mod time;
 

@@ -42,6 +42,8 @@ fn an_import_finds_a_device_by_its_serial_number_before_or_after_it_joins() {
     let refusal = cli.run("display import wrong.csv");
     assert_ne!(refusal.status, Some(0));
     assert!(format!("{}{}", refusal.stdout, refusal.stderr).contains("not a time zone"), "{refusal:?}");
+    sandbox.write("open.csv", "name,serial,groups\nbergen,00aa01,\"north\nleeds,00bb02,north\n");
+    cli.run("display import open.csv").fails_with("line 2 has a quote that is never closed");
     assert_eq!(cli.json("display show bergen", 0)["zone"], "Europe/Oslo");
 }
 

@@ -41,6 +41,7 @@ mod proxies;
 mod released;
 mod restoring;
 mod rotation;
+mod rules;
 mod running;
 mod schedules;
 mod sending;

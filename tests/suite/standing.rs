@@ -9,7 +9,6 @@ use beckon_tests::{Agent, Cli, Process, Relay, Sandbox, Subscriber, run, until};
 use serde_json::{Value, json};
 
 use crate::guard::deliver;
-use crate::homes::another;
 use crate::{assert_outcome, column, new_key};
 
 /// Commands that can stand. Each appends its name to the file `ran`.
@@ -196,6 +195,7 @@ fn a_recorded_instruction_is_rejected_after_its_successor() {
     let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", SWITCHES);
     let channel = agent.channel();
+    let first_key = cli.signing_key();
     let sealed = |command: &str, rule: i64| {
         let standing = Standing {
             slot: "alarm".parse().unwrap(),
@@ -205,7 +205,7 @@ fn a_recorded_instruction_is_rejected_after_its_successor() {
             zone: None,
         };
         let recipient = Recipient { channel: &channel.parse().unwrap(), key: &agent.sealing_key() };
-        seal_standing(&standing, wall_clock(), &recipient, &cli.signing_key(), &mut rand::rng()).unwrap()
+        seal_standing(&standing, wall_clock(), &recipient, &first_key, &mut rand::rng()).unwrap()
     };
     let alarm = sealed("on", 1);
     let mut running = agent.start();
@@ -216,7 +216,12 @@ fn a_recorded_instruction_is_rejected_after_its_successor() {
     running.kill();
     let _running = agent.start();
     assert_outcome(&deliver(&relay, &channel, &alarm), "rejected", "replayed");
-    assert_runs(&agent, &["on", "off", "off"]);
+
+    let by_retired_key = sealed("on", 3);
+    cli.run("key rotate").ok();
+    assert_outcome(&cli.outcome("command off", "lobby"), "done", "");
+    assert_outcome(&deliver(&relay, &channel, &by_retired_key), "rejected", "has been replaced");
+    assert_runs(&agent, &["on", "off", "off", "off"]);
 }
 
 #[test]
@@ -226,14 +231,18 @@ fn a_stock_player_is_sent_its_slot_on_each_connection() {
     let cli = Cli::init(&sandbox, &relay);
     let key = new_key();
     run(cli.command("display add till --channel till --key").arg(key.sealing_key().to_pem())).ok();
-    let connect_and_read = |relay: &Relay| {
-        let player = Subscriber::online(relay, "till");
+    let read = |player: &Subscriber| {
         let [_, wrapped, message] = player.next_envelope().try_into().unwrap();
         let opened = xibo::open(&Body { key: wrapped, message }, &key, &mut rand::rng()).unwrap();
+        opened.instruction.action.to_string()
+    };
+    let connect_and_read = |relay: &Relay| {
+        let player = Subscriber::online(relay, "till");
+        let action = read(&player);
         wait_for_slot(&cli, "till", "alarm", "sent");
         drop(player);
         relay.wait_until_offline("till");
-        opened.instruction.action.to_string()
+        action
     };
     assert!(cli.run("set alarm change-layout 7 --all").exits(0).stderr.contains("30 days"));
     assert_eq!(connect_and_read(&relay), "change-layout 7");
@@ -243,70 +252,31 @@ fn a_stock_player_is_sent_its_slot_on_each_connection() {
 
     cli.run("set alarm revert-to-schedule --all").ok();
     assert_eq!(connect_and_read(&relay), "revert-to-schedule");
+
+    cli.run("set later change-layout 9 --all").ok();
+    let player = Subscriber::online(&relay, "till");
+    assert_eq!([read(&player), read(&player)], ["revert-to-schedule", "change-layout 9"]);
     assert_outcome(&cli.json("set screen command on --all", 3)["displays"][0], "unsupported", "");
 }
 
 #[test]
-fn rules_are_shared_between_homes_and_outlast_a_change_of_either_key() {
+fn the_newest_layout_ends_on_top_after_a_start() {
     let sandbox = Sandbox::default();
     let relay = Relay::start(&sandbox, &[]);
-    let laptop = Cli::init(&sandbox, &relay);
-    let present = Agent::join(&laptop, "present", SWITCHES);
-    let away = Agent::join(&laptop, "away", SWITCHES);
-    let running = present.start();
-    let runner = another(&laptop, "runner");
-    laptop.run("set screen command on --all").ok();
-    assert_runs(&present, &["on"]);
-    assert_eq!(column(&runner.json("standing", 0), "holds"), ["command on"]);
-    runner.run("set screen command off --all").ok();
-    assert_runs(&present, &["on", "off"]);
-
-    laptop.run("key rotate-display --all").ok();
-    running.wait_for("rekeyed");
-    laptop.run("key rotate --revoke").ok();
-    let _running = away.start();
-    for display in ["present", "away"] {
-        assert_eq!(wait_for_slot(&laptop, display, "screen", "applied")["has_applied"], "command off");
-    }
-    assert_runs(&away, &["off"]);
-    laptop.run("set screen command on --all --wait").ok();
-    assert_runs(&away, &["off", "on"]);
-}
-
-#[test]
-fn rules_come_back_from_a_backup_and_reach_a_relay_that_lost_everything() {
-    let sandbox = Sandbox::default();
-    let mut relay = Relay::alone(&sandbox, &[]);
     let cli = Cli::init(&sandbox, &relay);
-    let agent = Agent::join(&cli, "lobby", SWITCHES);
-    cli.run("set alarm command on --all").ok();
-    cli.run("backup copy").ok();
-    relay.process.kill();
-    std::fs::remove_dir_all(sandbox.path("relay")).unwrap();
-    std::fs::remove_dir_all(&cli.home).unwrap();
-    relay.revive();
+    let agent = Agent::join(&cli, "lobby", "hook.command = ['sh', 'player']");
+    // When the menu is applied a second time, it ends only after the alarm.
+    let player = r#"
+        layout=$(sed 's/.*"layoutId":\([0-9]*\).*/\1/')
+        if [ "$layout" = 1 ] && [ -e ran ]; then until grep -q 7 ran; do sleep 0.02; done; fi
+        echo "$layout" >> ran
+    "#;
+    agent.write("player", player);
+    let mut running = agent.start();
+    cli.run("set menu change-layout 1 --all --wait").ok();
+    running.kill();
+    cli.run("set alarm change-layout 7 --all").ok();
 
-    cli.run("restore copy").ok();
-    assert_eq!(column(&cli.json("standing", 0), "holds"), ["command on"]);
     let _running = agent.start();
-    assert_runs(&agent, &["on"]);
-    cli.run("set alarm command off --all --wait").ok();
-    assert_runs(&agent, &["on", "off"]);
-}
-
-#[test]
-fn a_rule_that_is_set_while_the_relay_is_down_goes_with_the_next_command() {
-    let sandbox = Sandbox::default();
-    let mut relay = Relay::alone(&sandbox, &[]);
-    let cli = Cli::init(&sandbox, &relay);
-    let agent = Agent::join(&cli, "lobby", SWITCHES);
-    cli.run("display list").ok();
-    relay.process.stop();
-    let finished = run(cli.command("set alarm command on --all --json").env("BECKON_DEADLINE", "1s"));
-    assert_outcome(&finished.json()["displays"][0], "unsent", "");
-
-    relay.revive();
-    cli.run("flush").ok();
-    let _running = agent.start();
-    assert_runs(&agent, &["on"]);
+    assert_runs(&agent, &["1", "7", "1", "7"]);
 }

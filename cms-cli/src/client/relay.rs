@@ -171,13 +171,29 @@ impl RelayClient {
         &mut self,
         channels: impl IntoIterator<Item = &'a Channel>,
     ) -> Result<Vec<ChannelSlots>> {
+        self.ask_slots(channels, false)
+    }
+
+    /// The same without how each slot's message stands.
+    pub fn slot_versions<'a>(
+        &mut self,
+        channels: impl IntoIterator<Item = &'a Channel>,
+    ) -> Result<Vec<ChannelSlots>> {
+        self.ask_slots(channels, true)
+    }
+
+    fn ask_slots<'a>(
+        &mut self,
+        channels: impl IntoIterator<Item = &'a Channel>,
+        brief: bool,
+    ) -> Result<Vec<ChannelSlots>> {
         let displays = |reply| match reply {
             Reply::Slots { displays } => Some(displays),
             _ => None,
         };
         let channels: Vec<_> = channels.into_iter().cloned().collect();
         paged(&channels, PAGE, |channels| {
-            self.ask(&Request::Fleet(FleetRequest::Slots { channels }), displays)
+            self.ask(&Request::Fleet(FleetRequest::Slots { channels, brief }), displays)
         })
     }
 

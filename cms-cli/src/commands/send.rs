@@ -1,7 +1,7 @@
 //! `send`, and the commands that act on a send afterwards.
 
 use anyhow::Result;
-use beckon_proto::{Name, Ttl};
+use beckon_proto::Ttl;
 use serde_json::json;
 
 use super::arguments::SendArguments;
@@ -13,22 +13,27 @@ use crate::fleet::sends::{self, CancelReport, RetryReport, RetryRequest, SendOpt
 use crate::fleet::text::count;
 use crate::fleet::{Selection, agents};
 
+/// A dry run looks among this many of its displays for agents to ask about a command.
+const DRY_RUN_SAMPLE: usize = 200;
+
 pub fn send(cli: &Invocation, arguments: SendArguments) -> Result<Exit> {
     let SendArguments { action, targets, caution, ttl, qos, at, key, flags } = arguments;
     let mut selection = Selection::from(targets);
     let home = &mut cli.open_home_caught_up()?;
     let action = action.into_action(home)?;
-    agents::check_commands(home, &[&action], &selection)?;
     if caution.dry_run {
-        caution::print_dry_run(cli, &action.to_string(), &selection.names(home)?)?;
+        let names = selection.names(home)?;
+        let sample = Selection::of_names(&names[..names.len().min(DRY_RUN_SAMPLE)])?;
+        agents::check_commands(home, &[&action], &sample)?;
+        caution::print_dry_run(cli, &action.to_string(), &names)?;
         return Ok(Exit::AllWell);
     }
+    agents::check_commands(home, &[&action], &selection)?;
     if caution::may_need_asking(caution, &[&action]) {
         let names = selection.names(home)?;
         caution::ask(&action.to_string(), &names)?;
         // The answer was for these, whoever comes or goes meanwhile.
-        let displays = names.into_iter().map(Name::try_from).collect::<Result<_, _>>()?;
-        selection = Selection::Named { displays, groups: Vec::new() };
+        selection = Selection::of_names(&names)?;
     }
     let request = SendRequest { action, selection, ttl, qos, act_at: at, key };
     let options = SendOptions::from(flags);

@@ -95,7 +95,7 @@ fn finish_rotation(home: &mut Home, key: SigningKey, link: Succession) -> Result
     let waiting = home.registry.rekeying()?;
     sync::order_new_keys(home, &waiting).context(UNFINISHED)?;
     home.registry.save_cms(&home.cms)?;
-    sync::share(home)?;
+    sync::catch_up(home)?;
     standing::reconcile(home)?;
     Ok(())
 }

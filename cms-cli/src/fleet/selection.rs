@@ -34,6 +34,11 @@ impl Selection {
         }
     }
 
+    pub fn of_names(names: &[String]) -> Result<Self> {
+        let displays = names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
+        Ok(Self::Named { displays, groups: Vec::new() })
+    }
+
     /// The same displays' names, which are much quicker to find.
     pub fn names(&self, home: &mut Home) -> Result<Vec<String>> {
         Ok(self.candidates(home)?.into_iter().map(|candidate| candidate.name).collect())

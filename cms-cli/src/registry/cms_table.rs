@@ -36,15 +36,12 @@ impl Registry {
                 cms.is_shared
             ],
         )?;
-        let has_new_key = transaction.execute(
+        // A new key has a new sync namespace. As after a loss, the home reads that before it fills in what is missing.
+        transaction.execute(
             "UPDATE cms SET signing_key = ?1, chain = ?2, read_through = 0, book_born = 0, next_key = NULL, next_link = NULL,
-             review_at = 0 WHERE id_secret = ?3 AND json_array_length(chain) < json_array_length(?2)",
+             must_retell = 1, review_at = 0 WHERE id_secret = ?3 AND json_array_length(chain) < json_array_length(?2)",
             params![cms.key.secret(), Json(&cms.chain), cms.id_secret],
-        )? > 0;
-        if has_new_key {
-            // The new key has a new sync namespace.
-            transaction.execute("UPDATE shared SET changes = changes + 1", [])?;
-        }
+        )?;
         Ok(transaction.commit()?)
     }
 

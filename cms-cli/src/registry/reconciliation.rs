@@ -69,6 +69,19 @@ impl Registry {
         Ok(())
     }
 
+    /// For a relay that may have lost slots which agents still hold.
+    pub fn note_relay_loss(&self, now: Timestamp) -> Result<()> {
+        self.connection
+            .execute("UPDATE cms SET relay_lost_at = ? WHERE EXISTS (SELECT 1 FROM rules)", [now.0])?;
+        self.ask_for_review()
+    }
+
+    pub fn relay_lost_at(&self) -> Result<Option<Timestamp>> {
+        let at: Option<i64> =
+            self.connection.query_row("SELECT relay_lost_at FROM cms", [], |row| row.get(0))?;
+        Ok(at.map(Timestamp))
+    }
+
     /// When the display last changed, in microseconds.
     pub fn stamp_of(&self, display: i64) -> Result<i64> {
         let select = "SELECT stamp FROM displays JOIN shared USING (subject) WHERE display = ?";

@@ -77,7 +77,20 @@ pub(super) fn prune(connection: &Connection) -> Result<()> {
 
 /// A rule that names a display goes on meaning that display. `new_names` is by the folded old name.
 pub(super) fn follow_renames(connection: &Connection, new_names: &HashMap<String, Name>) -> Result<()> {
-    let mut select = connection.prepare_cached("SELECT subject, rule, revised FROM rules")?;
+    rename_in(connection, "SELECT subject, rule, revised FROM rules", new_names)
+}
+
+/// For another home's renames. That home has seen to all the rules that it could know of.
+pub(super) fn follow_others_renames(
+    connection: &Connection,
+    new_names: &HashMap<String, Name>,
+) -> Result<()> {
+    let unshared = "SELECT subject, rule, revised FROM rules JOIN shared USING (subject) WHERE changes != 0";
+    rename_in(connection, unshared, new_names)
+}
+
+fn rename_in(connection: &Connection, select: &str, new_names: &HashMap<String, Name>) -> Result<()> {
+    let mut select = connection.prepare_cached(select)?;
     let rows: Vec<(Vec<u8>, Json<Rule>, i64)> =
         select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
     for (subject, Json(mut rule), revised) in rows {

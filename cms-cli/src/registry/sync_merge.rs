@@ -1,9 +1,10 @@
 //! Taking in other homes' records. The later change to a display wins.
 
 use anyhow::Result;
-use beckon_proto::Channel;
+use beckon_proto::{Channel, Name};
 use rusqlite::{Connection, OptionalExtension, params};
 
+use super::names::folded;
 use super::sync_records::{RecordContent, SHARE_AGAIN, SyncCursor, SyncRecord};
 use super::{Registry, display_edits, displays, expected, invites, rules};
 
@@ -12,11 +13,21 @@ struct Winner {
     record: SyncRecord,
     /// The display that it describes, if this home has it.
     row: Option<i64>,
+    name: Option<Name>,
     /// This home's own changes to the subject, which the relay has yet to get.
     changes: i64,
     /// As they were before this record.
     stamp: i64,
     unreconciled: i64,
+}
+
+impl Winner {
+    /// The display's folded name here, and its new one.
+    fn rename(&self) -> Option<(String, Name)> {
+        let RecordContent::Display { spec, .. } = &self.record.content else { return None };
+        let name = self.name.as_ref().filter(|name| **name != spec.name)?;
+        Some((folded(name), spec.name.clone()))
+    }
 }
 
 impl Registry {
@@ -29,6 +40,7 @@ impl Registry {
                 winners.push(winner);
             }
         }
+        rules::follow_others_renames(&transaction, &winners.iter().filter_map(Winner::rename).collect())?;
         // Every name first, since two displays may have swapped theirs.
         for row in winners.iter().filter_map(|winner| winner.row) {
             display_edits::set_name_aside(&transaction, row)?;
@@ -62,12 +74,14 @@ fn weigh(connection: &Connection, record: SyncRecord) -> Result<Option<Winner>> 
         connection.prepare_cached(outrank)?.execute(params![record.stamp, record.subject])?;
         return Ok(None);
     }
-    let row = displays::with_subject(connection, &record.subject)?.map(|display| display.row);
-    Ok(Some(Winner { record, row, changes, stamp, unreconciled }))
+    let (row, name) = displays::with_subject(connection, &record.subject)?
+        .map(|display| (display.row, display.name))
+        .unzip();
+    Ok(Some(Winner { record, row, name, changes, stamp, unreconciled }))
 }
 
 fn apply(connection: &Connection, winner: Winner) -> Result<()> {
-    let Winner { record, row, mut changes, stamp: our_stamp, mut unreconciled } = winner;
+    let Winner { record, row, mut changes, stamp: our_stamp, mut unreconciled, .. } = winner;
     let SyncRecord { subject, revision, mut stamp, content } = record;
     let channel = match content {
         RecordContent::Display { mut spec, is_rekeying } => {

@@ -46,6 +46,8 @@ ALTER TABLE shared ADD COLUMN unreconciled INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX to_reconcile ON shared (subject) WHERE unreconciled > 0;
 -- When every display's slots are next to be compared with the rules.
 ALTER TABLE cms ADD COLUMN review_at INTEGER;
+-- When the relay was last found to have lost something, while there were rules.
+ALTER TABLE cms ADD COLUMN relay_lost_at INTEGER;
 
 DROP TRIGGER note_change;
 CREATE TRIGGER note_change INSTEAD OF INSERT ON changed BEGIN

@@ -64,16 +64,24 @@ impl Guard {
         let rng = &mut self.rng;
         let admission = match &self.authority {
             Authority::Beckon { trust, channel, keys } => {
-                let verified = trust
-                    .vouches(|cms| beckon::verify(body, channel, cms).map(|seal| (seal.terms.created, seal)));
+                let verified = trust.vouches(|cms| {
+                    let seal = beckon::verify(body, channel, cms)?;
+                    Ok::<_, OpenError>((seal.terms.created, (seal, *cms)))
+                });
                 match verified {
-                    Ok(seal) if seal.is_standing() => {
+                    // It has no timeout, so a retired key could otherwise sign such seals for ever.
+                    Ok((seal, signer)) if seal.is_standing() && signer != trust.current() => {
+                        Ok(Admission::Refused(rejection("expired: the key that signed it has been replaced")))
+                    }
+                    Ok((seal, _)) if seal.is_standing() => {
                         match open_with_any(keys, |key| seal.open_standing(key, rng)) {
                             Ok(standing) => return Ok(Judgement::Standing(standing)),
                             Err(outcome) => Ok(Admission::Refused(outcome)),
                         }
                     }
-                    Ok(seal) => arrival.judge(seal.terms, || open_with_any(keys, |key| seal.open(key, rng))),
+                    Ok((seal, _)) => {
+                        arrival.judge(seal.terms, || open_with_any(keys, |key| seal.open(key, rng)))
+                    }
                     Err(error) => Ok(Admission::Refused(rejection(error))),
                 }
             }

@@ -50,6 +50,9 @@ pub enum FleetRequest {
     Slots {
         #[serde(deserialize_with = "bounded")]
         channels: Vec<Channel>,
+        /// Leaves out how each slot's message stands, which is most of the work.
+        #[serde(default)]
+        brief: bool,
     },
     /// Forgets all slots of these displays, and tells them nothing.
     DropSlots {

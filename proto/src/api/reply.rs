@@ -1,15 +1,15 @@
 //! Replies.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
 use super::{ChannelSlots, Dialect, Refusal, RefusedItem, SharedPage};
 use crate::invite::Join;
 use crate::keys::VerifyingKey;
+use crate::presence::Presence;
 use crate::rotation::Rekeyed;
-use crate::{Channel, Code, MessageId, Qos, SendId, State, Timestamp, Transport, to_json};
+use crate::{Channel, Code, MessageId, Qos, SendId, State, Timestamp, to_json};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -89,46 +89,6 @@ pub struct MessageStatus {
     pub output: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content_version: Option<u64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-pub struct Presence {
-    /// What a `beckon` home calls it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    pub online: bool,
-    /// When it came online, or went offline.
-    pub since: Timestamp,
-    pub last_seen: Timestamp,
-    pub transport: Transport,
-    #[cfg_attr(feature = "schema", schema(value_type = String))]
-    pub address: SocketAddr,
-    pub agent: Option<AgentFacts>,
-    /// Why the last connection ended.
-    pub last_end: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
-pub struct AgentFacts {
-    pub version: Code,
-    /// How far the agent's clock is ahead of the relay's.
-    pub skew_ms: i64,
-    /// The version of the manifest that it has collected.
-    pub content_version: Option<u64>,
-    /// The CMS key that it believed when it connected.
-    pub cms_key: Option<VerifyingKey>,
-    /// Why it cannot take messages, in its own words.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fault: Option<String>,
-    /// Whether it drops a cancelled instruction that it holds.
-    #[serde(default)]
-    pub can_withdraw: bool,
-    /// Only between the parts of a relay: a reply never has it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    #[cfg_attr(feature = "schema", schema(ignore))]
-    pub was_displaced: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

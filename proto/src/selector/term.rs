@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use wildmatch::WildMatch;
 
-use crate::api::Presence;
+use crate::presence::Presence;
 use crate::{Name, Timestamp};
 
 pub(super) const KEYWORDS: [&str; 3] = ["and", "or", "not"];

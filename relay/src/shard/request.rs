@@ -165,7 +165,7 @@ impl Shards {
     pub(super) async fn ask_in_order<T, R: Request<Reply = Vec<T>>>(
         &self,
         channels: Vec<Channel>,
-        request_for: fn(Vec<Channel>) -> R,
+        request_for: impl Fn(Vec<Channel>) -> R,
     ) -> Result<Vec<T>, Refusal> {
         let mut indexes = Vec::new();
         let mut requests = Vec::new();

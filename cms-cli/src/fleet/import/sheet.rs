@@ -1,6 +1,6 @@
 //! CSV, as spreadsheets save it and as is safe to open in one.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use csv::{ReaderBuilder, StringRecord};
 
 use super::row::{Field, SourceRow};
@@ -30,6 +30,11 @@ pub fn read(text: &str) -> Result<Vec<SourceRow>> {
         counted_to = start;
         rows.push(row(format!("line {line}"), record, &columns));
     }
+    // The reader takes all that follows such a quote for one cell.
+    let ends_in_open_cell =
+        records.last().and_then(|record| record.iter().next_back()).is_some_and(|cell| cell.contains('\n'));
+    let has_odd_quote = text[counted_to..].matches('"').count() % 2 == 1;
+    ensure!(!(ends_in_open_cell && has_odd_quote), "line {line} has a quote that is never closed");
     Ok(rows)
 }
 

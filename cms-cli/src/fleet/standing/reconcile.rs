@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use beckon_proto::Timestamp;
-use beckon_proto::api::{RefusalKind, SlotUpdate};
+use beckon_proto::api::{RefusalKind, SlotHolder, SlotUpdate};
+use beckon_proto::keys::SigningKey;
 use beckon_sys::wall_clock;
 use rayon::prelude::*;
 
@@ -14,9 +15,9 @@ use crate::fleet::home::Home;
 use crate::fleet::observer::Task;
 use crate::fleet::text::count;
 use crate::fleet::{locks, sync};
-use crate::registry::{Display, Unreconciled};
+use crate::registry::Unreconciled;
 
-const BATCH: usize = 1000;
+const BATCH: usize = 500;
 /// Each round after the first is for what another home or process changed during the last.
 const MAX_ROUNDS: usize = 4;
 
@@ -64,24 +65,84 @@ fn run_rounds(home: &mut Home, shortfall: &mut Shortfall) -> Result<()> {
         if work.is_empty() {
             break;
         }
-        let review_by = update_slots(home, &work, shortfall)?;
+        let findings = update_slots(home, &work, shortfall)?;
         if shortfall.may_pass {
             break;
         }
-        home.registry.mark_reconciled(&work, review_by)?;
+        home.registry.mark_reconciled(&work, findings.review_by)?;
         // Of two homes that change one slot at once, the later to get here knows of both changes.
         sync::pull(home)?;
+        // A home shares a change before it seals anything. So if none has come, no home made those versions.
+        if !findings.outranked.is_empty() {
+            if home.registry.unreconciled(wall_clock())?.is_empty() {
+                home.relay.drop_slots(findings.outranked)?;
+            }
+            home.registry.ask_for_review()?;
+        }
     }
     Ok(())
 }
 
-/// Returns when the first of these displays' seals must be renewed.
-fn update_slots(
-    home: &mut Home,
-    work: &Unreconciled,
-    shortfall: &mut Shortfall,
-) -> Result<Option<Timestamp>> {
+/// What a pass over the displays came upon.
+#[derive(Default)]
+struct Findings {
+    /// When the first of their seals must be renewed.
+    review_by: Option<Timestamp>,
+    /// Those for which the relay holds a later version than the rules give.
+    outranked: Vec<SlotHolder>,
+}
+
+impl Findings {
+    fn note_renewal(&mut self, at: Option<Timestamp>) {
+        self.review_by = [self.review_by, at].into_iter().flatten().min();
+    }
+}
+
+/// Updates, each with its display's row.
+type Sealed = Vec<(i64, SlotUpdate)>;
+
+/// One batch is submitted while the next is sealed.
+fn update_slots(home: &mut Home, work: &Unreconciled, shortfall: &mut Shortfall) -> Result<Findings> {
     let rulebook = Rulebook::read(home)?;
+    let rows = rows_of(home, &rulebook, work)?;
+    let progress = (rows.len() > BATCH).then(|| home.observer.begin(Task::Sending, rows.len()));
+    let cms_key = home.cms.key.clone();
+    let mut findings = Findings::default();
+    let mut ready = Sealed::new();
+    for batch in rows.chunks(BATCH) {
+        let displays = home.registry.displays_at(batch.iter().copied())?;
+        let at_relay = home.relay.slot_versions(displays.iter().map(|display| &display.channel))?;
+        let now = wall_clock();
+        let mut views = Vec::new();
+        for (display, at_relay) in displays.iter().zip(&at_relay) {
+            views.extend(rulebook.slots(home, display, at_relay)?);
+        }
+        let outdated = keep_outdated(views, now, &mut findings);
+        let mut updates = Vec::new();
+        rayon::in_place_scope(|scope| {
+            scope.spawn(|_| updates = seal(&outdated, &cms_key, now));
+            submit(home, std::mem::take(&mut ready), shortfall)
+        })?;
+        for (view, update) in outdated.iter().zip(updates) {
+            match update {
+                Ok(update) => {
+                    findings.note_renewal(view.renew_at(update.expires));
+                    ready.push((view.display.row, update));
+                }
+                Err(error) => {
+                    shortfall.displays.insert(view.display.row, format!("it could not be sealed: {error}"));
+                }
+            }
+        }
+        if let Some(progress) = &progress {
+            progress.advance(batch.len());
+        }
+    }
+    submit(home, ready, shortfall)?;
+    Ok(findings)
+}
+
+fn rows_of(home: &Home, rulebook: &Rulebook, work: &Unreconciled) -> Result<Vec<i64>> {
     let mut rows: BTreeSet<i64> = work.displays.iter().copied().collect();
     if work.covers_every_display() {
         rows.extend(rulebook.rows_for(home, None)?);
@@ -90,66 +151,40 @@ fn update_slots(
             rows.extend(rulebook.rows_for(home, Some(rule))?);
         }
     }
-    let rows: Vec<_> = rows.into_iter().collect();
-    let progress = (rows.len() > BATCH).then(|| home.observer.begin(Task::Sending, rows.len()));
-    let mut renewals = Vec::new();
-    for batch in rows.chunks(BATCH) {
-        let displays = home.registry.displays_at(batch.iter().copied())?;
-        renewals.extend(update_batch(home, &rulebook, &displays, shortfall)?);
-        if let Some(progress) = &progress {
-            progress.advance(batch.len());
-        }
-    }
-    Ok(renewals.into_iter().min())
+    Ok(rows.into_iter().collect())
 }
 
-fn update_batch(
-    home: &mut Home,
-    rulebook: &Rulebook,
-    displays: &[Display],
-    shortfall: &mut Shortfall,
-) -> Result<Option<Timestamp>> {
-    let at_relay = home.relay.slots(displays.iter().map(|display| &display.channel))?;
-    let now = wall_clock();
-    let mut outdated: Vec<SlotView<'_>> = Vec::new();
-    let mut renewals = Vec::new();
-    for (display, at_relay) in displays.iter().zip(&at_relay) {
-        for view in rulebook.slots(home, display, at_relay)? {
-            if view.needs_update(now) {
-                outdated.push(view);
-            } else {
-                renewals
-                    .extend(view.renew_at(view.held().and_then(|held| held.expires)).filter(|&at| at > now));
+/// In the order in which their rules were made, which is how a display is to be given them.
+fn keep_outdated<'a>(views: Vec<SlotView<'a>>, now: Timestamp, findings: &mut Findings) -> Vec<SlotView<'a>> {
+    let mut outdated = Vec::new();
+    for view in views {
+        if view.needs_update(now) {
+            outdated.push(view);
+        } else if let Some(held) = view.held() {
+            findings.note_renewal(view.renew_at(held.expires).filter(|&at| at > now));
+            if held.version > view.wanted.version {
+                findings.outranked.push(view.holder);
             }
         }
     }
-    // A display is given its slots in the order in which their rules were made.
     outdated.sort_by_key(|view| view.wanted.version.rule);
+    outdated
+}
 
-    let cms_key = &home.cms.key;
-    let sealed: Vec<Result<SlotUpdate>> = outdated.par_iter().map(|view| view.update(cms_key, now)).collect();
-    let mut rows = Vec::new();
-    let mut updates = Vec::new();
-    for (view, update) in outdated.iter().zip(sealed) {
-        match update {
-            Ok(update) => {
-                renewals.extend(view.renew_at(update.expires));
-                rows.push(view.display.row);
-                updates.push(update);
-            }
-            Err(error) => {
-                drop(shortfall.displays.insert(view.display.row, format!("it could not be sealed: {error}")))
-            }
-        }
+fn seal(views: &[SlotView<'_>], cms_key: &SigningKey, now: Timestamp) -> Vec<Result<SlotUpdate>> {
+    views.par_iter().map(|view| view.update(cms_key, now)).collect()
+}
+
+fn submit(home: &mut Home, sealed: Sealed, shortfall: &mut Shortfall) -> Result<()> {
+    if sealed.is_empty() {
+        return Ok(());
     }
-    if !updates.is_empty() {
-        for refused in home.relay.set_slots(updates)? {
-            let Some(&row) = rows.get(refused.index) else { continue };
-            shortfall.may_pass |= refused.kind != RefusalKind::Invalid;
-            shortfall.displays.insert(row, format!("the relay refused it: {}", refused.reason));
-        }
-        // So that a relay that is restored to before this is found out.
-        sync::advance_watermark(home)?;
+    let (rows, updates): (Vec<_>, Vec<_>) = sealed.into_iter().unzip();
+    for refused in home.relay.set_slots(updates)? {
+        let Some(&row) = rows.get(refused.index) else { continue };
+        shortfall.may_pass |= refused.kind != RefusalKind::Invalid;
+        shortfall.displays.insert(row, format!("the relay refused it: {}", refused.reason));
     }
-    Ok(renewals.into_iter().min())
+    // So that a relay that is restored to before this is found out.
+    sync::advance_watermark(home)
 }

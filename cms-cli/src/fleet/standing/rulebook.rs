@@ -12,6 +12,7 @@ pub struct Rulebook {
     /// By slot, and then newest first.
     pub rules: Vec<Rule>,
     groups: GroupIndex,
+    relay_lost_at: Option<Timestamp>,
 }
 
 /// One slot of one display: what it should hold, and what the relay has for it.
@@ -20,13 +21,15 @@ pub struct SlotView<'a> {
     pub holder: SlotHolder,
     pub wanted: Assignment<'a>,
     pub at_relay: &'a ChannelSlots,
+    /// When the relay was last found to have lost records.
+    pub relay_lost_at: Option<Timestamp>,
 }
 
 impl Rulebook {
     pub fn read(home: &Home) -> Result<Self> {
         let rules = home.registry.rules()?;
         let groups = home.registry.group_index(rules.iter().filter_map(|rule| rule.selector.as_ref()))?;
-        Ok(Self { rules, groups })
+        Ok(Self { rules, groups, relay_lost_at: home.registry.relay_lost_at()? })
     }
 
     /// The rows of the displays that a rule matches. With no rule, of every display.
@@ -53,7 +56,13 @@ impl Rulebook {
         Ok(self.groups.judge(display.row, display.name.as_str(), display.channel.as_str(), |facts| {
             let view = |rules| {
                 let wanted = Assignment::of(rules, &facts, key, stamp);
-                SlotView { display, holder: holder.clone(), wanted, at_relay }
+                SlotView {
+                    display,
+                    holder: holder.clone(),
+                    wanted,
+                    at_relay,
+                    relay_lost_at: self.relay_lost_at,
+                }
             };
             self.rules.chunk_by(|rule, next| rule.slot == next.slot).map(view).collect()
         }))

@@ -6,7 +6,7 @@ use anyhow::Result;
 use beckon_proto::api::SlotUpdate;
 use beckon_proto::keys::{SealingKey, SigningKey};
 use beckon_proto::seal::beckon::{self, Recipient};
-use beckon_proto::standing::{Application, Rule, SlotValue, Standing};
+use beckon_proto::standing::{Application, MAX_KNOWN_SLOTS, Rule, SlotValue, Standing};
 use beckon_proto::{Body, Code, Envelope, Instruction, Qos, SendId, Timestamp, Ttl};
 
 use super::rulebook::SlotView;
@@ -15,7 +15,7 @@ use crate::fleet::sends::{stock_body, transport_of};
 /// A stock player's seal lasts 30 days, and is renewed once it has this long left.
 const RENEW_WITHIN: Duration = Duration::from_hours(15 * 24);
 /// For this long, an agent is told of an `unset` even if the relay has no record that it holds anything there.
-/// The relay may have been restored from a backup.
+/// The relay may have been restored from a backup. Once it is known to have been, that goes for any empty slot.
 const UNSET_IS_NEWS_FOR: Duration = Duration::from_hours(30 * 24);
 
 impl SlotView<'_> {
@@ -23,12 +23,13 @@ impl SlotView<'_> {
         let holds_something = self.holding_rule(now).is_some();
         match self.held() {
             Some(held) if self.wanted.version.is_news_after(held.version) => {
-                holds_something || !held.is_empty || self.agent_holds_something()
+                let may_hold_more = self.agent_holds_something() || self.may_hold_unrecorded(now);
+                holds_something || !held.is_empty || may_hold_more
             }
             Some(held) => {
                 held.version <= self.wanted.version && self.renew_at(held.expires).is_some_and(|at| at <= now)
             }
-            None => holds_something || self.agent_holds_something() || self.was_lately_emptied(now),
+            None => holds_something || self.agent_holds_something() || self.may_hold_unrecorded(now),
         }
     }
 
@@ -37,10 +38,12 @@ impl SlotView<'_> {
         reported.is_some_and(|reported| reported.state != Application::Empty)
     }
 
-    fn was_lately_emptied(&self, now: Timestamp) -> bool {
-        let is_news =
-            |rule: &Rule| self.display.added <= rule.made() && now < rule.made() + UNSET_IS_NEWS_FOR;
-        self.is_agent() && self.wanted.rule.is_some_and(is_news)
+    fn may_hold_unrecorded(&self, now: Timestamp) -> bool {
+        // Past this, each empty slot that is sent would have the relay forget another.
+        let has_room = self.held().is_some() || self.at_relay.held.len() < MAX_KNOWN_SLOTS;
+        let is_recent = |at: Timestamp| self.display.added <= at && now < at + UNSET_IS_NEWS_FOR;
+        let causes = [self.wanted.rule.map(Rule::made), self.relay_lost_at];
+        self.is_agent() && has_room && causes.into_iter().flatten().any(is_recent)
     }
 
     /// For a seal that `expires` before its rule ends.
@@ -51,7 +54,12 @@ impl SlotView<'_> {
     }
 
     pub fn update(&self, cms: &SigningKey, now: Timestamp) -> Result<SlotUpdate> {
-        let rule = self.holding_rule(now);
+        let rule = if self.is_agent() {
+            // The agent ends it at its time, so that a home whose clock is ahead cannot.
+            self.wanted.rule.filter(|rule| rule.value != SlotValue::Empty)
+        } else {
+            self.holding_rule(now)
+        };
         let mut expires = rule.and_then(|rule| rule.until);
         let body = match rule {
             _ if self.is_agent() => Some(self.agent_body(rule, cms, now)?),

@@ -18,7 +18,7 @@ pub fn resync(home: &mut Home) -> Result<()> {
     }
     let rekeying = home.registry.rekeying()?;
     order_new_keys(home, &rekeying)?;
-    home.registry.ask_for_review()?;
+    home.registry.note_relay_loss(wall_clock())?;
     home.registry.finish_resync()
 }
 

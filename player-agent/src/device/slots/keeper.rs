@@ -44,6 +44,9 @@ struct KeptSlot {
     /// Set for one that was stored before this start. The relay may be about to replace it.
     held_back_until: Option<Duration>,
     last_turn: Option<Turn>,
+    last_action: Option<Action>,
+    /// Set if an older slot has changed the layout since this one did.
+    is_covered: bool,
     retry_at: Option<Duration>,
     retries: Backoff,
 }
@@ -58,6 +61,8 @@ impl KeptSlot {
             is_saved: true,
             held_back_until,
             last_turn: None,
+            last_action: None,
+            is_covered: false,
             retry_at: None,
             retries: RETRIES,
         }
@@ -87,6 +92,7 @@ impl KeptSlot {
             None => Some(NO_CLOCK.into()),
         };
         self.last_turn = None;
+        self.last_action = None;
         self.retry_at = None;
         self.settle(state, outcome, reason, context.outputs);
     }
@@ -131,7 +137,8 @@ impl KeptSlot {
             self.state = Application::Applying;
             self.reason = None;
         }
-        if (is_new_turn || self.retry_at.is_some_and(|at| at <= now))
+        let is_covered = std::mem::take(&mut self.is_covered);
+        if (is_new_turn || is_covered || self.retry_at.is_some_and(|at| at <= now))
             && let Some(job) = self.begin(action, context)
         {
             return (Some(job), None);
@@ -157,6 +164,7 @@ impl KeptSlot {
             action: action.name(),
         };
         context.outputs.push_back(Output::Event(event));
+        self.last_action = Some(action.clone());
         let instruction = Instruction::new(action, context.time.unwrap_or(context.now.wall), Ttl::DEFAULT);
         let start_at = context.now.uptime;
         Some(Job { worker: Worker::Slot(slot), task, id: None, instruction, time_left: TRY_FOR, start_at })
@@ -239,10 +247,21 @@ impl SlotKeeper {
     }
 
     pub fn note_outcome(&mut self, slot: &Slot, outcome: Outcome, now: Now, outputs: &mut VecDeque<Output>) {
-        if self.running.remove(slot) == Some(true)
-            && let Some(kept) = self.find(slot)
-        {
-            kept.note_outcome(outcome, now, outputs);
+        let is_current = self.running.remove(slot) == Some(true);
+        let Some(kept) = self.find(slot).filter(|_| is_current) else { return };
+        kept.note_outcome(outcome, now, outputs);
+        let changes_layout =
+            matches!(kept.last_action, Some(Action::ChangeLayout { .. } | Action::RevertToSchedule));
+        if changes_layout && kept.state == Application::Applied {
+            let rule = kept.standing.version.rule;
+            self.cover_layouts_after(rule);
+        }
+    }
+
+    /// Slots do not wait for each other, so a menu may end up over a later alarm. The alarm is then applied again.
+    fn cover_layouts_after(&mut self, rule: i64) {
+        for kept in self.slots.iter_mut().filter(|kept| kept.standing.version.rule > rule) {
+            kept.is_covered |= matches!(kept.last_action, Some(Action::ChangeLayout { .. }));
         }
     }
 

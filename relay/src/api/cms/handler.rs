@@ -130,9 +130,10 @@ impl Handler {
                 Reply::Accepted { refused: self.router.send(SetSlots(updates)).await? }
             }
             FleetRequest::DropSlots { holders } => self.write(DropSlots(holders)).await?,
-            FleetRequest::Slots { channels } => {
+            FleetRequest::Slots { channels, brief } => {
                 let empty = Reply::Slots { displays: Vec::new() };
-                return self.list(&channels, ReadSlots, SLOTS_ITEM_BYTES, &empty, memory).await;
+                let read = |channels| ReadSlots { channels, is_brief: brief };
+                return self.list(&channels, read, SLOTS_ITEM_BYTES, &empty, memory).await;
             }
             FleetRequest::Rekeyed { channels } => {
                 let empty = Reply::Rekeyed { answers: Vec::new() };
@@ -176,7 +177,7 @@ impl Handler {
     async fn list<T: Clone, Found: Serialize, R: shard::Request<Reply = Vec<Found>>>(
         &self,
         items: &[T],
-        request_for: fn(Vec<T>) -> R,
+        request_for: impl Fn(Vec<T>) -> R,
         item_bytes: usize,
         empty: &Reply,
         memory: &mut RequestMemory<'_>,

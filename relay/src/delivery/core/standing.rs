@@ -35,6 +35,13 @@ impl Core {
         self.settle(position, State::Unconfirmed, Detail::reason(reason));
     }
 
+    /// Ends a message whose slot is about to be given a new one.
+    pub fn withdraw_to_reorder(&mut self, id: MessageId) {
+        let Some((position, _)) = self.outbox.find_stored(id) else { return };
+        let reason = "it was sent again, after the display's older slots";
+        self.settle(position, State::Replaced, Detail::reason(reason));
+    }
+
     /// Ends a stored message at once, wherever it is, so that it is never written again.
     pub fn replace(&mut self, id: MessageId) {
         let Some((position, message)) = self.outbox.find_stored(id) else { return };

@@ -66,29 +66,37 @@ impl Request for DropSlots {
 
 /// The reply is in the order asked.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct ReadSlots(pub Vec<Channel>);
+pub struct ReadSlots {
+    pub channels: Vec<Channel>,
+    /// With no messages' states.
+    pub is_brief: bool,
+}
 
 impl Request for ReadSlots {
     type Reply = Vec<ChannelSlots>;
 
     fn serve(self, shard: &mut Shard, responder: Responder<Self::Reply>, _: Now) -> rusqlite::Result<()> {
         shard.query(Cost::Quick, responder, move |reader| {
-            reader.in_snapshot(|reader| self.0.iter().map(|channel| read(reader, channel)).collect())
+            reader.in_snapshot(|reader| {
+                self.channels.iter().map(|channel| read(reader, channel, self.is_brief)).collect()
+            })
         })
     }
 
     async fn route(self, shards: &Shards) -> Result<Self::Reply, Refusal> {
-        shards.ask_in_order(self.0, Self).await
+        let Self { channels, is_brief } = self;
+        shards.ask_in_order(channels, move |channels| Self { channels, is_brief }).await
     }
 }
 
-fn read(reader: Reader<'_>, channel: &Channel) -> rusqlite::Result<ChannelSlots> {
+fn read(reader: Reader<'_>, channel: &Channel, is_brief: bool) -> rusqlite::Result<ChannelSlots> {
     let report = if channel.is_agent() { reader.report(channel)? } else { None };
     let mut held = Vec::new();
     for StoredSlot { display, slot, version, is_empty, expires, message, .. } in reader.slots(channel)? {
         let reported = report.as_ref().and_then(|report| report.slot(&slot));
+        let is_unreported = reported.is_none_or(|reported| reported.version < version);
         let status = match message {
-            Some(id) if reported.is_none_or(|reported| reported.version < version) => reader.status_of(id)?,
+            Some(id) if is_unreported && !is_brief => reader.status_of(id)?,
             _ => None,
         };
         let message = status.map(|status| SlotMessage {
