@@ -9,7 +9,7 @@ use crate::invite::Join;
 use crate::keys::VerifyingKey;
 use crate::presence::Presence;
 use crate::rotation::Rekeyed;
-use crate::{Channel, Code, MessageId, Qos, SendId, State, Timestamp, to_json};
+use crate::{Channel, MessageId, Qos, SendId, State, Timestamp, to_json};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
