@@ -82,9 +82,12 @@ impl Registry {
         Ok(at.map(Timestamp))
     }
 
-    /// When the display last changed, in microseconds.
-    pub fn stamp_of(&self, display: i64) -> Result<i64> {
-        let select = "SELECT stamp FROM displays JOIN shared USING (subject) WHERE display = ?";
-        Ok(self.connection.prepare_cached(select)?.query_row([display], |row| row.get(0))?)
+    /// When each of the displays in these rows last changed, in microseconds.
+    pub fn stamps_of(&self, rows: impl Iterator<Item = i64>) -> Result<Vec<i64>> {
+        // Outside a transaction, each query would take the file's lock again.
+        let snapshot = self.connection.unchecked_transaction()?;
+        let mut select = snapshot
+            .prepare_cached("SELECT stamp FROM displays JOIN shared USING (subject) WHERE display = ?")?;
+        Ok(rows.map(|row| select.query_row([row], |found| found.get(0))).collect::<Result<_, _>>()?)
     }
 }

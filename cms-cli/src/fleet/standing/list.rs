@@ -128,16 +128,15 @@ pub(super) fn statuses(
 ) -> Result<Vec<(i64, SlotStatus)>> {
     let now = wall_clock();
     let unknown = ChannelSlots::default();
+    let known = |index: usize| at_relay.and_then(|all| all.get(index)).unwrap_or(&unknown);
+    let pairs = displays.iter().enumerate().map(|(index, display)| (display, known(index)));
     let mut found = Vec::new();
-    for (index, display) in displays.iter().enumerate() {
-        let known = at_relay.and_then(|all| all.get(index));
-        for view in rulebook.slots(home, display, known.unwrap_or(&unknown))? {
-            let status = match known {
-                Some(_) => view.status(&rulebook.rules, now),
-                None => view.status_as((SlotState::Unknown, None), now),
-            };
-            found.push((view.wanted.version.rule, status));
-        }
+    for view in rulebook.slots(home, pairs)? {
+        let status = match at_relay {
+            Some(_) => view.status(&rulebook.rules, now),
+            None => view.status_as((SlotState::Unknown, None), now),
+        };
+        found.push((view.wanted.version.rule, status));
     }
     Ok(found)
 }

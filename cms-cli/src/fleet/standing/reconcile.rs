@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use beckon_proto::Timestamp;
-use beckon_proto::api::{RefusalKind, SlotHolder, SlotUpdate};
+use beckon_proto::api::{ChannelSlots, RefusalKind, SlotHolder, SlotUpdate};
 use beckon_proto::keys::SigningKey;
 use beckon_sys::wall_clock;
 use rayon::prelude::*;
@@ -15,7 +15,7 @@ use crate::fleet::home::Home;
 use crate::fleet::observer::Task;
 use crate::fleet::text::count;
 use crate::fleet::{locks, sync};
-use crate::registry::Unreconciled;
+use crate::registry::{Display, Unreconciled};
 
 const BATCH: usize = 500;
 /// Each round after the first is for what another home or process changed during the last.
@@ -101,7 +101,18 @@ impl Findings {
 /// Updates, each with its display's row.
 type Sealed = Vec<(i64, SlotUpdate)>;
 
-/// One batch is submitted while the next is sealed.
+struct Batch {
+    displays: Vec<Display>,
+    at_relay: Vec<ChannelSlots>,
+}
+
+fn read_batch(home: &mut Home, rows: &[i64]) -> Result<Batch> {
+    let displays = home.registry.displays_at(rows.iter().copied())?;
+    let at_relay = home.relay.slot_versions(displays.iter().map(|display| &display.channel))?;
+    Ok(Batch { displays, at_relay })
+}
+
+/// While one batch is sealed, the one before it is submitted and the one after it is read.
 fn update_slots(home: &mut Home, work: &Unreconciled, shortfall: &mut Shortfall) -> Result<Findings> {
     let rulebook = Rulebook::read(home)?;
     let rows = rows_of(home, &rulebook, work)?;
@@ -109,19 +120,18 @@ fn update_slots(home: &mut Home, work: &Unreconciled, shortfall: &mut Shortfall)
     let cms_key = home.cms.key.clone();
     let mut findings = Findings::default();
     let mut ready = Sealed::new();
-    for batch in rows.chunks(BATCH) {
-        let displays = home.registry.displays_at(batch.iter().copied())?;
-        let at_relay = home.relay.slot_versions(displays.iter().map(|display| &display.channel))?;
+    let mut chunks = rows.chunks(BATCH);
+    let mut read_next = |home: &mut Home| chunks.next().map(|rows| read_batch(home, rows)).transpose();
+    let mut next = read_next(home)?;
+    while let Some(Batch { displays, at_relay }) = next {
         let now = wall_clock();
-        let mut views = Vec::new();
-        for (display, at_relay) in displays.iter().zip(&at_relay) {
-            views.extend(rulebook.slots(home, display, at_relay)?);
-        }
+        let views = rulebook.slots(home, displays.iter().zip(&at_relay))?;
         let outdated = keep_outdated(views, now, &mut findings);
         let mut updates = Vec::new();
-        rayon::in_place_scope(|scope| {
+        next = rayon::in_place_scope(|scope| {
             scope.spawn(|_| updates = seal(&outdated, &cms_key, now));
-            submit(home, std::mem::take(&mut ready), shortfall)
+            submit(home, std::mem::take(&mut ready), shortfall)?;
+            read_next(home)
         })?;
         for (view, update) in outdated.iter().zip(updates) {
             match update {
@@ -135,10 +145,14 @@ fn update_slots(home: &mut Home, work: &Unreconciled, shortfall: &mut Shortfall)
             }
         }
         if let Some(progress) = &progress {
-            progress.advance(batch.len());
+            progress.advance(displays.len());
         }
     }
     submit(home, ready, shortfall)?;
+    if !rows.is_empty() {
+        // So that a relay that is restored to before this is found out.
+        sync::advance_watermark(home)?;
+    }
     Ok(findings)
 }
 
@@ -185,6 +199,5 @@ fn submit(home: &mut Home, sealed: Sealed, shortfall: &mut Shortfall) -> Result<
         shortfall.may_pass |= refused.kind != RefusalKind::Invalid;
         shortfall.displays.insert(row, format!("the relay refused it: {}", refused.reason));
     }
-    // So that a relay that is restored to before this is found out.
-    sync::advance_watermark(home)
+    Ok(())
 }

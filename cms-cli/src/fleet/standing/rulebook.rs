@@ -43,29 +43,26 @@ impl Rulebook {
             .collect())
     }
 
-    /// One for each slot that has any rule.
+    /// For each display, one for each slot that has any rule.
     pub fn slots<'a>(
         &'a self,
         home: &Home,
-        display: &'a Display,
-        at_relay: &'a ChannelSlots,
+        displays: impl Iterator<Item = (&'a Display, &'a ChannelSlots)> + Clone,
     ) -> Result<Vec<SlotView<'a>>> {
-        let stamp = home.registry.stamp_of(display.row)?;
+        let stamps = home.registry.stamps_of(displays.clone().map(|(display, _)| display.row))?;
         let key = home.cms.chain.len() as i64;
-        let holder = home.cms.slot_holder(display.channel.clone(), &display.subject());
-        Ok(self.groups.judge(display.row, display.name.as_str(), display.channel.as_str(), |facts| {
-            let view = |rules| {
-                let wanted = Assignment::of(rules, &facts, key, stamp);
-                SlotView {
-                    display,
-                    holder: holder.clone(),
-                    wanted,
-                    at_relay,
-                    relay_lost_at: self.relay_lost_at,
+        let mut views = Vec::new();
+        for ((display, at_relay), stamp) in displays.zip(stamps) {
+            let holder = home.cms.slot_holder(display.channel.clone(), &display.subject());
+            self.groups.judge(display.row, display.name.as_str(), display.channel.as_str(), |facts| {
+                for rules in self.rules.chunk_by(|rule, next| rule.slot == next.slot) {
+                    let wanted = Assignment::of(rules, &facts, key, stamp);
+                    let relay_lost_at = self.relay_lost_at;
+                    views.push(SlotView { display, holder: holder.clone(), wanted, at_relay, relay_lost_at });
                 }
-            };
-            self.rules.chunk_by(|rule, next| rule.slot == next.slot).map(view).collect()
-        }))
+            });
+        }
+        Ok(views)
     }
 }
 

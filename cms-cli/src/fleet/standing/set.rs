@@ -198,7 +198,9 @@ fn first_statuses(
     let now = wall_clock();
     let unasked = ChannelSlots::default();
     let mut found = Vec::new();
-    for display in displays {
+    let views = rulebook.slots(home, displays.iter().map(|display| (display, &unasked)))?;
+    for view in views.iter().filter(|view| *view.wanted.slot == rule.slot) {
+        let display = view.display;
         let finding = match shortfall.displays.get(&display.row).or(shortfall.relay_error.as_ref()) {
             Some(reason) => (SlotState::Unsent, Some(reason.clone())),
             None if rule.value == SlotValue::Empty && display.kind() != DisplayKind::Agent => {
@@ -206,10 +208,9 @@ fn first_statuses(
             }
             None => (SlotState::Queued, None),
         };
-        let views = rulebook.slots(home, display, &unasked)?;
-        let view = views.iter().find(|view| *view.wanted.slot == rule.slot).context("the rule has gone")?;
         found.push(view.status_as(finding, now));
     }
+    ensure!(found.len() == displays.len(), "the rule has gone");
     Ok(found)
 }
 
