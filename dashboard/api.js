@@ -10,7 +10,7 @@
  * @typedef {{now: number, online: number, offline: number, outbox: Backlog, periods: Period[]}} Overview
  * @typedef {{version: string, skew_ms: number, content_version: number | null}} Agent
  * @typedef {{online: boolean, since: number, last_seen: number, transport: string, address: string,
- *   agent: Agent | null, last_end: string | null}} Presence
+ *   agent: Agent | null, release?: string, last_end: string | null}} Presence
  * @typedef {{channel: string, name: string | null}} Named
  * @typedef {Named & {groups: string[], presence: Presence | null}} Display
  * @typedef {{since: number, until: number, address: string, reason: string}} Departure

@@ -124,6 +124,7 @@ function facts({ channel, groups, presence }) {
     ["Last heard", presence && time(presence.last_seen)],
     ["Last cut off", presence?.last_end && sentence(presence.last_end)],
     ["Clock", skew !== undefined && (Math.abs(skew) < 2000 ? "Agrees with the relay's" : `${duration(Math.abs(skew))} ${skew > 0 ? "ahead" : "behind"}`)],
+    ["Release", presence?.release],
     ["Content version", presence?.agent?.content_version?.toString()],
     ["Channel", element("code", {}, channel)],
   ];

@@ -46,6 +46,7 @@ pub enum LinkEvent {
     Reported {
         number: u64,
         outdated: Vec<Slot>,
+        has_slots: bool,
     },
     Missed(Timestamp),
     Joined {

@@ -267,8 +267,8 @@ impl Link {
             }
             (Downstream::Stored { id }, Phase::Linked { .. }) => Some(LinkEvent::Stored(id)),
             (Downstream::Withdraw { ids }, Phase::Linked { .. }) => Some(LinkEvent::Withdraw(ids)),
-            (Downstream::Reported { number, outdated }, Phase::Linked { .. }) => {
-                Some(LinkEvent::Reported { number, outdated })
+            (Downstream::Reported { number, outdated, has_slots }, Phase::Linked { .. }) => {
+                Some(LinkEvent::Reported { number, outdated, has_slots })
             }
             (Downstream::Missed { at }, Phase::Linked { .. }) => Some(LinkEvent::Missed(at)),
             (Downstream::Joined { name_is_taken }, Phase::Linked { .. }) => {

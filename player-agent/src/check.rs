@@ -4,9 +4,9 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use beckon_agent_config::{CommandLine, Config};
 use beckon_proto::text::printable;
 
-use crate::config::{CommandLine, Config};
 use crate::program;
 
 pub fn run(file: &Path) -> Result<()> {

@@ -14,7 +14,7 @@ use clap::{Args, Parser, Subcommand};
 use crate::join::JoinClient;
 use crate::setup::{NeedsJoin, Setup};
 use crate::state::Identity;
-use crate::{check, config, doctor, run};
+use crate::{check, doctor, run};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -69,7 +69,7 @@ struct JoinArguments {
     /// From `beckon invite`, or - to read it from standard input
     token: String,
     /// What to call this display. It may hold {serial}, {mac} and {hostname}
-    #[arg(long, default_value_t = config::host_name())]
+    #[arg(long, default_value_t = beckon_agent_config::host_name())]
     name: String,
     /// How long to keep trying to reach the relay
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = parse_duration)]
@@ -111,7 +111,7 @@ impl Arguments {
             }
             Command::Status { json } => doctor::status(&self.state_dir, config.as_deref(), *json)?,
             Command::Doctor { json } => {
-                let is_well = block_on(doctor::doctor(&setup()?, *json))?;
+                let is_well = block_on(doctor::doctor(&setup()?.with_stored_overlay()?, *json))?;
                 if !is_well {
                     return Ok(ExitCode::FAILURE);
                 }

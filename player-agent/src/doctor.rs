@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use beckon_agent_config::relay_addresses;
 use beckon_link::error::{ErrorKind, LinkError};
 use beckon_link::{self, Link, Transport};
 use beckon_proto::Channel;
@@ -16,7 +17,6 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use url::Url;
 
-use crate::config::{Config, relay_addresses};
 use crate::content::LinkSettings;
 use crate::device::{IN_MEMORY, skew_error};
 use crate::join::read_invite;
@@ -93,7 +93,7 @@ pub fn status(folder: &Path, config_file: Option<&Path>, as_json: bool) -> Resul
         let error = store.last_error(component)?;
         Ok(is_running.then(|| describe(error.as_ref())))
     };
-    let (relay, config_error) = match configured_relay(config_file) {
+    let (relay, config_error) = match configured_relay(folder, config_file) {
         Ok(relay) => (relay, None),
         Err(error) => (None, Some(LinkError::of(&error, ErrorKind::Other))),
     };
@@ -130,9 +130,9 @@ pub fn status(folder: &Path, config_file: Option<&Path>, as_json: bool) -> Resul
     print(&report, as_json)
 }
 
-fn configured_relay(config_file: Option<&Path>) -> Result<Option<Addresses>> {
-    let config = config_file.map(Config::load).transpose()?.unwrap_or_default();
-    Ok(config.relay().transpose()?)
+fn configured_relay(folder: &Path, config_file: Option<&Path>) -> Result<Option<Addresses>> {
+    let setup = Setup::new(folder, config_file)?.with_stored_overlay()?;
+    Ok(setup.config.relay().transpose()?)
 }
 
 /// Returns whether all is well.

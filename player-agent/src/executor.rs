@@ -4,22 +4,28 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use beckon_agent_config::{CommandLine, Config, Handler, Target};
 use beckon_link::error::{ErrorKind, LinkError};
+use beckon_proto::store::PushedConfig;
 use beckon_proto::{Outcome, Ttl, Verdict, to_json};
 use serde_json::json;
+use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
-use crate::config::{CommandLine, Config, Handler, Target};
-use crate::content::Collector;
+use crate::content::{CollectReport, Collector};
 use crate::device::{CollectRequest, Job, JobResult, Task};
 use crate::post::{Call, post};
-use crate::program;
+use crate::{configurator, program};
 
 /// Runs each [`Job`] to a [`JobResult`], and never fails itself. It decides nothing about what may run.
 /// A reload makes a new one, so a running job keeps the configuration that it began with.
 pub struct Executor {
     pub config: Config,
+    /// The same, without any that was pushed.
+    pub own_config: Config,
     pub collector: Option<Arc<Collector>>,
+    /// Held from a collection's start until the player has been told. Each executor has the same one.
+    pub collecting: Arc<Mutex<()>>,
 }
 
 fn failed(error: &anyhow::Error) -> Outcome {
@@ -48,6 +54,7 @@ impl Executor {
                 self.collect_then_handle(request, &handler, call).await
             }
             Task::Screenshot(line) => self.screenshot(&line).await.map(|()| Outcome::DONE.into()),
+            Task::Configure { pushed, last_good } => self.fetch_config(pushed, last_good).await,
         };
         result.unwrap_or_else(|error| failed(&error).into())
     }
@@ -80,19 +87,23 @@ impl Executor {
     }
 
     async fn collect(&self, request: CollectRequest, time_left: Duration) -> Result<JobResult> {
+        let _turn = self.collecting.lock().await;
         let (report, result) =
             self.with_collector(move |collector| collector.collect(request, time_left)).await?;
+        if report.is_on_trial && result.is_ok() {
+            return self.try_release(&report).await;
+        }
         let error = result.as_ref().err().map(|error| LinkError::of(error, ErrorKind::Other));
         let mut outcome = match &result {
             Ok(()) => Outcome::DONE,
             Err(error) => failed(error),
         };
         // A collection that failed part of the way may have changed files too.
-        if report.has_changes
-            && let Err(error) = self.announce(report.version).await
+        if !report.is_on_trial
+            && let Err(error) = self.announce(&report).await
             && result.is_ok()
         {
-            outcome = failed(&error);
+            outcome = failed(&error.context("the files are in place"));
         }
         outcome.content_version = report.version;
         outcome.reason = outcome.reason.or(report.remark);
@@ -102,27 +113,61 @@ impl Executor {
         {
             outcome.reason.get_or_insert_with(|| format!("no screenshot: {error:#}"));
         }
-        Ok(JobResult {
-            outcome: outcome.clipped(),
-            was_killed: false,
-            collect_again_in: report.again_in,
-            error,
-        })
+        let releases = report.releases;
+        Ok(JobResult { collect_again_in: report.again_in, error, releases, ..outcome.clipped().into() })
     }
 
-    /// Until this has worked, each collection tries it again.
-    async fn announce(&self, version: Option<u64>) -> Result<()> {
+    /// Tells the player of a release that is on trial. If that fails, the last good one goes back.
+    async fn try_release(&self, report: &CollectReport) -> Result<JobResult> {
+        let told = self.announce(report).await;
+        let has_passed = told.is_ok();
+        let (releases, ended) = self.with_collector(move |collector| collector.end_trial(has_passed)).await?;
+        let Err(cause) = told else {
+            let outcome = ended.map_or_else(|error| failed(&error), |()| Outcome::DONE);
+            return Ok(JobResult { releases, ..outcome.into() });
+        };
+        let restored =
+            CollectReport { releases: releases.clone(), has_changes: true, ..CollectReport::default() };
+        let reason = match ended {
+            Err(error) => format!("{cause:#}; what it had before is not back yet: {error:#}"),
+            Ok(()) => match self.announce(&restored).await {
+                Ok(()) => format!("undone, since {cause:#}"),
+                Err(_) => format!("undone, since {cause:#}; it fails for what the display had before, too"),
+            },
+        };
+        Ok(JobResult { releases, ..JobResult::undone(reason) })
+    }
+
+    /// Tells the player of any change. Until this has worked, each collection tries it again.
+    async fn announce(&self, report: &CollectReport) -> Result<()> {
+        if !report.has_changes {
+            return Ok(());
+        }
         if let Some(handler) = self.config.after_collecting() {
-            let json = to_json(&json!({"action": "contentChanged", "contentVersion": version}));
+            let mut change = json!({"action": "contentChanged", "contentVersion": report.version});
+            if let Some(releases) = &report.releases {
+                change["release"] = json!(releases.current);
+            }
+            let json = to_json(&change);
             let call = Call { json: &json, id: None, is_harmless: true, time_left: Ttl::DEFAULT.duration() };
-            let outcome = run_handler(&handler, call).await.outcome;
-            let reason = outcome.reason.unwrap_or_default();
+            let result = run_handler(&handler, call).await;
             anyhow::ensure!(
-                outcome.state == Verdict::Done,
-                "the files are in place, but collect.after failed: {reason}"
+                result.outcome.state == Verdict::Done,
+                "collect.after failed: {}",
+                result.cause()
             );
         }
         self.with_collector(Collector::note_announced).await?
+    }
+
+    async fn fetch_config(&self, pushed: Option<PushedConfig>, last_good: String) -> Result<JobResult> {
+        let mut text = String::new();
+        if let Some(pushed) = pushed {
+            let own = self.own_config.clone();
+            let in_use = self.config.clone();
+            text = spawn_blocking(move || configurator::fetch(&pushed, last_good, &own, &in_use)).await??;
+        }
+        Ok(JobResult { config: Some(text), ..Outcome::DONE.into() })
     }
 
     async fn screenshot(&self, line: &CommandLine) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use beckon_agent_config::{self as config, Config, relay_addresses};
 use beckon_link::error::{ErrorKind, LinkError};
 use beckon_link::{Link, LinkEvent, Transport, next_event};
 use beckon_proto::Name;
@@ -13,7 +14,6 @@ use beckon_sys::address::Addresses;
 use beckon_sys::{Backoff, Clock, files, wall_clock};
 use tokio::time::timeout;
 
-use crate::config::{self, Config, relay_addresses};
 use crate::device::AgentEvent;
 use crate::hardware::Hardware;
 use crate::printer::Printer;

@@ -3,11 +3,11 @@
 //! [`device`] holds all the rules and does no I/O but for its [`state`], so a simulation can drive it.
 
 pub mod cli;
-pub mod config;
 pub mod device;
 pub mod state;
 
 mod check;
+mod configurator;
 mod content;
 mod doctor;
 mod executor;

@@ -25,6 +25,13 @@ pub async fn run(mut setup: Setup<'_>) -> Result<()> {
         printer
             .print(&AgentEvent::Fault { reason: format!("commands are refused: {IN_MEMORY}") }, wall_clock());
     }
+    // Neither may keep the agent from its link, over which the cure would come.
+    let print_fault = |error: anyhow::Error| {
+        printer.print(&AgentEvent::Fault { reason: format!("{error:#}") }, wall_clock())
+    };
+    setup.with_stored_overlay().map(|overlaid| setup = overlaid).unwrap_or_else(print_fault);
+    // Before it is ready, so that a player that starts after the agent never sees parts of two releases.
+    setup.recover_library().unwrap_or_else(print_fault);
     // It is ready with no relay too, so that a display with no network finishes booting.
     service::ready();
     // The runtime has one thread, so whatever blocks the device starves this as well.
@@ -40,6 +47,10 @@ pub async fn run(mut setup: Setup<'_>) -> Result<()> {
             let reloaded = setup.read_again().map(|read| setup = read);
             printer.print(&reload_event(reloaded), wall_clock());
             continue;
+        }
+        // A join takes the pushed configuration away.
+        if store.pushed_config()?.is_empty() {
+            setup = setup.with_overlay(String::new())?;
         }
         match Shell::new(&mut setup, store, &printer)?.serve(stop.as_mut(), &mut hangups).await? {
             ShellExit::Stopped => break,

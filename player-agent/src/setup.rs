@@ -1,13 +1,13 @@
 //! Puts an agent's parts together from its configuration and its state.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use beckon_agent_config::{Config, Overlay, Source};
 use beckon_link::Transport;
 use beckon_link::error::ErrorKind;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::config::{Config, Source};
 use crate::content::{Collector, LinkSettings, ManifestSource, Origin, XiboCms};
 use crate::device::Authority;
 use crate::hardware::{self, Hardware};
@@ -25,22 +25,53 @@ pub enum NeedsJoin {
     Copied(&'static str),
 }
 
+pub fn parse_overlay(text: &str) -> Result<Overlay> {
+    Overlay::parse(text, Path::new("the pushed configuration"))
+}
+
+#[derive(Clone)]
 pub struct Setup<'a> {
     pub state_dir: &'a Path,
     pub config_file: Option<&'a Path>,
+    /// `own_config`, with `pushed_config` over it if it allows that.
     pub config: Config,
+    pub own_config: Config,
+    pub pushed_config: String,
     pub hardware: Hardware,
 }
 
 impl<'a> Setup<'a> {
     pub fn new(state_dir: &'a Path, config_file: Option<&'a Path>) -> Result<Self> {
         let config = config_file.map(Config::load).transpose()?.unwrap_or_default();
-        Ok(Self { state_dir, config_file, hardware: Hardware::read(config.serial_file.as_deref())?, config })
+        let hardware = Hardware::read(config.serial_file.as_deref())?;
+        Ok(Self {
+            state_dir,
+            config_file,
+            own_config: config.clone(),
+            config,
+            pushed_config: String::new(),
+            hardware,
+        })
+    }
+
+    /// The same, with this pushed configuration in place of any other.
+    pub fn with_overlay(&self, text: String) -> Result<Self> {
+        let own = &self.own_config;
+        let config = if own.remote_config { parse_overlay(&text)?.over(own) } else { own.clone() };
+        Ok(Self { config, pushed_config: text, ..self.clone() })
+    }
+
+    /// The same, with the last good pushed configuration. Asking makes no keys.
+    pub fn with_stored_overlay(&self) -> Result<Self> {
+        if !state::path_in(self.state_dir).exists() {
+            return Ok(self.clone());
+        }
+        self.with_overlay(Store::open(self.state_dir)?.pushed_config()?)
     }
 
     /// The same, with the configuration as it is now.
     pub fn read_again(&self) -> Result<Self> {
-        Self::new(self.state_dir, self.config_file)
+        Self::new(self.state_dir, self.config_file)?.with_overlay(self.pushed_config.clone())
     }
 
     /// Whether it has a CMS to listen to, or a way to get one. Asking makes no keys.
@@ -93,6 +124,7 @@ impl<'a> Setup<'a> {
                 let trust = store.trust()?.context(NeedsJoin::NoFleet)?;
                 Origin::Manifest(ManifestSource::new(url, trust.first)?)
             }
+            Some(Source::Store(url)) => Origin::Store(url.clone()),
             Some(Source::Xibo(xibo)) => {
                 let name = self.hardware.name_from(&xibo.name)?;
                 let identity = store.xibo_identity()?;
@@ -100,7 +132,16 @@ impl<'a> Setup<'a> {
                 Origin::Xibo(Box::new(cms))
             }
         };
-        let library = self.config.library().unwrap_or_else(|| self.state_dir.join("library"));
-        Collector::new(origin, library).map(Some)
+        Ok(Some(Collector::new(origin, self.library())))
+    }
+
+    fn library(&self) -> PathBuf {
+        self.config.library().unwrap_or_else(|| self.state_dir.join("library"))
+    }
+
+    /// Leaves one whole release in the library, however the agent last ended.
+    pub fn recover_library(&self) -> Result<()> {
+        let Some(url) = self.config.store() else { return Ok(()) };
+        Collector::new(Origin::Store(url.clone()), self.library()).recover()
     }
 }

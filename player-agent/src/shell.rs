@@ -5,14 +5,14 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use beckon_link::Transport;
 use beckon_link::error::ErrorKind;
 use beckon_proto::link::Downstream;
 use beckon_sys::{Clock, files, is_clock_synchronised, service};
 use jiff::tz::TimeZone;
 use tokio::signal::unix::Signal;
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -71,9 +71,20 @@ fn new_executor(
     setup: &Setup<'_>,
     store: &Store,
     settings_sender: &mpsc::UnboundedSender<LinkSettings>,
+    collecting: Arc<Mutex<()>>,
 ) -> Result<Arc<Executor>> {
     let collector = setup.collector(store, settings_sender.clone())?.map(Arc::new);
-    Ok(Arc::new(Executor { config: setup.config.clone(), collector }))
+    Ok(Arc::new(Executor {
+        config: setup.config.clone(),
+        own_config: setup.own_config.clone(),
+        collector,
+        collecting,
+    }))
+}
+
+fn look_at_library(executor: &Executor) -> Result<Input> {
+    let releases = executor.collector.as_ref().map(|collector| collector.look()).transpose()?;
+    Ok(Input::Library(releases.flatten()))
 }
 
 impl<'a, 's> Shell<'a, 's> {
@@ -87,7 +98,7 @@ impl<'a, 's> Shell<'a, 's> {
         );
         let follows_xibo = matches!(authority, Authority::Xibo { .. });
         let (settings_sender, settings_receiver) = mpsc::unbounded_channel();
-        let executor = new_executor(setup, &store, &settings_sender)?;
+        let executor = new_executor(setup, &store, &settings_sender, Arc::default())?;
         let boot_id = files::read_text(config.boot_id_file.as_deref().unwrap_or(Path::new(BOOT_ID_FILE)))?;
         let ledger_is_durable = setup.ledger_is_durable()?;
         let boot = Boot {
@@ -96,12 +107,20 @@ impl<'a, 's> Shell<'a, 's> {
             ledger_is_durable,
             serial: setup.hardware.serial(),
             zone: TimeZone::system(),
+            pushed_config: store.pushed_config()?,
         };
         let clock = Clock::start();
         let identity = store.identity()?.signing;
         let mut device = Device::new(store, identity, authority, config.clone(), boot, clock.now());
         device.set_addresses(transport.addresses());
         device.is_clock_synchronised = is_clock_synchronised();
+        match look_at_library(&executor) {
+            Ok(library) => device.handle(library, clock.now()),
+            // Collections will fail, but commands must still come.
+            Err(error) => {
+                printer.print(&AgentEvent::Fault { reason: format!("{error:#}") }, clock.now().wall)
+            }
+        }
         Ok(Self {
             setup,
             printer,
@@ -133,6 +152,7 @@ impl<'a, 's> Shell<'a, 's> {
                     Output::DuplicateIdentity if stop_by.is_some() => return Ok(ShellExit::Stopped),
                     Output::DuplicateIdentity => return Ok(ShellExit::DuplicateIdentity),
                     Output::Start(job) => self.start(*job),
+                    Output::Configure { text, is_trial } => self.configure(text, is_trial)?,
                 }
             }
             let now = self.clock.now().uptime;
@@ -158,7 +178,7 @@ impl<'a, 's> Shell<'a, 's> {
                 Wakeup::Input(input) => self.handle(input),
                 Wakeup::LinkSettings(settings) => self.apply_link_settings(settings),
                 Wakeup::Reload => {
-                    let reloaded = self.reload();
+                    let reloaded = self.setup.read_again().and_then(|setup| self.use_setup(setup));
                     self.print(&reload_event(reloaded));
                 }
                 Wakeup::Timer => {}
@@ -208,14 +228,29 @@ impl<'a, 's> Shell<'a, 's> {
         self.handle(Input::Registered(Registered { cms_time, has_moved, takes_unsealed }));
     }
 
+    /// If the last good configuration cannot be used again, the agent ends, since it starts with that one.
+    fn configure(&mut self, text: String, is_trial: bool) -> Result<()> {
+        match self.setup.with_overlay(text).and_then(|setup| self.use_setup(setup)) {
+            Err(error) if is_trial => self.handle(Input::ConfigUnusable(format!("{error:#}"))),
+            used => used.context("cannot go back to the last good configuration")?,
+        }
+        Ok(())
+    }
+
     /// Everything that can fail comes before anything changes.
-    fn reload(&mut self) -> Result<()> {
-        let setup = self.setup.read_again()?;
+    fn use_setup(&mut self, setup: Setup<'s>) -> Result<()> {
         let store = self.device.store();
         ensure!(!self.follows_xibo || setup.config.xibo().is_some(), "it has no fleet without collect.xibo");
         setup.config.relay().transpose()?;
         let membership = store.membership()?;
-        self.executor = new_executor(&setup, store, &self.settings_sender)?;
+        let executor = new_executor(&setup, store, &self.settings_sender, self.executor.collecting.clone())?;
+        let library = match look_at_library(&executor) {
+            // A library that is damaged must not keep out the configuration that mends it.
+            Err(_) if setup.config.library() == self.setup.config.library() => Input::Library(None),
+            library => library?,
+        };
+        self.executor = executor;
+        self.handle(library);
         if let Some(membership) = membership {
             let urls = setup.config.relay().unwrap_or(Ok(membership.display_urls));
             if self.transport.relocate(urls, String::new()) {

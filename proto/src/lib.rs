@@ -14,6 +14,7 @@ pub mod rotation;
 pub mod seal;
 pub mod selector;
 pub mod standing;
+pub mod store;
 pub mod text;
 pub mod zmtp;
 

@@ -78,6 +78,8 @@ pub enum Downstream {
     Reported {
         number: u64,
         outdated: Vec<Slot>,
+        /// Whether it has any slot for this agent, as only a relay of the agent's own fleet does.
+        has_slots: bool,
     },
     Heartbeat {
         time: Timestamp,

@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use sha2::Digest;
 
 use crate::id::hex_bytes;
 use crate::keys::{Purpose, Signature, SigningKey, VerifyingKey};
@@ -22,6 +23,12 @@ hex_bytes!(
     /// Shared by the manifests that were published one after another in one folder.
     Series, 16, "a series"
 );
+
+impl Sha256 {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(sha2::Sha256::digest(bytes).into())
+    }
+}
 
 /// A path that stays inside the folder that it is joined to.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -76,6 +83,9 @@ pub struct File {
     pub name: FileName,
     pub size: u64,
     pub sha256: Sha256,
+    /// Only in a release.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub executable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -104,6 +114,19 @@ struct SignedSeries {
 }
 
 impl Manifest {
+    /// Releases have no order, so all of their manifests have this version.
+    pub const RELEASE_VERSION: u64 = 0;
+
+    /// The same for the same files, whoever signed them and when.
+    pub fn content_hash(&self) -> Sha256 {
+        Sha256::of(&self.listing())
+    }
+
+    /// Nothing, unless it lists the files that `hash` stands for.
+    pub fn with_hash(json: &[u8], hash: Sha256) -> Option<Self> {
+        Self::unverified(json).ok().filter(|manifest| manifest.content_hash() == hash)
+    }
+
     pub fn sign(&self, cms: &SigningKey) -> String {
         let signed_part = self.signed_part();
         let signature = cms.sign(Purpose::Manifest, &[&signed_part]);
@@ -160,9 +183,17 @@ impl Manifest {
     }
 
     fn signed_part(&self) -> Vec<u8> {
-        let mut bytes = self.version.to_be_bytes().to_vec();
-        for File { name, size, sha256 } in &self.files {
-            bytes.extend([&sha256.0[..], &size.to_be_bytes(), name.0.as_bytes(), &[0]].concat());
+        [&self.version.to_be_bytes()[..], &self.listing()].concat()
+    }
+
+    /// No name holds a control character, so the byte after a name also ends it.
+    fn listing(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for File { name, size, sha256, executable } in &self.files {
+            bytes.extend(sha256.0);
+            bytes.extend(size.to_be_bytes());
+            bytes.extend(name.0.as_bytes());
+            bytes.push(u8::from(*executable));
         }
         bytes
     }

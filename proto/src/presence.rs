@@ -13,6 +13,9 @@ pub struct Presence {
     /// What a `beckon` home calls it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// The release that its agent last said it has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
     pub online: bool,
     /// When it came online, or went offline.
     pub since: Timestamp,

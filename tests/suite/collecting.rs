@@ -218,7 +218,8 @@ fn a_manifest_that_is_forged_escapes_or_does_not_fit_changes_nothing() {
     let before = scene.library();
     std::os::unix::fs::symlink(sandbox.path("home"), scene.agent.folder.join("library/link")).unwrap();
     let signed = |name: &str, size| {
-        let files = vec![File { name: name.parse().unwrap(), size, sha256: Sha256([0; 32]) }];
+        let files =
+            vec![File { name: name.parse().unwrap(), size, sha256: Sha256([0; 32]), executable: false }];
         Manifest { version: u64::from(u32::MAX), series: None, files }.sign(&scene.cli.signing_key())
     };
     for (manifest, reason) in [

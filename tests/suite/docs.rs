@@ -68,13 +68,13 @@ fn the_example_configurations_are_valid() {
     let agents = pages.map(|name| blocks(&format!("docs/{name}.md"), "toml"));
     assert!(agents.iter().all(|configs| !configs.is_empty()));
     for config in agents.concat() {
-        beckon_agent::config::Config::load(&sandbox.write("agent.toml", config)).unwrap();
+        beckon_agent_config::Config::load(&sandbox.write("agent.toml", config)).unwrap();
     }
     // The packages' files show their examples as comments with no space.
     let uncommented = |name: &str| {
         page(&format!("packaging/services/{name}")).replace("\n# ", "\n## ").replace("\n#", "\n")
     };
-    beckon_agent::config::Config::load(&sandbox.write("agent.toml", uncommented("agent.toml"))).unwrap();
+    beckon_agent_config::Config::load(&sandbox.write("agent.toml", uncommented("agent.toml"))).unwrap();
     sandbox.write("relay.toml", uncommented("relay.toml"));
     run(sandbox.program(Program::Relay).args(["--config", "relay.toml", "check"])).ok();
 

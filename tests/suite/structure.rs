@@ -13,7 +13,8 @@ use proc_macro2::{TokenStream, TokenTree};
 use syn::visit::{self, Visit};
 use syn::{Item, ItemMod, ItemUse, UseTree, Visibility};
 
-const CRATES: [&str; 8] = ["proto", "sys", "link", "relay", "player-agent", "cms-cli", "bench", "tests"];
+const CRATES: [&str; 9] =
+    ["proto", "sys", "link", "agent-config", "relay", "player-agent", "cms-cli", "bench", "tests"];
 
 /// The segments of a path. Those of a module start below the crate's root.
 type Segments = Vec<String>;

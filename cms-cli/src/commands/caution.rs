@@ -10,22 +10,39 @@ use serde_json::json;
 use super::arguments::Caution;
 use super::invocation::Invocation;
 use super::print;
+use crate::fleet::rollouts::Staging;
 use crate::fleet::text::count;
 
 const MOST_UNASKED: usize = 10;
 const NAMES_IN_QUESTION: usize = 5;
 
-pub fn print_dry_run(cli: &Invocation, what: &str, names: &[String]) -> Result<()> {
+pub fn print_dry_run(
+    cli: &Invocation,
+    what: &str,
+    names: &[String],
+    staging: Option<&Staging>,
+) -> Result<()> {
+    let sizes = staging.map(|staging| staging.stages.sizes(names.len()));
     if cli.json {
         let displays: Vec<_> = names.iter().map(|name| json!({"name": name})).collect();
-        return print::json(&json!({"dry_run": true, "displays": displays}));
+        let mut report = json!({"dry_run": true, "displays": displays});
+        if let Some(sizes) = sizes {
+            report["stages"] = json!(sizes);
+        }
+        return print::json(&report);
     }
     print::lines(names)?;
-    print::note(format_args!("nothing was done; {what} would go to {}", count(names.len(), "display")));
+    let sizes: Vec<_> = sizes.iter().flatten().map(ToString::to_string).collect();
+    let stages =
+        if sizes.is_empty() { String::new() } else { format!(", in stages of {}", sizes.join(", ")) };
+    print::note(format_args!(
+        "nothing was done; {what} would go to {}{stages}",
+        count(names.len(), "display")
+    ));
     Ok(())
 }
 
-/// A script is never asked. No `actions` stands for taking rules away.
+/// A script is never asked. No `actions` stands for a change that is no action, such as a release.
 pub fn may_need_asking(caution: Caution, actions: &[&Action]) -> bool {
     let is_attended = stdin().is_terminal() && stderr().is_terminal();
     let is_harmless = !actions.is_empty() && actions.iter().all(|action| action.is_harmless());

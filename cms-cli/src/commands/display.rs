@@ -119,7 +119,7 @@ fn list_row(status: &DisplayStatus) -> [String; 8] {
         state_of(status).into(),
         or_dash(status.since.map(local_time)),
         or_dash(status.address.as_ref()),
-        or_dash(status.content_version),
+        content_of(status),
         status.groups.join(", "),
         why_offline.unwrap_or_default(),
     ]
@@ -152,6 +152,7 @@ fn show(cli: &Invocation, home: &mut Home, name: &Name) -> Result<()> {
         ("agent version", or_dash(status.agent_version)),
         ("commands", or_dash(commands)),
         ("content version", or_dash(status.content_version)),
+        ("release", or_dash(status.release)),
         ("clock skew", or_dash(skew)),
         ("fault", or_dash(status.fault)),
         ("last connection ended", or_dash(status.last_end)),
@@ -172,6 +173,15 @@ fn show(cli: &Invocation, home: &mut Home, name: &Name) -> Result<()> {
         ]
     });
     print::table(["SLOT", "SHOULD HOLD", "STATE", "HAS APPLIED", "REASON"], rows)
+}
+
+/// What it has, and what it should have if that is something else.
+fn content_of(status: &DisplayStatus) -> String {
+    let has = or_dash(status.release.clone().or(status.content_version.map(|version| version.to_string())));
+    match &status.assigned_release {
+        Some(assigned) if assigned.as_str() != has => format!("{has} (assigned {assigned})"),
+        _ => has,
+    }
 }
 
 fn state_of(status: &DisplayStatus) -> &'static str {

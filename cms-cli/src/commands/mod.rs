@@ -4,6 +4,7 @@ pub mod arguments;
 
 mod backup;
 mod caution;
+mod config;
 mod display;
 mod doctor;
 mod exit;
@@ -16,6 +17,8 @@ mod invocation;
 mod key;
 mod print;
 mod publish;
+mod release;
+mod rollout;
 mod send;
 mod send_report;
 mod standing;
@@ -47,6 +50,9 @@ fn dispatch(cli: &Invocation, command: Command) -> Result<Exit> {
         Command::Unset(arguments) => standing::unset(cli, arguments),
         Command::Schedule(arguments) => standing::schedule(cli, arguments),
         Command::Standing => standing::list(cli),
+        Command::Release(command) => release::run(cli, command),
+        Command::Config(command) => config::run(cli, command),
+        Command::Rollout(command) => rollout::run(cli, command),
         Command::Status { id, wait } => send::status(cli, id.as_deref(), wait.into()),
         Command::History(arguments) => history::run(cli, arguments),
         Command::Cancel { id, wait } => send::cancel(cli, &id, wait.into()),

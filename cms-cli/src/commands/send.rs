@@ -8,16 +8,17 @@ use super::arguments::SendArguments;
 use super::exit::Exit;
 use super::invocation::Invocation;
 use super::send_report::{self, Shown};
-use super::{caution, print};
+use super::{caution, print, rollout};
 use crate::fleet::sends::{self, CancelReport, RetryReport, RetryRequest, SendOptions, SendRequest, Wait};
 use crate::fleet::text::count;
-use crate::fleet::{Selection, agents};
+use crate::fleet::{Selection, agents, rollouts};
 
 /// A dry run looks among this many of its displays for agents to ask about a command.
 const DRY_RUN_SAMPLE: usize = 200;
 
 pub fn send(cli: &Invocation, arguments: SendArguments) -> Result<Exit> {
-    let SendArguments { action, targets, caution, ttl, qos, at, key, flags } = arguments;
+    let SendArguments { action, targets, caution, ttl, qos, at, key, flags, stages } = arguments;
+    let staging = stages.into_staging();
     let mut selection = Selection::from(targets);
     let home = &mut cli.open_home_caught_up()?;
     let action = action.into_action(home)?;
@@ -25,7 +26,7 @@ pub fn send(cli: &Invocation, arguments: SendArguments) -> Result<Exit> {
         let names = selection.names(home)?;
         let sample = Selection::of_names(&names[..names.len().min(DRY_RUN_SAMPLE)])?;
         agents::check_commands(home, &[&action], &sample)?;
-        caution::print_dry_run(cli, &action.to_string(), &names)?;
+        caution::print_dry_run(cli, &action.to_string(), &names, staging.as_ref())?;
         return Ok(Exit::AllWell);
     }
     agents::check_commands(home, &[&action], &selection)?;
@@ -37,6 +38,13 @@ pub fn send(cli: &Invocation, arguments: SendArguments) -> Result<Exit> {
     }
     let request = SendRequest { action, selection, ttl, qos, act_at: at, key };
     let options = SendOptions::from(flags);
+    if let Some(staging) = staging {
+        return rollout::print(
+            cli,
+            &rollouts::start_send(home, request, &staging, options.wait)?,
+            options.wait,
+        );
+    }
     let report = sends::send(home, request, options)?;
     send_report::print(cli, &report, Shown::after(options.wait))
 }
@@ -81,8 +89,16 @@ pub fn retry(
 }
 
 pub fn flush(cli: &Invocation) -> Result<Exit> {
-    let report = sends::flush(&mut cli.open_home_caught_up()?)?;
+    let home = &mut cli.open_home_caught_up()?;
+    let report = sends::flush(home)?;
+    let mut exit = report.completion.into();
+    for rollout in rollouts::advance_all(home)? {
+        print::note(rollout::summary(&rollout));
+        if rollout.state == rollouts::RolloutState::Halted {
+            exit = Exit::NotAllSucceeded;
+        }
+    }
     let flushed = count(report.flushed.len(), "send");
     cli.confirm(format_args!("Flushed {flushed}; {} left in the spool.", report.spooled), &json!(report))?;
-    Ok(report.completion.into())
+    Ok(exit)
 }

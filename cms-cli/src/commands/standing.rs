@@ -1,36 +1,38 @@
 //! `set`, `unset`, `schedule` and `standing`.
 
 use anyhow::Result;
-use beckon_proto::standing::{SlotValue, TimetableEntry};
+use beckon_proto::standing::{Slot, SlotValue, TimetableEntry};
 use beckon_proto::{Qos, Timestamp};
 use beckon_sys::wall_clock;
 
-use super::arguments::{RuleArguments, RuleTerms, ScheduleArguments, SetArguments};
-use super::caution;
+use super::arguments::{RuleArguments, RuleChoice, RuleTerms, ScheduleArguments, SetArguments};
 use super::exit::Exit;
 use super::invocation::Invocation;
 use super::print::{self, local_time, or_dash};
+use super::{caution, rollout};
 use crate::fleet::sends::Wait;
 use crate::fleet::standing::{self, RuleRequest, RuleSummary, SetReport, SlotState, SlotStatus};
 use crate::fleet::text::count;
-use crate::fleet::{Home, agents, sync};
+use crate::fleet::{Home, agents, rollouts, sync};
 
 /// Of one rule's problems. JSON has them all.
 const PROBLEMS_SHOWN: usize = 20;
 
 pub fn set(cli: &Invocation, SetArguments { rule, action, terms }: SetArguments) -> Result<Exit> {
-    make_rule(cli, rule, Some(terms), |home| Ok(SlotValue::Action(action.into_action(home)?)))
+    make_rule(cli, rule.slot, rule.choice, Some(terms), |home| {
+        Ok(SlotValue::Action(action.into_action(home)?))
+    })
 }
 
 pub fn unset(cli: &Invocation, rule: RuleArguments) -> Result<Exit> {
-    make_rule(cli, rule, None, |_| Ok(SlotValue::Empty))
+    make_rule(cli, rule.slot, rule.choice, None, |_| Ok(SlotValue::Empty))
 }
 
 pub fn schedule(
     cli: &Invocation,
     ScheduleArguments { rule, entries, terms }: ScheduleArguments,
 ) -> Result<Exit> {
-    make_rule(cli, rule, Some(terms), |home| {
+    make_rule(cli, rule.slot, rule.choice, Some(terms), |home| {
         let mut timetable = Vec::new();
         for entry in entries {
             timetable.push(TimetableEntry {
@@ -43,13 +45,15 @@ pub fn schedule(
     })
 }
 
-fn make_rule(
+pub fn make_rule(
     cli: &Invocation,
-    arguments: RuleArguments,
+    slot: Slot,
+    choice: RuleChoice,
     terms: Option<RuleTerms>,
     value: impl FnOnce(&Home) -> Result<SlotValue>,
 ) -> Result<Exit> {
-    let RuleArguments { slot, targets, caution, wait } = arguments;
+    let RuleChoice { targets, caution, wait, stages } = choice;
+    let staging = stages.into_staging();
     let selection = targets.into();
     let (until, qos): (Option<Timestamp>, Option<Qos>) = match terms {
         Some(RuleTerms { until, qos }) => (until.map(|until| until.at(wall_clock())), qos),
@@ -62,18 +66,24 @@ fn make_rule(
     let what = format!("the rule for {} ({})", request.slot, request.value);
     agents::check_commands(home, &actions, &request.selection)?;
     if caution.dry_run {
-        caution::print_dry_run(cli, &what, &standing::check(home, &request)?)?;
+        caution::print_dry_run(cli, &what, &standing::check(home, &request)?, staging.as_ref())?;
         return Ok(Exit::AllWell);
     }
     if caution::may_need_asking(caution, &actions) {
         caution::ask(&what, &standing::check(home, &request)?)?;
     }
     let wait = Wait::from(wait);
-    let report = standing::set(home, &request, wait)?;
+    match staging {
+        Some(staging) => rollout::print(cli, &rollouts::start_rule(home, &request, &staging, wait)?, wait),
+        None => print_set(cli, &standing::set(home, &request, wait)?, wait),
+    }
+}
+
+pub fn print_set(cli: &Invocation, report: &SetReport, wait: Wait) -> Result<Exit> {
     if cli.json {
-        print::json(&report)?;
+        print::json(report)?;
     } else {
-        print_report(&report, wait)?;
+        print_report(report, wait)?;
     }
     Ok(report.completion.into())
 }
@@ -117,10 +127,11 @@ pub fn list(cli: &Invocation) -> Result<Exit> {
 }
 
 fn rule_row(rule: &RuleSummary) -> [String; 6] {
+    let selector = rule.selector.as_ref().map_or_else(|| "(all)".into(), ToString::to_string);
     [
         rule.slot.to_string(),
         rule.holds.clone(),
-        rule.selector.as_ref().map_or_else(|| "(all)".into(), ToString::to_string),
+        if rule.staged { format!("{selector}, in stages") } else { selector },
         or_dash(rule.until.map(local_time)),
         rule.displays.to_string(),
         SlotState::tally(&rule.states),

@@ -38,6 +38,7 @@ impl Observer for Terminal {
     fn begin(&self, task: Task, total: usize) -> Box<dyn Progress> {
         let label = match task {
             Task::Hashing => "Hashing",
+            Task::Copying => "Copying",
             Task::Sending => "Sending",
             Task::Waiting => "Waiting",
         };

@@ -25,7 +25,7 @@ pub fn check_commands(home: &mut Home, actions: &[&Action], selection: &Selectio
         selection.resolve(home)?.into_iter().map(|display| display.channel).collect();
     channels.retain(Channel::is_agent);
     channels.truncate(SAMPLE);
-    let at_relay = match home.relay.slots(&channels) {
+    let at_relay = match home.relay.slot_versions(&channels) {
         Ok(at_relay) => at_relay,
         Err(error) => {
             home.is_cut_off = error.is_transient();
@@ -54,7 +54,9 @@ pub(super) fn learn_serials(home: &mut Home) -> Result<()> {
     if home.is_cut_off {
         return Ok(());
     }
-    let Ok(at_relay) = home.relay.slots(agents.iter().map(|agent| &agent.channel)) else { return Ok(()) };
+    let Ok(at_relay) = home.relay.slot_versions(agents.iter().map(|agent| &agent.channel)) else {
+        return Ok(());
+    };
     let mut serials = Vec::new();
     for (agent, slots) in agents.iter().zip(&at_relay) {
         let signed = slots.report.as_ref().and_then(|report| report.serial.as_ref());

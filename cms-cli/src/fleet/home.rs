@@ -43,6 +43,14 @@ impl Home {
         })
     }
 
+    /// For an operation that goes on for long: forgets what was found out about the key and the relay.
+    pub(super) fn reopen(&mut self) -> Result<()> {
+        self.cms = self.registry.cms()?.context("the fleet has gone")?;
+        self.is_cut_off = false;
+        self.has_checked_watermark = false;
+        Ok(())
+    }
+
     pub(super) fn notice(&self, text: impl Display) {
         self.observer.notice(&text.to_string());
     }

@@ -21,6 +21,16 @@ pub fn slots(home: &Home) -> Result<File> {
     take(home, "slots")
 }
 
+/// Held for one step of any roll-out. Take it before any other.
+pub fn rollouts(home: &Home) -> Result<File> {
+    take(home, "rollouts")
+}
+
+/// Held while a rule is added, and while releases are pruned.
+pub fn rules(home: &Home) -> Result<File> {
+    take(home, "rules")
+}
+
 pub fn doctor(home: &Home) -> Result<File> {
     take(home, "doctor")
 }

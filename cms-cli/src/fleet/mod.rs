@@ -10,6 +10,7 @@
 
 pub mod agents;
 pub mod backup;
+pub mod configs;
 pub mod displays;
 pub mod doctor;
 pub mod events;
@@ -20,6 +21,8 @@ pub mod invites;
 pub mod keys;
 pub mod presence;
 pub mod publish;
+pub mod releases;
+pub mod rollouts;
 pub mod sends;
 pub mod setup;
 pub mod standing;
@@ -27,12 +30,14 @@ pub mod sync;
 pub mod text;
 
 mod config;
+mod folder;
 mod home;
 mod locks;
 mod observer;
 mod polling;
 mod refresh;
 mod selection;
+mod store;
 
 pub use config::{HomeConfig, SecretSource};
 pub use home::Home;

@@ -13,6 +13,8 @@ pub trait Observer: Send + Sync {
 pub enum Task {
     /// A step is a file.
     Hashing,
+    /// A step is a file.
+    Copying,
     /// A step is a message.
     Sending,
     /// A step is a display's final outcome.

@@ -3,12 +3,13 @@
 use anyhow::Result;
 use beckon_proto::api::Presence;
 use beckon_proto::keys::SealingKey;
+use beckon_proto::standing::Slot;
 use beckon_proto::{Channel, Code, Name, Timestamp, Transport};
 use serde::Serialize;
 
 use super::home::Home;
 use super::selection::Selection;
-use super::standing::{self, SlotStatus};
+use super::standing::{self, Rulebook, SlotStatus};
 use super::text::{optional_time_as_text, time_as_text};
 use crate::registry::Display;
 
@@ -31,6 +32,9 @@ pub struct DisplayStatus {
     pub clock_skew_ms: Option<i64>,
     pub rotating_key: bool,
     pub content_version: Option<u64>,
+    /// The one that its agent last said it has.
+    pub release: Option<String>,
+    pub assigned_release: Option<Name>,
     pub last_end: Option<String>,
     pub fault: Option<String>,
 }
@@ -76,11 +80,17 @@ fn statuses(home: &mut Home, displays: &[Display]) -> Result<Vec<DisplayStatus>>
     let relay_answered = answer.is_ok();
     let mut presences = answer.unwrap_or_default().into_iter();
     let mut memberships = home.registry.memberships()?;
+    let rulebook = Rulebook::read(home)?;
     let mut statuses = Vec::new();
     for display in displays {
         let groups = memberships.remove(&display.row).unwrap_or_default();
         let seen = presences.next().flatten();
-        statuses.push(status(display, groups, relay_answered, seen.as_ref()));
+        let assigned = rulebook.winner(&Slot::content(), display).and_then(|rule| rule.value.release());
+        let assigned_release = assigned.map(|release| release.name.clone());
+        statuses.push(DisplayStatus {
+            assigned_release,
+            ..status(display, groups, relay_answered, seen.as_ref())
+        });
     }
     Ok(statuses)
 }
@@ -108,6 +118,8 @@ fn status(
         clock_skew_ms: agent.map(|agent| agent.skew_ms),
         rotating_key: display.is_rekeying,
         content_version: agent.and_then(|agent| agent.content_version),
+        release: seen.and_then(|seen| seen.release.clone()),
+        assigned_release: None,
         last_end: seen.and_then(|seen| seen.last_end.clone()),
         fault: agent.and_then(|agent| agent.fault.clone()),
     }

@@ -9,12 +9,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 use beckon_proto::Action;
 use beckon_proto::manifest::{self, FILE_NAME, File, Manifest, Series};
-use beckon_sys::{files, wall_clock};
+use beckon_sys::wall_clock;
 use rayon::prelude::*;
 use serde::Serialize;
-use sha2::Sha256;
-use walkdir::{DirEntry, WalkDir};
+use walkdir::DirEntry;
 
+use super::folder::{describe, files_in};
 use super::home::Home;
 use super::observer::Task;
 
@@ -27,10 +27,9 @@ pub struct Published {
 
 /// Writes the manifest into the folder. Its version is above that of the one that it replaces.
 pub fn publish(home: &Home, folder: &Path) -> Result<Published> {
-    ensure!(folder.is_dir(), "{} is not a folder", folder.display());
+    let entries = files_in(folder)?;
     let path = folder.join(FILE_NAME);
     let last = last_manifest(&path)?;
-    let entries = files_in(folder)?;
     let next_version = last.as_ref().map_or(0, |last| last.version.saturating_add(1));
     let seconds_now = wall_clock().0.unsigned_abs() / 1000;
     let version = next_version.max(seconds_now);
@@ -86,20 +85,6 @@ fn series_in(home: &Home, folder: &Path, last: Option<Series>) -> Result<Series>
     Ok(series_of(&rand::random::<[u8; 8]>()))
 }
 
-fn files_in(folder: &Path) -> Result<Vec<DirEntry>> {
-    let is_shown =
-        |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
-    let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name();
-    let mut files = Vec::new();
-    for entry in walk.into_iter().filter_entry(is_shown) {
-        let entry = entry?;
-        if entry.file_type().is_file() && entry.path() != folder.join(FILE_NAME) {
-            files.push(entry);
-        }
-    }
-    Ok(files)
-}
-
 fn describe_all(home: &Home, folder: &Path, entries: &[DirEntry]) -> Result<Vec<File>> {
     let progress = home.observer.begin(Task::Hashing, entries.len());
     let describe_one = |entry: &DirEntry| {
@@ -107,12 +92,6 @@ fn describe_all(home: &Home, folder: &Path, entries: &[DirEntry]) -> Result<Vec<
         describe(folder, entry.path()).with_context(|| format!("cannot publish {}", entry.path().display()))
     };
     entries.par_iter().map(describe_one).collect()
-}
-
-fn describe(folder: &Path, path: &Path) -> Result<File> {
-    let name = path.strip_prefix(folder)?.to_str().context("its name is not UTF-8")?.parse()?;
-    let (size, hash) = files::hash::<Sha256>(path)?;
-    Ok(File { name, size, sha256: manifest::Sha256(hash.into()) })
 }
 
 fn write(folder: &Path, json: &str, version: u64) -> Result<()> {

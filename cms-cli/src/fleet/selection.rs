@@ -28,7 +28,7 @@ impl Selection {
             Self::All => home.registry.all_displays(),
             Self::Named { displays, groups } => home.registry.displays_in(displays, groups),
             Self::Where(_) => {
-                let rows = self.candidates(home)?.into_iter().map(|candidate| candidate.row);
+                let rows = self.rows(home)?;
                 home.registry.displays_at(rows)
             }
         }
@@ -42,6 +42,10 @@ impl Selection {
     /// The same displays' names, which are much quicker to find.
     pub fn names(&self, home: &mut Home) -> Result<Vec<String>> {
         Ok(self.candidates(home)?.into_iter().map(|candidate| candidate.name).collect())
+    }
+
+    pub(super) fn rows(&self, home: &mut Home) -> Result<Vec<i64>> {
+        Ok(self.candidates(home)?.into_iter().map(|candidate| candidate.row).collect())
     }
 
     /// Nothing stands for every display. The names in it have not been checked.
@@ -90,7 +94,7 @@ fn decide_by_presence(
     let presences = home.relay.presence(&channels).context("the selector needs to know who is online")?;
     let mut presences = presences.into_iter();
     let now = wall_clock();
-    candidates.retain(|Candidate { row, name, undecided }| {
+    candidates.retain(|Candidate { row, name, undecided, .. }| {
         let Some(channel) = undecided else { return true };
         let seen = presences.next().flatten();
         groups.judge(*row, name, channel.as_str(), |facts| {

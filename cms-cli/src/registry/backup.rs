@@ -12,7 +12,7 @@ use rusqlite::{Connection, params};
 use super::cms::Cms;
 use super::sends::{self, SendRecord, SubmitStage};
 use super::sync_records::{self, SyncCursor, SyncRecord};
-use super::{FILE, FORMAT, Registry, home_lock};
+use super::{FILE, FORMAT, Registry, home_lock, rollouts};
 
 /// Changes that were waiting have probably been shared since, and must not outrank those that followed them.
 const TAKE_AS_SHARED: &str = "UPDATE shared SET revision = revision + 1, changes = 0 WHERE changes > 0";
@@ -126,6 +126,7 @@ impl Registry {
     /// Any send may since have been submitted, cancelled or retried. Returns those that were still to be submitted.
     fn doubt_the_past(&mut self, relay_is_intact: bool) -> Result<Vec<SendRecord>> {
         let withheld = self.unfinished_sends()?;
+        rollouts::abort_sends(&self.connection)?;
         sends::doubt(&self.connection, &SubmitStage::Unsent)?;
         sends::doubt(&self.connection, &SubmitStage::Offered)?;
         self.connection.execute("UPDATE sends SET spooled = 0, has_lost_past = 1", [])?;

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use beckon_proto::selector::{DisplayFacts, Selector, Term};
 use beckon_proto::{Channel, Name};
 
-use super::{Registry, displays, members};
+use super::{Registry, displays, members, releases};
 
 /// The members of some groups, by their rows.
 pub struct GroupIndex(HashMap<Name, HashSet<i64>>);
@@ -29,6 +29,7 @@ impl GroupIndex {
 pub struct Candidate {
     pub row: i64,
     pub name: String,
+    pub is_agent: bool,
     /// Set if that turns on what the relay has seen of this channel.
     pub undecided: Option<Channel>,
 }
@@ -47,7 +48,7 @@ impl Registry {
                     Err(error) => return Err(error),
                 },
                 Term::Display(name) => *name = self.display(name)?.name,
-                Term::Release(name) => bail!("there is no release \"{name}\""),
+                Term::Release(name) => *name = releases::named(&self.connection, name)?.release.name,
                 _ => {}
             }
         }
@@ -83,13 +84,17 @@ impl Registry {
                 Some(selector) => groups.judge(row, name, channel, |facts| selector.matches(&facts)),
                 None => Some(true),
             };
-            match matches {
-                Some(false) => {}
-                Some(true) => candidates.push(Candidate { row, name: name.into(), undecided: None }),
-                None => {
-                    candidates.push(Candidate { row, name: name.into(), undecided: Some(channel.parse()?) })
-                }
-            }
+            let undecided = match matches {
+                Some(false) => continue,
+                Some(true) => None,
+                None => Some(channel.parse()?),
+            };
+            candidates.push(Candidate {
+                row,
+                name: name.into(),
+                is_agent: Channel::is_of_agent(channel),
+                undecided,
+            });
         }
         Ok(candidates)
     }

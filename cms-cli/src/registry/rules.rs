@@ -1,10 +1,10 @@
-//! The fleet's rules. A slot has at most one rule for each selector, and none older than one for every display.
+//! The fleet's rules. A rule that reaches all of its displays deletes the older ones that it hides for good.
 
 use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, ensure};
 use beckon_proto::selector::{Selector, Term};
-use beckon_proto::standing::{MAX_HELD_SLOTS, Rule, Slot, SlotValue};
+use beckon_proto::standing::{MAX_HELD_SLOTS, Reach, Rule, Slot, SlotValue};
 use beckon_proto::{Name, Qos, Timestamp};
 use beckon_sys::store::Json;
 use beckon_sys::wall_clock;
@@ -12,12 +12,13 @@ use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Registry;
 use super::names::folded;
+use super::{Registry, releases};
 
 const MAX_RULES: usize = 1000;
 
 /// A rule before it has its place among the others.
+#[derive(Clone)]
 pub struct RuleDraft {
     pub slot: Slot,
     pub selector: Option<Selector>,
@@ -46,7 +47,7 @@ pub(super) fn with_subject(connection: &Connection, subject: &[u8]) -> Result<Op
 
 /// Takes in another home's rule. Returns whether this home has a later one with the same subject.
 pub(super) fn merge(connection: &Connection, subject: &[u8], theirs: &SharedRule) -> Result<bool> {
-    let rank = |shared: &SharedRule| (shared.rule.stamp, shared.revised);
+    let rank = |shared: &SharedRule| (shared.rule.stamp, shared.rule.reach == Reach::All, shared.revised);
     let ours = with_subject(connection, subject)?.as_ref().map(rank);
     if ours < Some(rank(theirs)) {
         put(connection, subject, theirs)?;
@@ -68,8 +69,9 @@ fn put(connection: &Connection, subject: &[u8], SharedRule { rule, revised }: &S
 
 /// Deletes the rules that can never win again.
 pub(super) fn prune(connection: &Connection) -> Result<()> {
-    let delete = "DELETE FROM rules WHERE stamp < (
-        SELECT stamp FROM rules AS newer WHERE newer.slot = rules.slot AND newer.rule ->> 'selector' IS NULL
+    let delete = "DELETE FROM rules WHERE EXISTS (
+        SELECT 1 FROM rules AS newer WHERE newer.slot = rules.slot AND newer.stamp > rules.stamp
+        AND (rules.reach = 'none' OR (newer.reach = 'all' AND coalesce(newer.selector = rules.selector, newer.selector IS NULL)))
     )";
     connection.execute(delete, [])?;
     Ok(())
@@ -129,6 +131,67 @@ fn check_limits(rules: &[Rule], now: Timestamp) -> Result<()> {
     Ok(())
 }
 
+fn next_stamp(connection: &Connection) -> Result<i64> {
+    let newest: Option<i64> = connection.query_row("SELECT max(stamp) FROM rules", [], |row| row.get(0))?;
+    // The random part keeps two homes' rules of one millisecond apart.
+    Ok((wall_clock().0 * 1000).max(newest.unwrap_or(0) + 1) + rand::random_range(0..1000))
+}
+
+struct Added {
+    rule: Rule,
+    only_removes: bool,
+}
+
+fn add(connection: &Connection, draft: RuleDraft, reach: Reach) -> Result<Added> {
+    let RuleDraft { slot, selector, value, until, qos } = draft;
+    // A staged rule leaves the earlier one in its place. One that has followed a rename is for other displays
+    // than its subject says.
+    let must_stay = |other: SharedRule| reach != Reach::All || other.rule.selector != selector;
+    let mut subject = subject(&slot, selector.as_ref());
+    while with_subject(connection, &subject)?.is_some_and(must_stay) {
+        subject = Sha256::digest(&subject)[..16].to_vec();
+    }
+    let mut same = connection.prepare_cached("SELECT 1 FROM rules WHERE slot = ? AND selector = ?")?;
+    let replaces_one = same.exists(params![slot.as_str(), selector.as_ref().map(ToString::to_string)])?;
+    let only_removes = value == SlotValue::Empty && (selector.is_none() || replaces_one);
+    let rule = Rule { slot, stamp: next_stamp(connection)?, selector, value, until, qos, reach };
+    if let SlotValue::Release { release, is_rollback } = &rule.value {
+        releases::note_rule(connection, &rule, release, *is_rollback)?;
+    }
+    put(connection, &subject, &SharedRule { rule: rule.clone(), revised: 0 })?;
+    Ok(Added { rule, only_removes })
+}
+
+/// It reaches no display until a cohort admits some.
+pub(super) fn add_staged(connection: &Connection, draft: RuleDraft) -> Result<Rule> {
+    let added = add(connection, draft, Reach::Admitted)?;
+    prune(connection)?;
+    check_limits(&all(connection)?, wall_clock())?;
+    Ok(added.rule)
+}
+
+fn staged(connection: &Connection, stamp: i64) -> Result<Option<(Vec<u8>, SharedRule)>> {
+    let select = "SELECT subject, rule, revised FROM rules WHERE stamp = ? AND reach = 'admitted'";
+    let found = connection.query_row(select, [stamp], |row| row.try_into()).optional()?;
+    Ok(found.map(|(subject, Json(rule), revised)| (subject, SharedRule { rule, revised })))
+}
+
+/// Has a staged rule reach all of its displays. Its stamp stays, so none applies it twice.
+pub(super) fn open(connection: &Connection, stamp: i64) -> Result<()> {
+    let Some((subject, mut shared)) = staged(connection, stamp)? else { return Ok(()) };
+    shared.rule.reach = Reach::All;
+    put(connection, &subject, &shared)?;
+    prune(connection)
+}
+
+/// Takes a staged rule back. Its new stamp raises the version of what its displays had before.
+pub(super) fn withdraw(connection: &Connection, stamp: i64) -> Result<()> {
+    let Some((subject, SharedRule { rule, revised })) = staged(connection, stamp)? else { return Ok(()) };
+    let rule = Rule { stamp: next_stamp(connection)?, value: SlotValue::Empty, reach: Reach::None, ..rule };
+    put(connection, &subject, &SharedRule { rule, revised })?;
+    prune(connection)
+}
+
 impl Registry {
     /// By slot, and then newest first.
     pub fn rules(&self) -> Result<Vec<Rule>> {
@@ -139,27 +202,17 @@ impl Registry {
         Ok(self.connection.prepare_cached("SELECT 1 FROM rules")?.exists([])?)
     }
 
-    pub fn add_rule(&mut self, RuleDraft { slot, selector, value, until, qos }: RuleDraft) -> Result<Rule> {
+    /// All or none. The last is the newest.
+    pub fn add_rules(&mut self, drafts: Vec<RuleDraft>) -> Result<()> {
         let transaction = self.connection.transaction()?;
-        let now = wall_clock();
-        let newest: Option<i64> =
-            transaction.query_row("SELECT max(stamp) FROM rules", [], |row| row.get(0))?;
-        // The random part keeps two homes' rules of one millisecond apart.
-        let stamp = (now.0 * 1000).max(newest.unwrap_or(0) + 1) + rand::random_range(0..1000);
-        let mut subject = subject(&slot, selector.as_ref());
-        // A rule that has followed a rename is for other displays than its subject says.
-        while with_subject(&transaction, &subject)?.is_some_and(|other| other.rule.selector != selector) {
-            subject = Sha256::digest(&subject)[..16].to_vec();
+        let mut only_removes = true;
+        for draft in drafts {
+            only_removes &= add(&transaction, draft, Reach::All)?.only_removes;
         }
-        let only_removes = value == SlotValue::Empty
-            && (selector.is_none() || with_subject(&transaction, &subject)?.is_some());
-        let shared = SharedRule { rule: Rule { slot, stamp, selector, value, until, qos }, revised: 0 };
-        put(&transaction, &subject, &shared)?;
         prune(&transaction)?;
         if !only_removes {
-            check_limits(&all(&transaction)?, now)?;
+            check_limits(&all(&transaction)?, wall_clock())?;
         }
-        transaction.commit()?;
-        Ok(shared.rule)
+        Ok(transaction.commit()?)
     }
 }

@@ -6,7 +6,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use super::names::folded;
 use super::sync_records::{RecordContent, SHARE_AGAIN, SyncCursor, SyncRecord};
-use super::{Registry, display_edits, displays, expected, invites, rules};
+use super::{Registry, cohorts, display_edits, displays, expected, invites, releases, rules};
 
 /// A record that is to be applied.
 struct Winner {
@@ -64,7 +64,13 @@ fn weigh(connection: &Connection, record: SyncRecord) -> Result<Option<Winner>> 
         .optional()?;
     let (highest_revision, changes, stamp, unreconciled) = known.unwrap_or((record.revision, 0, 0, 0));
     let ours_is_newer = changes != 0 || highest_revision != record.revision;
-    let always_merges = matches!(record.content, RecordContent::Invite(_) | RecordContent::Rule(_));
+    let always_merges = matches!(
+        record.content,
+        RecordContent::Invite(_)
+            | RecordContent::Rule(_)
+            | RecordContent::Cohort(_)
+            | RecordContent::Release(_)
+    );
     if ours_is_newer && !always_merges {
         connection.prepare_cached(&format!("{SHARE_AGAIN} AND subject = ?"))?.execute([&record.subject])?;
         // The other home may have sealed slots' versions with its own stamp, and ours must outrank those.
@@ -113,6 +119,14 @@ fn apply(connection: &Connection, winner: Winner) -> Result<()> {
         RecordContent::Rule(rule) => {
             let ours_is_later = rules::merge(connection, &subject, &rule)?;
             changes += i64::from(ours_is_later);
+            None
+        }
+        RecordContent::Cohort(cohort) => {
+            changes += i64::from(cohorts::merge(connection, &subject, cohort)?);
+            None
+        }
+        RecordContent::Release(release) => {
+            changes += i64::from(releases::merge(connection, &subject, &release)?);
             None
         }
         RecordContent::Expected(device) => {

@@ -6,9 +6,11 @@ use beckon_sys::store::Parsed;
 use rusqlite::{Connection, TransactionBehavior, params};
 use serde::{Deserialize, Serialize};
 
+use super::cohorts::{self, Cohort};
 use super::displays::{self, DisplaySpec};
 use super::expected::{self, ExpectedDevice};
 use super::invites::{self, Invite};
+use super::releases::{self, ReleaseRecord};
 use super::rules::{self, SharedRule};
 use super::{Registry, members};
 
@@ -16,7 +18,7 @@ use super::{Registry, members};
 pub(super) const SHARE_AGAIN: &str =
     "UPDATE shared SET revision = revision - 1, changes = 1 WHERE changes = 0";
 
-/// All that is known of one display, invite, rule or expected device. Homes of other releases read its JSON, so the names are fixed.
+/// All that is known of one subject. Homes of other releases read its JSON, so the names are fixed.
 #[derive(Serialize, Deserialize)]
 pub struct SyncRecord {
     #[serde(with = "hex")]
@@ -40,6 +42,8 @@ pub enum RecordContent {
     Removed(Channel),
     Invite(Invite),
     Rule(SharedRule),
+    Cohort(Cohort),
+    Release(ReleaseRecord),
     /// Absent once it has joined or been removed.
     Expected(Option<ExpectedDevice>),
     /// The key that this sync namespace belongs to has been replaced.
@@ -130,6 +134,12 @@ fn select(connection: &Connection, filter: &str) -> Result<Vec<PendingRecord>> {
 fn other_content(connection: &Connection, subject: &[u8]) -> Result<RecordContent> {
     if let Some(rule) = rules::with_subject(connection, subject)? {
         return Ok(RecordContent::Rule(rule));
+    }
+    if let Some(cohort) = cohorts::with_subject(connection, subject)? {
+        return Ok(RecordContent::Cohort(cohort));
+    }
+    if let Some(release) = releases::with_subject(connection, subject)? {
+        return Ok(RecordContent::Release(release));
     }
     if let Some(device) = expected::with_subject(connection, subject)? {
         return Ok(RecordContent::Expected(device));

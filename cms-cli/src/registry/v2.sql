@@ -32,7 +32,9 @@ CREATE TABLE rules (
     slot    TEXT NOT NULL,
     stamp   INTEGER NOT NULL,
     revised INTEGER NOT NULL,
-    rule    TEXT NOT NULL
+    rule    TEXT NOT NULL,
+    reach   TEXT GENERATED ALWAYS AS (rule ->> 'reach') STORED,
+    selector TEXT GENERATED ALWAYS AS (rule ->> 'selector') STORED
 ) WITHOUT ROWID;
 
 -- Devices that an import has described, and that have yet to join. The subject is a hash of the serial number.
@@ -61,6 +63,37 @@ CREATE TRIGGER rule_changed AFTER UPDATE ON rules BEGIN INSERT INTO changed VALU
 CREATE TRIGGER rule_removed AFTER DELETE ON rules BEGIN DELETE FROM shared WHERE subject = old.subject; END;
 CREATE TRIGGER expected_added AFTER INSERT ON expected BEGIN INSERT INTO changed VALUES (new.subject, NULL); END;
 CREATE TRIGGER expected_changed AFTER UPDATE ON expected BEGIN INSERT INTO changed VALUES (new.subject, NULL); END;
+
+-- The store's folder on this machine.
+ALTER TABLE cms ADD COLUMN store BLOB;
+-- The subject is a hash of the release's name.
+CREATE TABLE releases (subject BLOB PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
+CREATE TRIGGER release_added AFTER INSERT ON releases BEGIN INSERT INTO changed VALUES (new.subject, NULL); END;
+CREATE TRIGGER release_changed AFTER UPDATE ON releases BEGIN INSERT INTO changed VALUES (new.subject, NULL); END;
+
+-- Some of the displays that a roll-out has admitted to the rule with this stamp. A change has every display looked at.
+CREATE TABLE cohorts (subject BLOB PRIMARY KEY, rule INTEGER NOT NULL, displays TEXT NOT NULL);
+CREATE INDEX by_rule ON cohorts (rule);
+CREATE TRIGGER cohort_added AFTER INSERT ON cohorts BEGIN
+    INSERT INTO changed VALUES (new.subject, NULL);
+    UPDATE cms SET review_at = min(coalesce(review_at, 0), 0) - 1;
+END;
+CREATE TRIGGER cohort_changed AFTER UPDATE ON cohorts BEGIN
+    INSERT INTO changed VALUES (new.subject, NULL);
+    UPDATE cms SET review_at = min(coalesce(review_at, 0), 0) - 1;
+END;
+
+CREATE TABLE rollouts (id BLOB NOT NULL UNIQUE, record TEXT NOT NULL);
+-- `batch` is NULL until the display is admitted. `state` and `reason` are as it was last seen.
+CREATE TABLE rollout_members (
+    rollout    BLOB NOT NULL REFERENCES rollouts (id) ON DELETE CASCADE,
+    display    INTEGER NOT NULL,
+    batch      INTEGER,
+    was_online INTEGER NOT NULL,
+    state      TEXT NOT NULL,
+    reason     TEXT,
+    PRIMARY KEY (rollout, display)
+) WITHOUT ROWID;
 
 -- A relay that has this fleet's names is to learn its groups too.
 UPDATE cms SET must_retell = 1 WHERE mark > 0 AND EXISTS (SELECT 1 FROM members);

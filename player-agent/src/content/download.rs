@@ -1,12 +1,13 @@
 //! Getting one file onto the disk, whole and verified, from whatever is already there.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, FileTimes, OpenOptions};
 use std::io::Write;
 use std::path::Path;
 use std::sync::Mutex;
+use std::time::SystemTime;
 
 use anyhow::Result;
-use beckon_proto::manifest::FileName;
+use beckon_proto::manifest::{File, FileName, Sha256};
 use beckon_sys::files;
 
 use super::failure::{retry_after, transient};
@@ -27,6 +28,12 @@ pub struct Wanted<T> {
     pub digest: Digest,
     /// Whatever the source needs in order to find it.
     pub address: T,
+}
+
+impl From<File> for Wanted<Sha256> {
+    fn from(File { name, size, sha256, .. }: File) -> Self {
+        Self { name, size, digest: Digest::Sha256(sha256.to_string()), address: sha256 }
+    }
 }
 
 pub struct Stream<'a> {
@@ -72,6 +79,10 @@ impl<T> Wanted<T> {
                 length += piece.len() as u64;
                 progress.note(piece.len())?;
             }
+        } else {
+            // It may be from an earlier release, and a player's cache would pass over a file that got older.
+            let now = SystemTime::now();
+            file.set_times(FileTimes::new().set_accessed(now).set_modified(now))?;
         }
         file.sync_all()?;
         if length < self.size {

@@ -60,8 +60,10 @@ impl Library {
     pub fn open(root: &Path) -> Result<Self> {
         let own = root.join(OWN_FOLDER);
         // With the usual permissions: the player may be another user.
-        fs::create_dir_all(own.join("staging"))
-            .with_context(|| format!("cannot make the library {}", root.display()))?;
+        for folder in ["staging", "manifests"] {
+            fs::create_dir_all(own.join(folder))
+                .with_context(|| format!("cannot make the library {}", root.display()))?;
+        }
         Ok(Self { root: root.into(), records: FORMAT.open(&own.join("library.db"))? })
     }
 
@@ -80,6 +82,11 @@ impl Library {
 
     fn staging(&self) -> PathBuf {
         self.root.join(OWN_FOLDER).join("staging")
+    }
+
+    /// Where the manifests of its releases are kept.
+    pub fn manifests(&self) -> PathBuf {
+        self.root.join(OWN_FOLDER).join("manifests")
     }
 
     /// An empty folder on the library's own file system.

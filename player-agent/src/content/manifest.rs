@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use beckon_link::error::ErrorKind;
 use beckon_proto::keys::VerifyingKey;
-use beckon_proto::manifest::{FILE_NAME, File, FileName, MAX_BYTES, Manifest};
+use beckon_proto::manifest::{FILE_NAME, FileName, MAX_BYTES, Manifest, Sha256};
 use beckon_proto::rotation::Trust;
 use beckon_sys::address::without_secrets;
 use reqwest::StatusCode;
@@ -16,7 +16,7 @@ use reqwest::redirect::Policy;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::download::{Digest, Wanted};
+use super::download::Wanted;
 use super::failure::{mark_transient, transient};
 use super::library::Library;
 use super::update::Update;
@@ -70,13 +70,7 @@ impl ManifestSource {
         let Manifest { version, files, series, .. } = manifest;
         check_version(version, request.least_version, held.version).with_context(address)?;
 
-        let wanted = |File { name, size, sha256 }| Wanted {
-            name,
-            size,
-            digest: Digest::Sha256(sha256.to_string()),
-            address: (),
-        };
-        let files: Vec<_> = files.into_iter().map(wanted).collect();
+        let files: Vec<_> = files.into_iter().map(Wanted::from).collect();
         update.keep(&index);
         update.fetch(
             &files,
@@ -129,7 +123,7 @@ impl ManifestSource {
     }
 
     /// Beside the manifest, and with its query if it has one. Otherwise the hash gets past a stale cache.
-    fn url_of(&self, file: &Wanted<()>) -> Url {
+    fn url_of(&self, file: &Wanted<Sha256>) -> Url {
         let mut url = self.url.clone();
         // Some stores read a bare plus sign as a space.
         let encode = |part: &str| {

@@ -2,10 +2,16 @@
 
 use std::time::Duration;
 
+use beckon_proto::store::HeldReleases;
+
 /// What a collection learned, whether or not it succeeded.
 #[derive(Default)]
 pub struct CollectReport {
     pub version: Option<u64>,
+    /// Absent unless it was from a store.
+    pub releases: Option<HeldReleases>,
+    /// Whether the library has a release that the player has yet to take.
+    pub is_on_trial: bool,
     /// Whether the content has changed since the player was last told.
     pub has_changes: bool,
     pub wants_screenshot: bool,

@@ -1,9 +1,10 @@
 //! One change to the library. Everything waits out of the player's sight until all of it has come.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::Write;
-use std::path::PathBuf;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -16,7 +17,7 @@ use super::library::{Library, Record, Stamp};
 use super::names::NameProbe;
 
 /// Left free for the agent's own state, and for logs.
-const SPARE_BYTES: u64 = 16 << 20;
+const RESERVE_BYTES: u64 = 16 << 20;
 
 struct Staged {
     name: FileName,
@@ -33,6 +34,9 @@ pub struct Update<'a> {
     staged: Vec<Staged>,
     /// Files that stay as they are, and whose record is new.
     noted: Vec<FileName>,
+    /// The names and tokens of other releases' files. Those that are not in place wait where downloads do.
+    spare: HashSet<(FileName, String)>,
+    executable: Vec<(FileName, bool)>,
 }
 
 impl<'a> Update<'a> {
@@ -43,6 +47,8 @@ impl<'a> Update<'a> {
             wanted: HashSet::new(),
             staged: Vec::new(),
             noted: Vec::new(),
+            spare: HashSet::new(),
+            executable: Vec::new(),
         })
     }
 
@@ -55,6 +61,22 @@ impl<'a> Update<'a> {
     /// Keeps whatever the library holds under this name.
     pub fn keep(&mut self, name: &FileName) {
         self.wanted.insert(name.clone());
+    }
+
+    /// Keeps this content for as long as there is room, out of the player's sight unless it is wanted.
+    pub fn spare(&mut self, name: FileName, token: String) {
+        self.spare.insert((name, token));
+    }
+
+    pub fn set_executable(&mut self, name: &FileName, is_executable: bool) {
+        self.executable.push((name.clone(), is_executable));
+    }
+
+    /// Whether publishing it with this `index` would do anything.
+    pub fn changes_anything(&self, index: &FileName, content: &[u8]) -> Result<bool> {
+        let has_unwanted = self.records.keys().any(|name| !self.wanted.contains(name));
+        let has_same_index = self.content_of(index)?.is_some_and(|held| held == content);
+        Ok(!self.staged.is_empty() || !self.noted.is_empty() || has_unwanted || !has_same_index)
     }
 
     pub fn is_wanted(&self, name: &FileName) -> bool {
@@ -117,23 +139,29 @@ impl<'a> Update<'a> {
             }
         }
         self.make_room(&missing)?;
-        // A file that was only renamed is copied.
-        let by_token: HashMap<_, _> =
-            self.records.iter().map(|(name, record)| (record.token.as_str(), name)).collect();
-        for (file, path) in &missing {
-            if let Some(name) = by_token.get(file.token()).filter(|name| self.token_of(name).is_some()) {
-                fs::copy(self.library.path_of(name), path)?;
-            }
-        }
-        let downloads = in_parallel(&missing, |&(file, ref path)| {
-            let downloaded = file.download(path, |offset| open(file, offset));
-            match downloaded.with_context(|| format!("cannot fetch {}", file.name)) {
-                Ok(()) => {
-                    Ok(Ok(Staged { name: file.name.clone(), token: file.token().into(), path: path.clone() }))
+        let mut copies = self.local_copies()?;
+        // Content that is wanted under several names is fetched once, and then copied.
+        let mut tokens = HashSet::new();
+        let (firsts, repeats): (Vec<_>, Vec<_>) =
+            missing.into_iter().partition(|(file, _)| tokens.insert(file.token()));
+        let mut downloads = Vec::new();
+        for batch in [firsts, repeats] {
+            downloads.extend(in_parallel(&batch, |&(file, ref path)| {
+                if let Some(source) = copies.get(file.token()) {
+                    copy_if_missing(file, source, path)?;
                 }
-                Err(error) => tolerate(error).map(Err),
-            }
-        })?;
+                let downloaded = file.download(path, |offset| open(file, offset));
+                match downloaded.with_context(|| format!("cannot fetch {}", file.name)) {
+                    Ok(()) => Ok(Ok(Staged {
+                        name: file.name.clone(),
+                        token: file.token().into(),
+                        path: path.clone(),
+                    })),
+                    Err(error) => tolerate(error).map(Err),
+                }
+            })?);
+            copies.extend(batch.into_iter().map(|(file, path)| (file.token().into(), path)));
+        }
         for download in downloads {
             match download {
                 Ok(staged) => self.staged.push(staged),
@@ -141,6 +169,24 @@ impl<'a> Update<'a> {
             }
         }
         Ok(errors)
+    }
+
+    /// Where content may be on this disk already, by its token.
+    fn local_copies(&self) -> Result<HashMap<String, PathBuf>> {
+        let mut copies = HashMap::new();
+        let staged: HashSet<_> = self.library.staged()?.into_iter().collect();
+        for (path, token) in self.spare_paths().filter(|(path, _)| staged.contains(path)) {
+            copies.insert(token.into(), path);
+        }
+        for (name, record) in &self.records {
+            copies.insert(record.token.clone(), self.library.path_of(name));
+        }
+        Ok(copies)
+    }
+
+    /// Each with its token.
+    fn spare_paths(&self) -> impl Iterator<Item = (PathBuf, &str)> {
+        self.spare.iter().map(|(name, token)| (self.library.staging_path(name, token), token.as_str()))
     }
 
     /// Each file once, with whether the file system allows its name. A file that is held under a name that the
@@ -201,22 +247,25 @@ impl<'a> Update<'a> {
             .chain(self.staged.iter().map(|staged| &staged.path))
             .collect();
         let library = self.library;
-        for path in library.staged()? {
-            if !needed.contains(&path) {
-                fs::remove_file(path)?;
-            }
-        }
+        let spare: HashSet<_> = self.spare_paths().map(|(path, _)| path).collect();
+        let mut unneeded = library.staged()?;
+        unneeded.retain(|path| !needed.contains(path));
+        let (kept, dropped): (Vec<_>, Vec<_>) = unneeded.into_iter().partition(|path| spare.contains(path));
+        dropped.iter().try_for_each(fs::remove_file)?;
         let mut to_come: u64 = 0;
         for (file, path) in missing {
             let downloaded = path.metadata().map_or(0, |found| found.len());
             to_come = to_come.saturating_add(file.size.saturating_sub(downloaded));
         }
+        if library.free_bytes()? < to_come.saturating_add(RESERVE_BYTES) {
+            kept.iter().try_for_each(fs::remove_file)?;
+        }
         let fits =
-            || library.free_bytes().map(|free| to_come == 0 || to_come.saturating_add(SPARE_BYTES) <= free);
+            || library.free_bytes().map(|free| to_come == 0 || to_come.saturating_add(RESERVE_BYTES) <= free);
         if !fits()? {
             self.remove_unwanted(|_, record| record.unwanted_since.is_some())?;
         }
-        let needs = to_come.saturating_add(SPARE_BYTES).div_ceil(1_000_000);
+        let needs = to_come.saturating_add(RESERVE_BYTES).div_ceil(1_000_000);
         let has = library.free_bytes()? / 1_000_000;
         ensure!(
             fits()?,
@@ -255,8 +304,10 @@ impl<'a> Update<'a> {
         let files = std::mem::take(&mut self.staged);
         self.put(index, String::new(), content)?;
         let new_index = std::mem::take(&mut self.staged);
+        self.set_spares_aside(&files)?;
         self.clear_the_way(&files, index)?;
         self.write_records(files.iter().chain(&new_index), !files.is_empty() || !new_index.is_empty())?;
+        self.set_modes(&files);
         self.move_into_place(&files)?;
         self.move_into_place(&new_index)?;
         let lapsed = (wall_clock() - grace).0;
@@ -265,6 +316,34 @@ impl<'a> Update<'a> {
                 || purged.contains(name)
                 || record.unwanted_since.is_some_and(|since| since <= lapsed)
         })
+    }
+
+    /// Of the files that are about to be replaced or deleted, keeps those that are spare.
+    fn set_spares_aside(&self, files: &[Staged]) -> Result<()> {
+        let replaced: HashSet<_> = files.iter().map(|file| &file.name).collect();
+        for (name, token) in &self.spare {
+            let is_leaving = replaced.contains(name) || !self.wanted.contains(name);
+            if !is_leaving || self.token_of(name) != Some(token) {
+                continue;
+            }
+            let path = self.library.path_of(name);
+            let aside = self.library.staging_path(name, token);
+            // FAT has no links. What cannot be kept is fetched again if it is ever needed.
+            let needs_copy = fs::hard_link(&path, &aside).is_err() && !aside.exists();
+            if needs_copy && path.metadata()?.len() + RESERVE_BYTES <= self.library.free_bytes()? {
+                drop(fs::copy(&path, &aside));
+            }
+        }
+        Ok(())
+    }
+
+    fn set_modes(&self, files: &[Staged]) {
+        let staged: HashMap<_, _> = files.iter().map(|file| (&file.name, &file.path)).collect();
+        for (name, is_executable) in &self.executable {
+            let path = staged.get(name).map_or_else(|| self.library.path_of(name), |&path| path.clone());
+            // FAT has no modes, and refuses.
+            drop(set_mode(&path, *is_executable));
+        }
     }
 
     /// Where a file has become a folder or a folder a file, the old must go first, and the old index before that.
@@ -350,6 +429,21 @@ impl<'a> Update<'a> {
         }
         Ok(())
     }
+}
+
+fn copy_if_missing<T>(file: &Wanted<T>, source: &Path, path: &Path) -> Result<()> {
+    let is_complete = path.metadata().is_ok_and(|found| found.len() == file.size);
+    if !is_complete && file.is_at(source)? {
+        fs::copy(source, path)?;
+    }
+    Ok(())
+}
+
+/// Whoever may read an executable file may run it.
+fn set_mode(path: &Path, is_executable: bool) -> std::io::Result<()> {
+    let mode = path.metadata()?.permissions().mode();
+    let wanted = if is_executable { mode | (mode & 0o444) >> 2 } else { mode & !0o111 };
+    if wanted == mode { Ok(()) } else { fs::set_permissions(path, Permissions::from_mode(wanted)) }
 }
 
 fn in_the_way(name: &impl std::fmt::Display) -> anyhow::Error {

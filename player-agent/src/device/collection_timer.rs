@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use beckon_agent_config::{Config, Source};
 use beckon_proto::{Now, Verdict};
 use beckon_sys::Backoff;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::job::JobResult;
-use crate::config::Config;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_mins(30);
 /// After failures. The interval is what limits it.
@@ -41,7 +41,7 @@ impl CollectionTimer {
         if config.xibo().is_some() {
             // Until it has registered, it has no relay.
             self.within(Duration::ZERO, now);
-        } else if config.source().is_some() {
+        } else if let Some(Source::Manifest(_)) = config.source() {
             self.soon(now);
         }
     }

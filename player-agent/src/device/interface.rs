@@ -1,6 +1,7 @@
 //! What a device is given, and what it asks for.
 
 use beckon_link::{TransportCommand, TransportEvent};
+use beckon_proto::store::HeldReleases;
 use beckon_proto::{Code, Timestamp};
 use jiff::tz::TimeZone;
 use rand::rngs::StdRng;
@@ -17,12 +18,18 @@ pub struct Boot {
     pub serial: Option<Code>,
     /// The device's own.
     pub zone: TimeZone,
+    /// The last good one, which is empty if there is none.
+    pub pushed_config: String,
 }
 
 pub enum Input {
     Transport(TransportEvent),
     Ended(Worker, JobResult),
     Registered(Registered),
+    /// The releases that the library has, at a start and after a change of configuration.
+    Library(Option<HeldReleases>),
+    /// Why the configuration of a trial could not be used.
+    ConfigUnusable(String),
 }
 
 /// What registering with a Xibo CMS means for the link.
@@ -39,6 +46,11 @@ pub enum Output {
     /// Run this, then report [`Input::Ended`].
     Start(Box<Job>),
     Event(AgentEvent),
+    /// Lay this over the device's own configuration, in place of any other.
+    Configure {
+        text: String,
+        is_trial: bool,
+    },
     /// Another device has this display's keys. This one must stop using them.
     DuplicateIdentity,
 }

@@ -1,14 +1,17 @@
 //! What the device asks its shell to do, and what it hears back.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use beckon_agent_config::{CommandLine, Config, Handler, Source};
 use beckon_link::error::LinkError;
 use beckon_proto::manifest::Series;
 use beckon_proto::rotation::Trust;
 use beckon_proto::standing::Slot;
-use beckon_proto::{Action, Instruction, MessageId, Outcome};
+use beckon_proto::store::{HeldReleases, PushedConfig, Release};
+use beckon_proto::{Action, Instruction, MessageId, Outcome, Verdict};
 
-use crate::config::{CommandLine, Config, Handler, Source};
 use crate::state::Lane;
 
 const NEEDS_MANIFEST: &str =
@@ -43,6 +46,24 @@ pub enum Task {
     CollectThenHandle(CollectRequest, Handler),
     /// Capture the screen, and give the picture to the Xibo CMS.
     Screenshot(CommandLine),
+    /// Fetch and check a configuration, or with none, go back to the device's own.
+    Configure {
+        pushed: Option<PushedConfig>,
+        last_good: String,
+    },
+}
+
+/// A release to switch to. Its clones share the flag, so a download can stop once nobody wants it.
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub release: Release,
+    pub(super) is_replaced: Arc<AtomicBool>,
+}
+
+impl Assignment {
+    pub fn is_replaced(&self) -> bool {
+        self.is_replaced.load(Ordering::Relaxed)
+    }
 }
 
 /// What one collection is to do besides the usual.
@@ -51,6 +72,7 @@ pub struct CollectRequest {
     pub was_asked_for: bool,
     pub least_version: Option<u64>,
     pub series: Option<Series>,
+    pub assignment: Option<Assignment>,
     /// A Xibo CMS tells a ZeroMQ player of new data only by `collectNow`.
     pub refreshes_widgets: bool,
     pub stale_widgets: Vec<u32>,
@@ -115,10 +137,40 @@ pub struct JobResult {
     pub collect_again_in: Option<Duration>,
     /// Why a collection failed.
     pub error: Option<LinkError>,
+    /// What the library has after a collection from a store.
+    pub releases: Option<HeldReleases>,
+    /// The text of a configuration that is ready for its trial.
+    pub config: Option<String>,
+    /// Whether the device has gone back to what it had. Then another try would only fail in the same way.
+    pub is_undone: bool,
+}
+
+impl JobResult {
+    pub fn undone(reason: String) -> Self {
+        Self { is_undone: true, ..Outcome::because(Verdict::Failed, reason).into() }
+    }
+
+    /// Why it failed, with the last line that its program printed.
+    pub fn cause(&self) -> String {
+        let reason = self.outcome.reason.clone().unwrap_or_default();
+        let output = self.outcome.output.as_deref().unwrap_or_default();
+        match output.lines().rfind(|line| !line.trim().is_empty()) {
+            Some(line) => format!("{reason}: {}", line.trim()),
+            None => reason,
+        }
+    }
 }
 
 impl From<Outcome> for JobResult {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, was_killed: false, collect_again_in: None, error: None }
+        Self {
+            outcome,
+            was_killed: false,
+            collect_again_in: None,
+            error: None,
+            releases: None,
+            config: None,
+            is_undone: false,
+        }
     }
 }

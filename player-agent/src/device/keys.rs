@@ -13,7 +13,7 @@ impl Device {
         let revokes = succession.honour_until.is_none();
         if revokes && trust.clone().follow(succession.clone()) {
             self.store.forget_slots()?;
-            self.slots.forget_all();
+            self.slots.reload();
         }
         if trust.follow(succession) {
             // If it cannot be stored, the relay offers it again after a restart.

@@ -24,7 +24,10 @@ impl Device {
             LinkEvent::DuplicateIdentity => self.outputs.push_back(Output::DuplicateIdentity),
             LinkEvent::Delivery { id, body } => self.on_delivery(id, &body, now)?,
             LinkEvent::Stored(id) => self.reporter.confirm(id, &self.store)?,
-            LinkEvent::Reported { number, outdated } => {
+            LinkEvent::Reported { number, outdated, has_slots } => {
+                if has_slots {
+                    self.pass_trial();
+                }
                 self.reporter.confirm_report(number);
                 self.slots.hear_from_relay(&outdated, now);
             }

@@ -6,6 +6,7 @@
 
 mod clocks;
 mod collection_timer;
+mod configuration;
 mod event;
 mod guard;
 mod intake;
@@ -22,9 +23,12 @@ mod timekeeping;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use beckon_agent_config::Config;
 use beckon_link::Link;
 use beckon_proto::invite::Serial;
 use beckon_proto::keys::SigningKey;
+use beckon_proto::standing::Slot;
+use beckon_proto::store::HeldReleases;
 use beckon_proto::{MessageId, Now};
 use jiff::tz::TimeZone;
 use rand::SeedableRng;
@@ -35,10 +39,10 @@ pub use clocks::skew_error;
 pub use event::AgentEvent;
 pub use guard::{Authority, IN_MEMORY};
 pub use interface::{Boot, Input, Output, Registered};
-pub use job::{CollectRequest, Job, JobResult, Task, Worker};
+pub use job::{Assignment, CollectRequest, Job, JobResult, Task, Worker};
 
-use crate::config::Config;
-use crate::state::Store;
+use crate::state::{Lane, Store};
+use configuration::ConfigTrial;
 use guard::Guard;
 use reporter::Reporter;
 use scheduler::Scheduler;
@@ -63,6 +67,10 @@ pub struct Device {
     apply_slots_by: Duration,
     zone: TimeZone,
     serial: Option<Serial>,
+    releases: Option<HeldReleases>,
+    /// The last good one, which is empty if there is none.
+    pushed_config: String,
+    trial: Option<ConfigTrial>,
     reporter: Reporter,
     store: Store,
     outputs: VecDeque<Output>,
@@ -93,7 +101,7 @@ impl Device {
         boot: Boot,
         now: Now,
     ) -> Self {
-        let Boot { id: boot_id, mut rng, ledger_is_durable, serial, zone } = boot;
+        let Boot { id: boot_id, mut rng, ledger_is_durable, serial, zone, pushed_config } = boot;
         let serial = serial.map(|number| Serial::sign(&identity, number));
         let mut link = Link::new(identity, StdRng::from_rng(&mut rng));
         match &authority {
@@ -109,6 +117,9 @@ impl Device {
             apply_slots_by: now.uptime + RELAY_GRACE,
             zone,
             serial,
+            releases: None,
+            pushed_config,
+            trial: None,
             reporter: Reporter::default(),
             store,
             outputs: VecDeque::new(),
@@ -145,6 +156,8 @@ impl Device {
     pub fn reconfigure(&mut self, config: Config, now: Now) {
         self.scheduler.reconfigure(config, now);
         self.slots.retry_now();
+        // The library may be another folder now.
+        self.slots.apply_again(&Slot::content());
         self.needs_advance = true;
     }
 
@@ -168,15 +181,41 @@ impl Device {
                 }
             }
             Input::Registered(registered) => self.on_registered(&registered, now),
-            Input::Ended(worker, result) => {
-                match worker {
-                    Worker::Lane(lane) => self.scheduler.note_result(lane, result, now),
-                    Worker::Slot(slot) => {
-                        self.slots.note_outcome(&slot, result.outcome, now, &mut self.outputs)
-                    }
-                }
+            Input::Ended(worker, result) => self.on_ended(worker, result, now),
+            Input::Library(releases) => {
+                self.releases = releases;
                 self.needs_advance = true;
             }
+            Input::ConfigUnusable(reason) => {
+                self.drop_trial(&reason, now);
+                self.needs_advance = true;
+            }
+        }
+    }
+
+    fn on_ended(&mut self, worker: Worker, mut result: JobResult, now: Now) {
+        self.needs_advance = true;
+        if let Some(releases) = result.releases.take() {
+            self.releases = Some(releases);
+        }
+        if result.is_undone {
+            // It finishes the undoing, if that has failed too.
+            self.scheduler.collect_soon(now);
+        }
+        match worker {
+            Worker::Lane(lane) => {
+                // Whoever asks for a collection wants the assigned release now, and not after the back-off.
+                if lane == Lane::Collect {
+                    self.slots.retry_slot_now(&Slot::content());
+                }
+                self.scheduler.note_result(lane, result, now);
+            }
+            Worker::Slot(slot) => match result.config.take() {
+                Some(text) if text != self.pushed_config && self.slots.is_job_current(&slot) => {
+                    self.begin_trial(text, now)
+                }
+                _ => self.slots.note_result(&slot, result, now, &mut self.outputs),
+            },
         }
     }
 
@@ -199,7 +238,8 @@ impl Device {
 
     fn work_due_at(&self) -> Option<Duration> {
         let slots_at = self.slots.wake_at().filter(|_| !self.scheduler.is_winding_down());
-        [self.scheduler.wake_at(), slots_at].into_iter().flatten().min()
+        let trial_at = self.trial.as_ref().map(ConfigTrial::ends_at);
+        [self.scheduler.wake_at(), slots_at, trial_at].into_iter().flatten().min()
     }
 
     fn do_what_is_due(&mut self, now: Now) {
@@ -227,7 +267,10 @@ impl Device {
     }
 
     fn advance(&mut self, now: Now) -> rusqlite::Result<()> {
+        // If its write fails, the slots still get their turn.
+        let trial = self.advance_trial(now);
         self.advance_slots(now)?;
+        trial?;
         // Before the lanes, so that nothing starts that the relay has taken back.
         self.save_withdrawals()?;
         let clock_trust = self.clock_trust(now)?;

@@ -51,6 +51,10 @@ impl Reporter {
         }
     }
 
+    pub fn repeat_report(&mut self) {
+        self.report = None;
+    }
+
     pub fn confirm_report(&mut self, number: u64) {
         self.reports_confirmed = number;
     }

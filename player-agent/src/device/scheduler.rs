@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use beckon_agent_config::{Config, Handler};
 use beckon_link::error::LinkError;
 use beckon_proto::manifest::Series;
 use beckon_proto::text::show_duration;
@@ -12,8 +13,7 @@ use rand::rngs::StdRng;
 use super::clocks::{ClockTrust, Clocks};
 use super::collection_timer::CollectionTimer;
 use super::{AgentEvent, CollectRequest, Job, JobResult, Output, Task, Worker};
-use crate::config::{Config, Handler};
-use crate::state::{Component, Lane, LedgerEntry, Store};
+use crate::state::{Component, Lane, LedgerEntry, Store, VERSION};
 
 /// A timed instruction is marked as started this early, so that a slow memory card does not delay it.
 const LEAD: Duration = Duration::from_millis(250);
@@ -24,6 +24,9 @@ const NOTICEABLY_LATE: Duration = Duration::from_millis(20);
 /// The most triggers that one collection serves.
 const MAX_TRIGGERS: u32 = 1000;
 
+/// The code of the command that has the package manager replace the agent, which ends it.
+const UPGRADE: &str = "upgrade";
+
 /// What a lane is doing, and for which instructions.
 struct LaneRun {
     ids: Vec<MessageId>,
@@ -31,6 +34,7 @@ struct LaneRun {
     /// For a program that reboots: when to stop expecting that.
     reboot_by: Option<Duration>,
     late_by: Duration,
+    is_upgrade: bool,
     state: RunState,
 }
 
@@ -44,7 +48,9 @@ enum RunState {
 
 impl LaneRun {
     fn new(ids: Vec<MessageId>, action: &Action, state: RunState) -> Self {
-        Self { ids, action: action.name(), reboot_by: None, late_by: Duration::ZERO, state }
+        let is_upgrade =
+            matches!(action, Action::CommandAction { command_code } if command_code.as_str() == UPGRADE);
+        Self { ids, action: action.name(), reboot_by: None, late_by: Duration::ZERO, is_upgrade, state }
     }
 }
 
@@ -178,6 +184,9 @@ impl Scheduler {
         if run.late_by > NOTICEABLY_LATE {
             outcome.reason.get_or_insert_with(|| format!("it started {} late", show_duration(run.late_by)));
         }
+        if run.is_upgrade {
+            outcome.reason.get_or_insert_with(|| format!("the agent still has version {VERSION}"));
+        }
         run.state = if run.reboot_by.is_some() && (was_killed || outcome.state == Verdict::Done) {
             let reason = Some("the command ended, but the device did not reboot within its timeout".into());
             RunState::AwaitingReboot(Outcome { state: Verdict::Failed, reason, ..outcome })
@@ -269,14 +278,10 @@ impl Scheduler {
 
     fn next_in(&self, lane: Lane, pass: &mut Pass<'_>) -> rusqlite::Result<Option<LaneRun>> {
         let entries = pass.due(lane, 1)?;
-        let Some(LedgerEntry { id, expires, instruction, boot_id }) = entries.first() else {
-            return Ok(None);
-        };
-        if let Some(started_in) = boot_id
-            && !instruction.action.is_harmless()
-        {
-            let has_rebooted = *started_in != self.boot_id;
-            return Ok(Some(self.interrupted(*id, &instruction.action, has_rebooted, pass.now)));
+        let Some(entry) = entries.first() else { return Ok(None) };
+        let LedgerEntry { id, expires, instruction, boot_id, .. } = entry;
+        if boot_id.is_some() && !instruction.action.is_harmless() {
+            return Ok(Some(self.interrupted(entry, pass.now)));
         }
         let Some(clocks) = pass.clocks_for(instruction) else { return Ok(None) };
         if let Err(expired) = clocks.check(*expires) {
@@ -289,10 +294,16 @@ impl Scheduler {
     }
 
     /// An action that was running when the agent last stopped is never run again.
-    fn interrupted(&self, id: MessageId, action: &Action, has_rebooted: bool, now: Now) -> LaneRun {
-        let mut run = LaneRun::new(vec![id], action, RunState::Ended(cut_short()));
+    fn interrupted(&self, entry: &LedgerEntry, now: Now) -> LaneRun {
+        let action = &entry.instruction.action;
+        let mut run = LaneRun::new(vec![entry.id], action, RunState::Ended(cut_short()));
+        if run.is_upgrade && entry.is_from_other_version {
+            let reason = format!("the agent is back with version {VERSION}");
+            run.state = RunState::Ended(Outcome::because(Verdict::Done, reason));
+            return run;
+        }
         let Ok(Handler { reboots: true, timeout, .. }) = self.config.handler_for(action) else { return run };
-        if has_rebooted {
+        if entry.boot_id.as_ref() != Some(&self.boot_id) {
             run.state = RunState::Ended(Outcome::DONE);
         } else {
             let waited = show_duration(timeout);

@@ -14,6 +14,7 @@ impl Device {
         standing: Standing,
         relay_id: Option<MessageId>,
     ) -> rusqlite::Result<()> {
+        self.pass_trial();
         self.slots.load(&self.store, self.apply_slots_by)?;
         match self.store.admit_standing(&standing, relay_id)? {
             SlotAdmission::New => {
@@ -44,8 +45,15 @@ impl Device {
             };
             let time = self.trusted_time(now);
             let config = self.scheduler.config();
-            let mut context =
-                SlotContext { config, zone: &self.zone, time, now, request, outputs: &mut self.outputs };
+            let mut context = SlotContext {
+                config,
+                pushed_config: &self.pushed_config,
+                zone: &self.zone,
+                time,
+                now,
+                request,
+                outputs: &mut self.outputs,
+            };
             self.slots.start_what_is_due(&mut context);
         }
         self.slots.save(&mut self.store)
@@ -63,6 +71,7 @@ impl Device {
             commands,
             has_more_commands: false,
             serial: self.serial.clone(),
+            releases: self.releases.clone(),
         }
         .clipped()
     }

@@ -4,12 +4,11 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use beckon_agent_config::CommandLine;
 use beckon_proto::text::printable;
 use rustix::fs::{Access, access};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use tokio::process::Command;
-
-use crate::config::CommandLine;
 
 #[expect(unsafe_code, reason = "only the child itself can ask to die with its parent")]
 pub fn command(line: &CommandLine) -> Command {

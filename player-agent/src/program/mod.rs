@@ -10,12 +10,12 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use beckon_agent_config::{CommandLine, Handler, OutputPolicy};
 use beckon_proto::text::show_duration;
 use beckon_proto::{Outcome, Verdict};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
-use crate::config::{CommandLine, Handler, OutputPolicy};
 use crate::device::JobResult;
 use group::ProcessGroup;
 pub use launch::flaw;

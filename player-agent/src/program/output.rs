@@ -4,13 +4,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use beckon_agent_config::OutputPolicy;
 use beckon_proto::Outcome;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, stderr};
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 use tokio::time::timeout;
-
-use crate::config::OutputPolicy;
 
 /// Begins an output whose start is left out.
 const CUT: &str = "[…]";

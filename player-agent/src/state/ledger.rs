@@ -3,12 +3,14 @@
 //! The ledger does not trust the clock. It forgets only when full, earliest expiry first, and then
 //! refuses anything that expires no later than what it forgot.
 
+use beckon_agent_config::Config;
 use beckon_proto::{Action, Instruction, MessageId, Outcome, SendId, Timestamp, Verdict};
 use beckon_sys::store::Json;
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use super::Store;
-use crate::config::Config;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Each lane runs one program at a time, so that a long collection delays no command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +49,8 @@ pub struct LedgerEntry {
     pub instruction: Instruction,
     /// The boot in which it was started, if it was.
     pub boot_id: Option<String>,
+    /// Whether it was started by an agent of another version.
+    pub is_from_other_version: bool,
 }
 
 pub struct Report {
@@ -146,16 +150,22 @@ impl Store {
     /// The first `limit` unfinished entries of a lane that are due by `time`: timed ones, then the oldest.
     pub fn entries(&self, lane: Lane, time: Timestamp, limit: u32) -> Result<Vec<LedgerEntry>> {
         let entry = |row: &Row<'_>| {
-            let (id, expires, Json(instruction), boot_id) = row.try_into()?;
-            Ok(LedgerEntry { id: MessageId(id), expires: Timestamp(expires), instruction, boot_id })
+            let (id, expires, Json(instruction), boot_id, is_from_other_version) = row.try_into()?;
+            Ok(LedgerEntry {
+                id: MessageId(id),
+                expires: Timestamp(expires),
+                instruction,
+                boot_id,
+                is_from_other_version,
+            })
         };
         self.connection
             .prepare_cached(
-                "SELECT id, expires, instruction, boot_id FROM ledger
+                "SELECT id, expires, instruction, boot_id, boot_id NOT NULL AND agent_version IS NOT ? FROM ledger
                  WHERE outcome IS NULL AND lane = ? AND (act_at IS NULL OR act_at <= ?)
                  ORDER BY act_at IS NULL, act_at, arrival LIMIT ?",
             )?
-            .query_map(params![lane as u8, time.0, limit], entry)?
+            .query_map(params![VERSION, lane as u8, time.0, limit], entry)?
             .collect()
     }
 
@@ -171,8 +181,8 @@ impl Store {
         let transaction = self.connection.transaction()?;
         for entry in entries {
             transaction
-                .prepare_cached("UPDATE ledger SET boot_id = ? WHERE id = ?")?
-                .execute(params![boot_id, entry.id.0])?;
+                .prepare_cached("UPDATE ledger SET boot_id = ?, agent_version = ? WHERE id = ?")?
+                .execute(params![boot_id, VERSION, entry.id.0])?;
         }
         transaction.commit()
     }

@@ -20,7 +20,7 @@ use sha2::{Digest, Sha256};
 
 use crate::hardware::Hardware;
 
-pub use ledger::{Admission, Lane, LedgerEntry, Report};
+pub use ledger::{Admission, Lane, LedgerEntry, Report, VERSION};
 pub use reserve::keep_room;
 pub use slots::SlotAdmission;
 
@@ -156,6 +156,15 @@ impl Store {
         self.connection.execute(update, [ahead_ms]).map(drop)
     }
 
+    /// Empty if there is none.
+    pub fn pushed_config(&self) -> rusqlite::Result<String> {
+        self.connection.query_row("SELECT pushed_config FROM agent", [], |row| row.get(0))
+    }
+
+    pub fn set_pushed_config(&self, text: &str) -> rusqlite::Result<()> {
+        self.connection.execute("UPDATE agent SET pushed_config = ?", [text]).map(drop)
+    }
+
     pub fn content_version(&self) -> rusqlite::Result<Option<u64>> {
         let version: Option<i64> =
             self.connection.query_row("SELECT content_version FROM agent", [], |row| row.get(0))?;
@@ -194,8 +203,10 @@ impl Store {
         let trust = membership.map(|member| Json(&member.trust));
         let urls = membership.map(|member| member.display_urls.in_full());
         let values = params![name, trust, urls, Json(hardware)];
-        transaction
-            .execute("UPDATE agent SET name = ?, trust = ?, display_urls = ?, hardware = ?", values)?;
+        transaction.execute(
+            "UPDATE agent SET name = ?, trust = ?, display_urls = ?, hardware = ?, pushed_config = ''",
+            values,
+        )?;
         Ok(transaction.commit()?)
     }
 

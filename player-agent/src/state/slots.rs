@@ -1,6 +1,6 @@
 //! The standing instruction in each slot. Its version does for a slot what the ledger does for other instructions.
 
-use beckon_proto::standing::{Application, MAX_KNOWN_SLOTS, Slot, Standing};
+use beckon_proto::standing::{Application, MAX_KNOWN_SLOTS, Slot, SlotValue, SlotVersion, Standing};
 use beckon_proto::{MessageId, Outcome, Verdict};
 use beckon_sys::store::Json;
 use rusqlite::{Connection, Result, params};
@@ -13,6 +13,7 @@ pub struct StoredSlot {
     pub standing: Standing,
     pub state: Application,
     pub reason: Option<String>,
+    pub is_undone: bool,
 }
 
 pub enum SlotAdmission {
@@ -60,11 +61,16 @@ impl Store {
         state: Application,
         reason: Option<&str>,
         outcome: Option<&Outcome>,
+        is_undone: bool,
     ) -> Result<()> {
         let transaction = self.connection.transaction()?;
-        let update =
-            "UPDATE slots SET state = ?1, reason = ?2 WHERE slot = ?3 AND (state != ?1 OR reason IS NOT ?2)";
-        transaction.prepare_cached(update)?.execute(params![Json(state), reason, slot.as_str()])?;
+        let update = "UPDATE slots SET state = ?1, reason = ?2, is_undone = ?4 WHERE slot = ?3 AND (state != ?1 OR reason IS NOT ?2)";
+        transaction.prepare_cached(update)?.execute(params![
+            Json(state),
+            reason,
+            slot.as_str(),
+            is_undone
+        ])?;
         if let Some(outcome) = outcome {
             settle_reports(&transaction, slot, outcome)?;
         }
@@ -80,16 +86,24 @@ impl Store {
             settle_reports(&transaction, &stored.standing.slot, &outcome)?;
         }
         transaction.execute_batch("DELETE FROM slots; UPDATE agent SET slot_floor = 0")?;
+        // The thief may have pushed a configuration too. An empty slot of the lowest version takes that away.
+        if transaction.prepare("SELECT 1 FROM agent WHERE pushed_config != ''")?.exists([])? {
+            let version = SlotVersion::default();
+            insert(
+                &transaction,
+                &Standing { slot: Slot::config(), version, value: SlotValue::Empty, until: None, zone: None },
+            )?;
+        }
         transaction.commit()
     }
 }
 
 fn read_slots(connection: &Connection) -> Result<Vec<StoredSlot>> {
-    let mut select = connection.prepare_cached("SELECT standing, state, reason FROM slots")?;
+    let mut select = connection.prepare_cached("SELECT standing, state, reason, is_undone FROM slots")?;
     let mut slots = Vec::new();
     for row in select.query_map([], |row| row.try_into())? {
-        let (Json(standing), Json(state), reason) = row?;
-        slots.push(StoredSlot { standing, state, reason });
+        let (Json(standing), Json(state), reason, is_undone) = row?;
+        slots.push(StoredSlot { standing, state, reason, is_undone });
     }
     slots.sort_by_key(|stored| stored.standing.version.rule);
     Ok(slots)
@@ -125,9 +139,14 @@ fn put(connection: &Connection, standing: &Standing) -> Result<SlotAdmission> {
             return refused(format!("overloaded: the display has {MAX_KNOWN_SLOTS} slots"));
         }
     }
-    let values = params![slot.as_str(), Json(standing), Json(Application::Applying)];
-    connection.execute("INSERT OR REPLACE INTO slots VALUES (?, ?, ?, NULL)", values)?;
+    insert(connection, standing)?;
     Ok(SlotAdmission::New)
+}
+
+fn insert(connection: &Connection, standing: &Standing) -> Result<()> {
+    let values = params![standing.slot.as_str(), Json(standing), Json(Application::Applying)];
+    connection.execute("INSERT OR REPLACE INTO slots VALUES (?, ?, ?, NULL, 0)", values)?;
+    Ok(())
 }
 
 /// Returns whether there was one.

@@ -9,6 +9,17 @@ CREATE INDEX unfinished ON ledger (lane, act_at IS NULL, act_at, arrival) WHERE 
 CREATE INDEX by_entry ON reports (entry);
 
 -- What each slot holds, as JSON, and how its last application went.
-CREATE TABLE slots (slot TEXT PRIMARY KEY, standing TEXT NOT NULL, state TEXT NOT NULL, reason TEXT) WITHOUT ROWID;
+CREATE TABLE slots (
+    slot      TEXT PRIMARY KEY,
+    standing  TEXT NOT NULL,
+    state     TEXT NOT NULL,
+    reason    TEXT,
+    is_undone INTEGER NOT NULL
+) WITHOUT ROWID;
 -- The latest stamp in the version of an empty slot that was forgotten.
 ALTER TABLE agent ADD COLUMN slot_floor INTEGER NOT NULL DEFAULT 0;
+
+-- The text of the last pushed configuration with which the relay was reached.
+ALTER TABLE agent ADD COLUMN pushed_config TEXT NOT NULL DEFAULT '';
+-- Of the agent that started the action. The first format did not say.
+ALTER TABLE ledger ADD COLUMN agent_version TEXT;

@@ -49,7 +49,7 @@ pub struct DisplayFacts<'a> {
 impl Term {
     /// Whether it is a mistake for it to match no display. A typo after `not` must not select the whole fleet.
     pub fn names_something(&self) -> bool {
-        matches!(self, Self::Group(_) | Self::Display(_) | Self::Release(_))
+        matches!(self, Self::Group(_) | Self::Display(_))
     }
 
     /// Whether it can come to match other displays while nobody edits the fleet.
@@ -79,7 +79,10 @@ impl Term {
                 let agent = display.presence?.1.and_then(|seen| seen.agent.as_ref());
                 agent.is_some_and(|agent| glob.0.matches(agent.version.as_str()))
             }
-            Self::Release(_) => false,
+            Self::Release(name) => {
+                let release = display.presence?.1.and_then(|seen| seen.release.as_ref());
+                release.is_some_and(|release| release.eq_ignore_ascii_case(name.as_str()))
+            }
         })
     }
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::slot::{Slot, SlotVersion};
 use super::timetable::Timetable;
+use crate::store::{PushedConfig, Release};
 use crate::{Action, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,12 +36,25 @@ pub enum SlotValue {
     Empty,
     Action(Action),
     Timetable(Timetable),
+    /// Only in the slot `content`.
+    Release {
+        #[serde(flatten)]
+        release: Release,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_rollback: bool,
+    },
+    /// Only in the slot `config`.
+    Config(PushedConfig),
 }
 
 impl SlotValue {
+    pub fn release(&self) -> Option<&Release> {
+        if let Self::Release { release, .. } = self { Some(release) } else { None }
+    }
+
     pub fn actions(&self) -> Vec<&Action> {
         match self {
-            Self::Empty => Vec::new(),
+            Self::Empty | Self::Release { .. } | Self::Config(_) => Vec::new(),
             Self::Action(action) => vec![action],
             Self::Timetable(timetable) => timetable.entries().iter().map(|entry| &entry.action).collect(),
         }
@@ -53,6 +67,8 @@ impl fmt::Display for SlotValue {
             Self::Empty => f.write_str("nothing"),
             Self::Action(action) => action.fmt(f),
             Self::Timetable(timetable) => timetable.fmt(f),
+            Self::Release { release, .. } => write!(f, "release {}", release.name),
+            Self::Config(config) => write!(f, "{} ({:.8})", config.label, config.hash),
         }
     }
 }

@@ -12,6 +12,6 @@ mod timetable;
 
 pub use instruction::{SlotValue, Standing};
 pub use report::{AgentReport, Application, SlotReport};
-pub use rule::{Assignment, Rule};
+pub use rule::{Reach, Rule, SlotTarget};
 pub use slot::{MAX_HELD_SLOTS, MAX_KNOWN_SLOTS, Slot, SlotVersion};
 pub use timetable::{Days, Occurrence, TimeOfDay, Timetable, TimetableEntry};

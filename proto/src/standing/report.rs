@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::slot::{MAX_KNOWN_SLOTS, Slot, SlotVersion};
 use crate::invite::Serial;
+use crate::store::HeldReleases;
 use crate::text::{clip, printable};
 use crate::{Code, to_json};
 
@@ -21,6 +22,9 @@ pub struct AgentReport {
     pub has_more_commands: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub serial: Option<Serial>,
+    /// Absent unless it collects from a store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub releases: Option<HeldReleases>,
 }
 
 impl AgentReport {
@@ -62,7 +66,7 @@ pub struct SlotReport {
 pub enum Application {
     Applying,
     Applied,
-    /// It is tried again.
+    /// It is tried again, unless it was undone.
     Failed,
     /// The device's configuration does not allow it.
     Rejected,

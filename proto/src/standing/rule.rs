@@ -18,6 +18,18 @@ pub struct Rule {
     pub value: SlotValue,
     pub until: Option<Timestamp>,
     pub qos: Qos,
+    pub reach: Reach,
+}
+
+/// Which of the displays that a rule matches it is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reach {
+    All,
+    /// Those that a stage of its roll-out has admitted.
+    Admitted,
+    /// Its roll-out was aborted. It stays so that its slot's versions do not fall.
+    None,
 }
 
 impl Rule {
@@ -37,19 +49,30 @@ impl Rule {
 
 /// What one slot of one display should hold.
 #[derive(Clone, Copy)]
-pub struct Assignment<'a> {
+pub struct SlotTarget<'a> {
     pub slot: &'a Slot,
     pub version: SlotVersion,
     /// The newest that matches, if any does.
     pub rule: Option<&'a Rule>,
 }
 
-impl<'a> Assignment<'a> {
+impl<'a> SlotTarget<'a> {
     /// `rules` are all those of one slot, newest first, and at least one. `key` and `display_stamp` are as in
     /// [`SlotVersion`].
-    pub fn of(rules: &'a [Rule], display: &DisplayFacts<'_>, key: i64, display_stamp: i64) -> Self {
+    pub fn of(
+        rules: &'a [Rule],
+        display: &DisplayFacts<'_>,
+        is_admitted_to: impl Fn(&Rule) -> bool,
+        key: i64,
+        display_stamp: i64,
+    ) -> Self {
         let newest = &rules[0];
-        let rule = rules.iter().find(|rule| rule.matches(display));
+        let reaches = |rule: &Rule| match rule.reach {
+            Reach::All => true,
+            Reach::Admitted => is_admitted_to(rule),
+            Reach::None => false,
+        };
+        let rule = rules.iter().find(|rule| rule.matches(display) && reaches(rule));
         let version = SlotVersion {
             key,
             newest_rule: newest.stamp,

@@ -19,6 +19,16 @@ const MAX_CHARS: usize = 40;
 pub struct Slot(String);
 
 impl Slot {
+    /// Where a display's assignment is.
+    pub fn content() -> Self {
+        Self("content".into())
+    }
+
+    /// Where its pushed configuration is.
+    pub fn config() -> Self {
+        Self("config".into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -87,6 +87,7 @@ impl Session {
     pub fn presence(&self) -> Presence {
         Presence {
             name: None,
+            release: None,
             online: true,
             since: self.since,
             last_seen: self.last_seen,

@@ -77,6 +77,6 @@ CREATE TABLE slots (
 ALTER TABLE totals ADD COLUMN slot_bytes INTEGER NOT NULL DEFAULT 0;
 CREATE TRIGGER slot_added AFTER INSERT ON slots BEGIN UPDATE totals SET slot_bytes = slot_bytes + length(new.record) + 256; END;
 CREATE TRIGGER slot_removed AFTER DELETE ON slots BEGIN UPDATE totals SET slot_bytes = slot_bytes - length(old.record) - 256; END;
-CREATE TRIGGER slot_changed AFTER UPDATE OF record ON slots BEGIN
+CREATE TRIGGER slot_changed AFTER UPDATE OF record ON slots WHEN length(new.record) != length(old.record) BEGIN
     UPDATE totals SET slot_bytes = slot_bytes + length(new.record) - length(old.record);
 END;

@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use beckon_agent::config::Config;
 use beckon_agent::device::{
     AgentEvent, Authority, Boot, Device, Input, Job, Output, TransportCommand, Worker,
 };
 use beckon_agent::state::{FORMAT, Identity, Store};
+use beckon_agent_config::Config;
 use beckon_proto::keys::SealingKey;
 use beckon_proto::rotation::Trust;
 use beckon_proto::standing::Application;
@@ -95,6 +95,7 @@ impl World {
             ledger_is_durable: true,
             serial: None,
             zone: TimeZone::UTC,
+            pushed_config: String::new(),
         };
         let (now, agent) = (self.agent_now(display), self.agent(display));
         let (store, identity) = (agent.disk.take().unwrap(), agent.identity.clone());
@@ -150,6 +151,7 @@ impl World {
             match output {
                 Output::Event(AgentEvent::Started { ids, .. }) => starting = ids,
                 Output::Event(_) => {}
+                Output::Configure { .. } => panic!("nobody pushed a configuration"),
                 Output::DuplicateIdentity => panic!("an agent took itself for a copy"),
                 Output::Start(job) => self.start_job(display, *job, &std::mem::take(&mut starting)),
                 Output::Transport(TransportCommand::Connect) => self.dial(display),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use beckon_proto::api::{SlotHolder, SlotUpdate, Tag};
 use beckon_proto::seal::beckon::{self, Recipient};
 use beckon_proto::selector::DisplayFacts;
-use beckon_proto::standing::{Assignment, Rule, Slot, SlotValue, SlotVersion, Standing};
+use beckon_proto::standing::{Reach, Rule, Slot, SlotTarget, SlotValue, SlotVersion, Standing};
 use beckon_proto::{Action, Body, Envelope, MessageId, Name, Qos, SendId, Timestamp, Ttl};
 use beckon_relay::shard::requests::{SetSlots, Submit};
 use rand::RngExt;
@@ -139,6 +139,7 @@ impl World {
             selector: selector.map(|text| text.parse().unwrap()),
             value: SlotValue::Empty,
             until: None,
+            reach: Reach::All,
             qos: if self.rng.random_bool(0.7) { Qos::HIGHEST } else { 2.try_into().unwrap() },
         };
         if self.rng.random_bool(0.8) {
@@ -163,7 +164,8 @@ impl World {
         };
         let mut wanted = Vec::new();
         for rules in self.rulebook.rules.values() {
-            let Assignment { slot, version, rule } = Assignment::of(rules, &facts, 0, membership.stamp);
+            let SlotTarget { slot, version, rule } =
+                SlotTarget::of(rules, &facts, |_| false, 0, membership.stamp);
             let rule = rule.filter(|rule| rule.holds_something_at(self.true_time()));
             wanted.push(Wanted { slot: slot.clone(), version, rule: rule.cloned() });
         }

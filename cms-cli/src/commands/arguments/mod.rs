@@ -3,6 +3,8 @@
 mod actions;
 mod fleet;
 mod mistakes;
+mod releases;
+mod rollouts;
 mod send;
 mod standing;
 mod targets;
@@ -22,8 +24,10 @@ pub(crate) use fleet::{
     AddArguments, DisplayCommand, EditArguments, GroupCommand, ImportArguments, InviteArguments,
     InviteCommand, KeyCommand,
 };
+pub(crate) use releases::{ConfigCommand, ReleaseCommand};
+pub(crate) use rollouts::RolloutCommand;
 pub(crate) use send::SendArguments;
-pub(crate) use standing::{RuleArguments, RuleTerms, ScheduleArguments, SetArguments};
+pub(crate) use standing::{RuleArguments, RuleChoice, RuleTerms, ScheduleArguments, SetArguments};
 pub(crate) use targets::{Caution, Targets};
 
 use send::{SendFlags, WaitFlags};
@@ -130,6 +134,19 @@ pub(crate) enum Command {
     Schedule(ScheduleArguments),
     /// List the rules, and how many displays have applied each
     Standing,
+    /// Add content to a store, assign it to displays, and roll it back
+    #[command(subcommand)]
+    #[command(
+        after_help = "Examples:\n  beckon release add menu-7 ./site --store ./www\n  beckon release assign menu-7 --where menu --stages 5%,25% --wait\n  beckon release rollback --where menu"
+    )]
+    Release(ReleaseCommand),
+    /// Change agents' configuration through the store
+    #[command(subcommand)]
+    #[command(after_help = "Example:\n  beckon config push shops.toml --where north --stages 1,25% --wait")]
+    Config(ConfigCommand),
+    /// List, resume and abort what was begun with --stages
+    #[command(subcommand)]
+    Rollout(RolloutCommand),
     /// Show each display's outcome for a send
     Status {
         /// A send's id, its last digits, or its --id key [default: the latest send]
@@ -167,7 +184,7 @@ pub(crate) enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
-    /// Submit the sends that were spooled while the relay was down, and give new displays their rules
+    /// Submit the sends that were spooled while the relay was down, give new displays their rules, and advance roll-outs
     Flush,
     /// Try each step from here to a display port and back, and say what to do about any trouble
     Doctor {

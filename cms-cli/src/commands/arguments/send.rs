@@ -7,6 +7,7 @@ use beckon_proto::{Code, Qos, Ttl};
 use clap::Args;
 
 use super::actions::ActionArguments;
+use super::rollouts::StageFlags;
 use super::targets::{Caution, RequiredTargets};
 use super::times::parse_future;
 use crate::fleet::sends::{ActAt, SendOptions, Wait};
@@ -33,6 +34,8 @@ pub(crate) struct SendArguments {
     pub key: Option<Code>,
     #[command(flatten)]
     pub flags: SendFlags,
+    #[command(flatten)]
+    pub stages: StageFlags,
 }
 
 #[derive(Args)]

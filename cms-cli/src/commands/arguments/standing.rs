@@ -6,6 +6,7 @@ use beckon_proto::standing::{Days, Slot, TimeOfDay};
 use clap::{Args, Parser};
 
 use super::actions::ActionArguments;
+use super::rollouts::StageFlags;
 use super::send::WaitFlags;
 use super::targets::{Caution, RequiredTargets};
 use super::times::parse_future;
@@ -16,11 +17,20 @@ pub(crate) struct RuleArguments {
     /// Any name, such as alarm. A display holds one instruction in each slot
     pub slot: Slot,
     #[command(flatten)]
+    pub choice: RuleChoice,
+}
+
+// Which displays a rule is for, and how it gets to them.
+#[derive(Args)]
+pub(crate) struct RuleChoice {
+    #[command(flatten)]
     pub targets: RequiredTargets,
     #[command(flatten)]
     pub caution: Caution,
     #[command(flatten)]
     pub wait: WaitFlags,
+    #[command(flatten)]
+    pub stages: StageFlags,
 }
 
 #[derive(Args)]

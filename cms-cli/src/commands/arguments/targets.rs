@@ -56,7 +56,7 @@ pub fn parse_selector(text: &str) -> Result<Selector, String> {
     })
 }
 
-fn exit_with_usage(rule: &str) -> ! {
+pub(super) fn exit_with_usage(rule: &str) -> ! {
     clap::Error::raw(ErrorKind::ArgumentConflict, format!("{rule}\n")).exit()
 }
 

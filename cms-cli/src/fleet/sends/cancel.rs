@@ -37,7 +37,7 @@ pub fn cancel(home: &mut Home, id: &str, wait: Wait) -> Result<CancelReport> {
     Ok(CancelReport { report: SendReport::new(send, outcomes, Goal::NeverRuns), too_late, undecided })
 }
 
-fn withdraw(home: &mut Home, id: &str) -> Result<SendRecord> {
+pub(super) fn withdraw(home: &mut Home, id: &str) -> Result<SendRecord> {
     let _spool_lock = locks::spool(home)?;
     let send = lookup::find(home, id)?;
     let _send_lock = locks::send(home, send.id)?;

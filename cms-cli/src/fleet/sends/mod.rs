@@ -18,6 +18,7 @@ mod retry;
 mod seal;
 mod send;
 mod spool;
+mod staged;
 mod status;
 mod stock_xmr;
 mod submit;
@@ -32,4 +33,7 @@ pub use retry::{RetryReport, RetryRequest, retry};
 pub(super) use seal::{stock_body, transport_of};
 pub(super) use send::check_size;
 pub use send::{ActAt, MAX_CRITERION_BYTES, SendRequest, send};
+pub(super) use staged::{
+    has_lapsed_unsent, outcomes_with_retries, record_only, submit_recorded, withdraw_recorded,
+};
 pub use status::status;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use beckon_proto::Timestamp;
 use beckon_proto::api::ChannelSlots;
 use beckon_proto::selector::Selector;
-use beckon_proto::standing::{Rule, Slot, SlotValue};
+use beckon_proto::standing::{Reach, Rule, Slot, SlotValue};
 use beckon_sys::wall_clock;
 use serde::Serialize;
 
@@ -31,6 +31,8 @@ pub struct RuleSummary {
     pub made: Timestamp,
     #[serde(serialize_with = "optional_time_as_text")]
     pub until: Option<Timestamp>,
+    /// Whether it is only for the displays that its roll-out has admitted so far.
+    pub staged: bool,
     /// Those for which it is the newest that matches.
     pub displays: usize,
     pub states: BTreeMap<SlotState, usize>,
@@ -46,6 +48,7 @@ impl RuleSummary {
             selector: rule.selector.clone(),
             made: rule.made(),
             until: rule.until,
+            staged: rule.reach == Reach::Admitted,
             displays: 0,
             states: BTreeMap::new(),
             problems: Vec::new(),
@@ -88,7 +91,7 @@ pub fn list(home: &mut Home) -> Result<Vec<RuleSummary>> {
             let Some(summary) = by_stamp.remove(&rule.stamp) else { continue };
             let is_in_use = rules[index..].iter().any(|rule| rule.holds_something_at(now));
             let is_settled = home.is_cut_off || summary.states.keys().all(|&state| state == SlotState::Empty);
-            if is_in_use || !is_settled {
+            if rule.reach != Reach::None && (is_in_use || !is_settled) {
                 summaries.push(summary);
             }
         }
@@ -120,7 +123,7 @@ fn ask_relay(home: &mut Home, displays: &[Display]) -> Option<Vec<ChannelSlots>>
 }
 
 /// Each with the stamp of the rule that wins, or 0.
-pub(super) fn statuses(
+fn statuses(
     home: &Home,
     rulebook: &Rulebook,
     displays: &[Display],

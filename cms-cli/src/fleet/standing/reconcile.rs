@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use beckon_proto::Timestamp;
-use beckon_proto::api::{ChannelSlots, RefusalKind, SlotHolder, SlotUpdate};
+use beckon_proto::api::{ChannelSlots, Refusal, RefusalKind, SlotHolder, SlotUpdate};
 use beckon_proto::keys::SigningKey;
 use beckon_sys::wall_clock;
 use rayon::prelude::*;
@@ -54,6 +54,16 @@ pub fn reconcile(home: &mut Home) -> Result<Shortfall> {
         home.notice(format_args!("a standing instruction did not go to {displays}: {reason}"));
     }
     Ok(shortfall)
+}
+
+/// The same, but a failure of the relay's is an error.
+pub fn insist_on_reconciling(home: &mut Home) -> Result<()> {
+    let mut shortfall = Shortfall::default();
+    run_rounds(home, &mut shortfall)?;
+    match shortfall.displays.into_values().next() {
+        Some(reason) if shortfall.may_pass => Err(RelayError::Refused(Refusal::unavailable(reason)).into()),
+        _ => Ok(()),
+    }
 }
 
 fn run_rounds(home: &mut Home, shortfall: &mut Shortfall) -> Result<()> {

@@ -103,8 +103,10 @@ impl SlotView<'_> {
         let slot = self.wanted.slot;
         let label = match rule.map(|rule| &rule.value) {
             Some(SlotValue::Action(action)) => format!("set {slot} {action}"),
-            Some(_) => format!("schedule {slot}"),
-            None => format!("unset {slot}"),
+            Some(SlotValue::Timetable(_)) => format!("schedule {slot}"),
+            Some(SlotValue::Release { release, .. }) => format!("release assign {}", release.name),
+            Some(SlotValue::Config(config)) => format!("config push {}", config.label),
+            Some(SlotValue::Empty) | None => format!("unset {slot}"),
         };
         let is_of_rule = |wanted: &&Rule| rule.is_some() || wanted.value == SlotValue::Empty;
         Envelope {

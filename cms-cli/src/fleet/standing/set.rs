@@ -1,26 +1,22 @@
 //! Making a rule, and following it to its displays.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, bail, ensure};
-use beckon_proto::api::ChannelSlots;
 use beckon_proto::selector::Selector;
-use beckon_proto::standing::{Rule, Slot, SlotValue, TimetableEntry};
+use beckon_proto::standing::{Slot, SlotValue, TimetableEntry};
 use beckon_proto::{Action, ChangeMode, Qos, Timestamp, Ttl, to_json};
 use beckon_sys::wall_clock;
 use serde::Serialize;
 
-use super::list::statuses;
+use super::follow::{follow, tally};
 use super::reconcile::{Shortfall, reconcile};
-use super::rulebook::Rulebook;
+use super::rulebook::{Rulebook, why_unsupported};
 use super::status::{SlotState, SlotStatus};
 use crate::fleet::home::Home;
-use crate::fleet::observer::Task;
-use crate::fleet::polling::Polling;
+use crate::fleet::locks;
 use crate::fleet::selection::Selection;
 use crate::fleet::sends::{Completion, Wait, check_size};
 use crate::fleet::text::{count, optional_time_as_text};
-use crate::registry::{Display, DisplayKind, RuleDraft};
+use crate::registry::{Candidate, Display, RuleDraft};
 
 /// Well within what an envelope and a shared record can hold.
 const MAX_VALUE_BYTES: usize = 16 * 1024;
@@ -54,54 +50,97 @@ impl SetReport {
     }
 }
 
-fn tally(statuses: &[SlotStatus]) -> String {
-    let mut counts = BTreeMap::new();
-    for status in statuses {
-        *counts.entry(status.state).or_default() += 1;
-    }
-    SlotState::tally(&counts)
-}
-
 /// Fails as [`set`] would, and changes nothing. Returns the names of the displays that the rule would be for.
 pub fn check(home: &mut Home, request: &RuleRequest) -> Result<Vec<String>> {
     let draft = draft(home, request)?;
+    Ok(candidates(home, &draft)?.into_iter().map(|candidate| candidate.name).collect())
+}
+
+/// In order of name.
+pub fn candidates(home: &Home, draft: &RuleDraft) -> Result<Vec<Candidate>> {
     let groups = home.registry.group_index(&draft.selector)?;
-    let candidates = home.registry.candidates(draft.selector.as_ref(), &groups)?;
-    let mut names: Vec<_> = candidates.into_iter().map(|candidate| candidate.name).collect();
-    names.sort_by_cached_key(|name| name.to_ascii_lowercase());
-    Ok(names)
+    let mut candidates = home.registry.candidates(draft.selector.as_ref(), &groups)?;
+    candidates.sort_by_cached_key(|candidate| candidate.name.to_ascii_lowercase());
+    Ok(candidates)
+}
+
+pub fn can_hold(candidate: &Candidate, value: &SlotValue) -> bool {
+    why_unsupported(value, candidate.is_agent).is_none()
+}
+
+pub fn is_newest_in_its_slot(home: &Home, stamp: i64) -> Result<bool> {
+    let rules = home.registry.rules()?;
+    Ok(rules.chunk_by(|rule, next| rule.slot == next.slot).any(|rules| rules[0].stamp == stamp))
 }
 
 /// The home must have caught up with the others, without sending anything.
 pub fn set(home: &mut Home, request: &RuleRequest, wait: Wait) -> Result<SetReport> {
     let draft = draft(home, request)?;
-    check_relay(home)?;
-    let rule = home.registry.add_rule(draft)?;
-    let shortfall = reconcile(home)?;
+    let candidates = candidates(home, &draft)?;
+    let shortfall = add_rules(home, vec![draft.clone()])?;
+    explain_seals(home, &draft, &candidates);
 
-    let rulebook = Rulebook::read(home)?;
-    let mut displays = home.registry.displays_at(rulebook.rows_for(home, Some(&rule))?)?;
-    displays.sort_by_cached_key(|display| display.name.as_str().to_ascii_lowercase());
-    let mut found = first_statuses(home, &rulebook, &rule, &displays, &shortfall)?;
-    explain_seals(home, &rule, &displays);
-    let completion = if shortfall.relay_error.is_some() {
-        Completion::Spooled
-    } else {
-        if let Some(limit) = wait.limit() {
-            let polling = Polling::new(home.observer.begin(Task::Waiting, displays.len()), limit);
-            follow(home, &rulebook, &rule, &displays, &mut found, polling)?;
-        }
-        let falls_short = |status: &SlotStatus| {
-            status.state.is_problem() || (wait != Wait::No && status.state.is_under_way())
-        };
-        if found.iter().any(falls_short) { Completion::FellShort } else { Completion::Succeeded }
-    };
-    let Rule { slot, value, selector, until, .. } = rule;
-    Ok(SetReport { slot, holds: value.to_string(), selector, until, displays: found, completion })
+    let RuleDraft { slot, selector, value, until, .. } = draft;
+    let holds = value.to_string();
+    let rows: Vec<_> = candidates.iter().map(|candidate| candidate.row).collect();
+    let mut displays = Vec::new();
+    for Candidate { row, name, is_agent, .. } in candidates {
+        let (state, reason) = first_state(&value, row, is_agent, &shortfall);
+        displays.push(SlotStatus::first(name.try_into()?, &slot, holds.clone(), state, reason));
+    }
+    let completion = complete(home, &slot, &rows, &mut displays, &shortfall, wait)?;
+    Ok(SetReport { slot, holds, selector, until, displays, completion })
 }
 
-fn draft(home: &mut Home, request: &RuleRequest) -> Result<RuleDraft> {
+/// For several rules of one slot, which are for these agents. `holds` and `selector` are for the report.
+pub fn set_several(
+    home: &mut Home,
+    drafts: Vec<RuleDraft>,
+    agents: &[Display],
+    wait: Wait,
+    holds: String,
+    selector: Option<Selector>,
+) -> Result<SetReport> {
+    let slot = drafts[0].slot.clone();
+    let shortfall = add_rules(home, drafts)?;
+    let rulebook = Rulebook::read(home)?;
+    let mut displays = Vec::new();
+    for agent in agents {
+        let value = rulebook.winner(&slot, agent).map_or(&SlotValue::Empty, |rule| &rule.value);
+        let (state, reason) = first_state(value, agent.row, true, &shortfall);
+        displays.push(SlotStatus::first(agent.name.clone(), &slot, value.to_string(), state, reason));
+    }
+    let rows: Vec<_> = agents.iter().map(|agent| agent.row).collect();
+    let completion = complete(home, &slot, &rows, &mut displays, &shortfall, wait)?;
+    Ok(SetReport { slot, holds, selector, until: None, displays, completion })
+}
+
+fn add_rules(home: &mut Home, drafts: Vec<RuleDraft>) -> Result<Shortfall> {
+    check_relay(home)?;
+    let lock = locks::rules(home)?;
+    home.registry.add_rules(drafts)?;
+    drop(lock);
+    reconcile(home)
+}
+
+fn complete(
+    home: &mut Home,
+    slot: &Slot,
+    rows: &[i64],
+    found: &mut [SlotStatus],
+    shortfall: &Shortfall,
+    wait: Wait,
+) -> Result<Completion> {
+    if shortfall.relay_error.is_some() {
+        return Ok(Completion::Spooled);
+    }
+    follow(home, slot, rows, found, wait)
+}
+
+/// Checks the request.
+pub fn draft(home: &mut Home, request: &RuleRequest) -> Result<RuleDraft> {
     let RuleRequest { slot, value, selection, until, qos } = request;
+    check_slot(slot, value)?;
     let value = safe_to_repeat(value)?;
     ensure!(to_json(&value).len() <= MAX_VALUE_BYTES, "what a slot holds is at most {MAX_VALUE_BYTES} bytes");
     ensure!(until.is_none_or(|until| until > wall_clock()), "--until is in the past");
@@ -131,6 +170,17 @@ fn draft(home: &mut Home, request: &RuleRequest) -> Result<RuleDraft> {
     Ok(RuleDraft { slot: slot.clone(), selector, value, until: *until, qos: qos.unwrap_or(usual_qos) })
 }
 
+fn check_slot(slot: &Slot, value: &SlotValue) -> Result<()> {
+    if matches!(value, SlotValue::Action(_) | SlotValue::Timetable(_)) {
+        ensure!(
+            *slot != Slot::content(),
+            "the slot content is for `beckon release assign`; choose another name"
+        );
+        ensure!(*slot != Slot::config(), "the slot config is for `beckon config push`; choose another name");
+    }
+    Ok(())
+}
+
 fn safe_to_repeat(value: &SlotValue) -> Result<SlotValue> {
     let repeatable = |action: &Action| {
         ensure!(
@@ -146,7 +196,7 @@ fn safe_to_repeat(value: &SlotValue) -> Result<SlotValue> {
         Ok(action)
     };
     Ok(match value {
-        SlotValue::Empty => SlotValue::Empty,
+        SlotValue::Empty | SlotValue::Release { .. } | SlotValue::Config(_) => value.clone(),
         SlotValue::Action(action) => SlotValue::Action(repeatable(action)?),
         SlotValue::Timetable(timetable) => {
             let mut entries = Vec::new();
@@ -174,8 +224,8 @@ fn check_relay(home: &mut Home) -> Result<()> {
     }
 }
 
-fn explain_seals(home: &Home, rule: &Rule, displays: &[Display]) {
-    let stock_players = displays.iter().filter(|display| display.kind() != DisplayKind::Agent).count();
+fn explain_seals(home: &Home, rule: &RuleDraft, candidates: &[Candidate]) {
+    let stock_players = candidates.iter().filter(|candidate| !candidate.is_agent).count();
     let can_stand =
         matches!(&rule.value, SlotValue::Action(action) if !matches!(action, Action::CommandAction { .. }));
     let outlasts_seal = rule.until.is_none_or(|until| until > wall_clock() + Ttl::MAX.duration());
@@ -188,64 +238,18 @@ fn explain_seals(home: &Home, rule: &Rule, displays: &[Display]) {
 }
 
 /// As far as this home knows without asking again.
-fn first_statuses(
-    home: &Home,
-    rulebook: &Rulebook,
-    rule: &Rule,
-    displays: &[Display],
+fn first_state(
+    value: &SlotValue,
+    row: i64,
+    is_agent: bool,
     shortfall: &Shortfall,
-) -> Result<Vec<SlotStatus>> {
-    let now = wall_clock();
-    let unasked = ChannelSlots::default();
-    let mut found = Vec::new();
-    let views = rulebook.slots(home, displays.iter().map(|display| (display, &unasked)))?;
-    for view in views.iter().filter(|view| *view.wanted.slot == rule.slot) {
-        let display = view.display;
-        let finding = match shortfall.displays.get(&display.row).or(shortfall.relay_error.as_ref()) {
-            Some(reason) => (SlotState::Unsent, Some(reason.clone())),
-            None if rule.value == SlotValue::Empty && display.kind() != DisplayKind::Agent => {
-                (SlotState::Empty, None)
-            }
-            None => (SlotState::Queued, None),
-        };
-        found.push(view.status_as(finding, now));
+) -> (SlotState, Option<String>) {
+    if let Some(why) = why_unsupported(value, is_agent) {
+        return (SlotState::Unsupported, Some(why.into()));
     }
-    ensure!(found.len() == displays.len(), "the rule has gone");
-    Ok(found)
-}
-
-/// `found` has one status for each of the `displays`. A restart of the relay is sat out.
-fn follow(
-    home: &mut Home,
-    rulebook: &Rulebook,
-    rule: &Rule,
-    displays: &[Display],
-    found: &mut [SlotStatus],
-    mut polling: Polling,
-) -> Result<()> {
-    loop {
-        let open: Vec<usize> = (0..found.len()).filter(|&index| found[index].state.is_under_way()).collect();
-        let asked: Vec<Display> = open.iter().map(|&index| displays[index].clone()).collect();
-        match home.relay.slots(asked.iter().map(|display| &display.channel)) {
-            Ok(at_relay) => {
-                let all = statuses(home, rulebook, &asked, Some(&at_relay))?;
-                let of_slot =
-                    all.into_iter().map(|(_, status)| status).filter(|status| status.slot == rule.slot);
-                for (index, status) in open.into_iter().zip(of_slot) {
-                    found[index] = status;
-                }
-                polling.progress.describe(&tally(found));
-            }
-            Err(error) if error.is_transient() => polling.progress.describe("the relay is out of reach"),
-            Err(error) => return Err(error).context("the rule is set, but cannot be followed"),
-        }
-        let finished = found.iter().filter(|status| !status.state.is_under_way()).count();
-        if finished == found.len() || polling.is_over() {
-            return Ok(());
-        }
-        if polling.is_time_to_explain() {
-            home.notice("waiting for the displays; the rule stands if you stop waiting");
-        }
-        polling.pause(finished);
+    match shortfall.displays.get(&row).or(shortfall.relay_error.as_ref()) {
+        Some(reason) => (SlotState::Unsent, Some(reason.clone())),
+        None if *value == SlotValue::Empty && !is_agent => (SlotState::Empty, None),
+        None => (SlotState::Queued, None),
     }
 }

@@ -82,6 +82,30 @@ pub struct SlotStatus {
     /// What the agent last said that it had applied in this slot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub has_applied: Option<String>,
+    /// Whether the display may have been given what it should hold.
+    #[serde(skip)]
+    pub may_have_arrived: bool,
+}
+
+impl SlotStatus {
+    /// For a rule that has just been made.
+    pub(super) fn first(
+        name: Name,
+        slot: &Slot,
+        should_hold: String,
+        state: SlotState,
+        reason: Option<String>,
+    ) -> Self {
+        Self {
+            name,
+            slot: slot.clone(),
+            should_hold,
+            state,
+            reason,
+            has_applied: None,
+            may_have_arrived: false,
+        }
+    }
 }
 
 type Finding = (SlotState, Option<String>);
@@ -114,7 +138,13 @@ impl SlotView<'_> {
             state,
             reason,
             has_applied: None,
+            may_have_arrived: state != SlotState::Queued || self.is_on_its_way(),
         }
+    }
+
+    fn is_on_its_way(&self) -> bool {
+        let message = self.held().and_then(|held| held.message.as_ref());
+        message.is_some_and(|message| message.state == State::Sent)
     }
 
     fn reported(&self) -> Option<&SlotReport> {
@@ -136,7 +166,7 @@ impl SlotView<'_> {
         if held.version > self.wanted.version && held.version.rule != self.wanted.version.rule {
             return because(
                 SlotState::Unknown,
-                "the relay holds a later version than this home's rules give; set it again",
+                "the relay holds a later version than this home's rules give",
             );
         }
         if !self.is_agent() {

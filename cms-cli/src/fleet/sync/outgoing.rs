@@ -1,20 +1,27 @@
 //! Giving the relay this home's changes.
 
 use anyhow::Result;
-use beckon_proto::api::{HistoryQuery, Label, MAX_PAGE};
-use beckon_proto::{Channel, State};
+use beckon_proto::api::{FleetRequest, HistoryQuery, Label, MAX_PAGE};
+use beckon_proto::{Channel, State, to_json};
 
 use super::cipher;
 use super::watermark::advance_watermark;
 use crate::fleet::home::Home;
 use crate::registry::{Cms, PendingRecord, RecordContent, SyncRecord};
 
-/// Records in one request, well inside its limit.
+/// With both, a request is well inside its limit.
 const BATCH: usize = 250;
+const BATCH_BYTES: usize = FleetRequest::MAX_BYTES / 4;
 
 pub fn push(home: &mut Home) -> Result<()> {
     loop {
-        let pending = home.registry.pending_records(BATCH)?;
+        let mut pending = home.registry.pending_records(BATCH)?;
+        let mut bytes = 0;
+        pending.retain(|pending| {
+            let fits = bytes < BATCH_BYTES;
+            bytes += to_json(&pending.record).len();
+            fits
+        });
         if pending.is_empty() {
             return Ok(());
         }

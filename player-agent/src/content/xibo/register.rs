@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use beckon_agent_config::relay_addresses;
 use beckon_link::error::{ErrorKind, LinkError};
 use beckon_sys::address::Addresses;
 
 use super::soap::{self, Value, Xmds};
 use super::{LinkSettings, XiboCms};
-use crate::config::relay_addresses;
 use crate::content::library::Library;
 
 /// Any other type has no profile, and so gets no settings.

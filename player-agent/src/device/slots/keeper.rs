@@ -1,16 +1,19 @@
 //! Starting each slot's jobs, trying failed ones again, and knowing how each slot stands.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use beckon_agent_config::Config;
 use beckon_proto::standing::{Application, Slot, SlotReport, Standing};
+use beckon_proto::text::clip;
 use beckon_proto::{Action, Instruction, Now, Outcome, Timestamp, Ttl, Verdict};
 use beckon_sys::Backoff;
 use jiff::tz::TimeZone;
 
-use super::plan::{Plan, Turn, plan};
-use crate::config::Config;
-use crate::device::{AgentEvent, CollectRequest, Job, Output, Task, Worker};
+use super::plan::{Plan, Step, Turn, plan};
+use crate::device::{AgentEvent, Assignment, CollectRequest, Job, JobResult, Output, Task, Worker};
 use crate::state::Store;
 
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_mins(5));
@@ -26,6 +29,8 @@ const NO_CLOCK: &str = "the device's clock is not synchronised, and no relay has
 /// What one pass over the slots works with.
 pub struct SlotContext<'a> {
     pub config: &'a Config,
+    /// The last good one, which is empty if there is none.
+    pub pushed_config: &'a str,
     pub zone: &'a TimeZone,
     /// Absent if no clock can be trusted.
     pub time: Option<Timestamp>,
@@ -45,10 +50,20 @@ struct KeptSlot {
     held_back_until: Option<Duration>,
     last_turn: Option<Turn>,
     last_action: Option<Action>,
-    /// Set if an older slot has changed the layout since this one did.
-    is_covered: bool,
+    /// Set if what it did may not hold any more, as when an older slot has changed the layout since.
+    is_due_again: bool,
     retry_at: Option<Duration>,
     retries: Backoff,
+    /// Set once it has failed and been undone. It is then never tried again.
+    is_undone: bool,
+    /// Set for its job to see, once the slot holds something else.
+    is_replaced: Arc<AtomicBool>,
+}
+
+impl Drop for KeptSlot {
+    fn drop(&mut self) {
+        self.is_replaced.store(true, Ordering::Relaxed);
+    }
 }
 
 impl KeptSlot {
@@ -62,9 +77,11 @@ impl KeptSlot {
             held_back_until,
             last_turn: None,
             last_action: None,
-            is_covered: false,
+            is_due_again: false,
             retry_at: None,
             retries: RETRIES,
+            is_undone: false,
+            is_replaced: Arc::default(),
         }
     }
 
@@ -97,11 +114,16 @@ impl KeptSlot {
         self.settle(state, outcome, reason, context.outputs);
     }
 
-    fn note_outcome(&mut self, outcome: Outcome, now: Now, outputs: &mut VecDeque<Output>) {
-        let state = if outcome.state == Verdict::Done { Application::Applied } else { Application::Failed };
-        self.retry_at = (state == Application::Failed).then(|| now.uptime + self.retries.next_pause());
-        let reason = outcome.reason.clone();
-        self.settle(state, Some(outcome), reason, outputs);
+    fn note_result(&mut self, result: JobResult, now: Now, outputs: &mut VecDeque<Output>) {
+        if result.outcome.state == Verdict::Done {
+            self.retry_at = None;
+            let reason = result.outcome.reason.clone();
+            return self.settle(Application::Applied, Some(result.outcome), reason, outputs);
+        }
+        self.is_undone = result.is_undone;
+        self.retry_at = Some(now.uptime + self.retries.next_pause());
+        let cause = clip(result.cause(), Outcome::MAX_REASON_BYTES);
+        self.settle(Application::Failed, Some(result.outcome), Some(cause), outputs);
     }
 
     /// Returns the job to start, if any, and the uptime at which to look again.
@@ -111,25 +133,35 @@ impl KeptSlot {
             return (None, self.held_back_until);
         }
         self.held_back_until = None;
+        if self.is_undone {
+            return (None, None);
+        }
         let rejected = |reason: &str| Some(Outcome::because(Verdict::Rejected, reason));
-        let (action, turn, changes_at) =
-            match plan(&self.standing, context.config, context.zone, context.time, self.last_turn) {
-                Plan::Apply { action, turn, changes_at } => (action.clone(), turn, changes_at),
-                Plan::NeedsClock => {
-                    self.rest(Application::Waiting, None, context);
-                    return (None, Some(now + MISSING_CLOCK_CHECK));
-                }
-                other => {
-                    match other {
-                        Plan::Refused(reason) => self.rest(Application::Rejected, rejected(&reason), context),
-                        Plan::HasEnded => {
-                            self.rest(Application::Empty, rejected("expired: its time has ended"), context)
-                        }
-                        _ => self.rest(Application::Empty, Some(Outcome::DONE), context),
+        let has_pushed_config = !context.pushed_config.is_empty();
+        let (step, turn, changes_at) = match plan(
+            &self.standing,
+            context.config,
+            has_pushed_config,
+            context.zone,
+            context.time,
+            self.last_turn,
+        ) {
+            Plan::Apply { step, turn, changes_at } => (step, turn, changes_at),
+            Plan::NeedsClock => {
+                self.rest(Application::Waiting, None, context);
+                return (None, Some(now + MISSING_CLOCK_CHECK));
+            }
+            other => {
+                match other {
+                    Plan::Refused(reason) => self.rest(Application::Rejected, rejected(&reason), context),
+                    Plan::HasEnded => {
+                        self.rest(Application::Empty, rejected("expired: its time has ended"), context)
                     }
-                    return (None, None);
+                    _ => self.rest(Application::Empty, Some(Outcome::DONE), context),
                 }
-            };
+                return (None, None);
+            }
+        };
         let is_new_turn = self.last_turn != Some(turn);
         if is_new_turn {
             self.last_turn = Some(turn);
@@ -137,9 +169,9 @@ impl KeptSlot {
             self.state = Application::Applying;
             self.reason = None;
         }
-        let is_covered = std::mem::take(&mut self.is_covered);
-        if (is_new_turn || is_covered || self.retry_at.is_some_and(|at| at <= now))
-            && let Some(job) = self.begin(action, context)
+        let is_due_again = std::mem::take(&mut self.is_due_again);
+        if (is_new_turn || is_due_again || self.retry_at.is_some_and(|at| at <= now))
+            && let Some(job) = self.begin(step, context)
         {
             return (Some(job), None);
         }
@@ -147,22 +179,33 @@ impl KeptSlot {
         (None, [self.retry_at, clock_at].into_iter().flatten().min())
     }
 
-    fn begin(&mut self, action: Action, context: &mut SlotContext<'_>) -> Option<Job> {
-        let slot = self.standing.slot.clone();
+    fn begin(&mut self, step: Step, context: &mut SlotContext<'_>) -> Option<Job> {
         let mut request = context.request.clone();
-        request.add(&action);
-        let task = match Task::choose(&action, request, context.config) {
+        let (name, action, task) = match step {
+            Step::Act(action) => {
+                request.add(&action);
+                let task = Task::choose(&action, request, context.config);
+                (action.name(), action, task)
+            }
+            Step::Switch(release) => {
+                request.assignment = Some(Assignment { release, is_replaced: self.is_replaced.clone() });
+                ("release", Action::COLLECT_NOW, Ok(Task::Collect(request)))
+            }
+            Step::Configure(pushed) => {
+                let last_good = context.pushed_config.into();
+                ("config", Action::COLLECT_NOW, Ok(Task::Configure { pushed, last_good }))
+            }
+        };
+        let task = match task {
             Ok(task) => task,
             Err(missing) => {
-                self.note_outcome(Outcome::because(Verdict::Failed, missing), context.now, context.outputs);
+                let failure = Outcome::because(Verdict::Failed, missing);
+                self.note_result(failure.into(), context.now, context.outputs);
                 return None;
             }
         };
-        let event = AgentEvent::Applying {
-            slot: slot.clone(),
-            version: self.standing.version,
-            action: action.name(),
-        };
+        let slot = self.standing.slot.clone();
+        let event = AgentEvent::Applying { slot: slot.clone(), version: self.standing.version, action: name };
         context.outputs.push_back(Output::Event(event));
         self.last_action = Some(action.clone());
         let instruction = Instruction::new(action, context.time.unwrap_or(context.now.wall), Ttl::DEFAULT);
@@ -189,7 +232,12 @@ impl SlotKeeper {
         if !self.is_loaded {
             for stored in store.slots()? {
                 let mut kept = KeptSlot::new(stored.standing, Some(apply_by));
-                if stored.state == Application::Empty {
+                if stored.is_undone {
+                    kept.is_undone = true;
+                    kept.outcome =
+                        stored.reason.as_ref().map(|reason| Outcome::because(Verdict::Failed, reason));
+                }
+                if stored.state == Application::Empty || stored.is_undone {
                     kept.state = stored.state;
                     kept.reason = stored.reason;
                     kept.is_saved = false;
@@ -226,7 +274,9 @@ impl SlotKeeper {
         kept.is_saved = false;
     }
 
-    pub fn forget_all(&mut self) {
+    /// For when the store has forgotten its slots.
+    pub fn reload(&mut self) {
+        self.is_loaded = false;
         self.slots.clear();
         self.running.values_mut().for_each(|is_current| *is_current = false);
     }
@@ -246,10 +296,28 @@ impl SlotKeeper {
         }
     }
 
-    pub fn note_outcome(&mut self, slot: &Slot, outcome: Outcome, now: Now, outputs: &mut VecDeque<Output>) {
+    pub fn retry_slot_now(&mut self, slot: &Slot) {
+        if let Some(kept) = self.find(slot) {
+            kept.retry_at = kept.retry_at.map(|_| Duration::ZERO);
+        }
+    }
+
+    /// Whether or not it has failed.
+    pub fn apply_again(&mut self, slot: &Slot) {
+        if let Some(kept) = self.find(slot) {
+            kept.is_due_again = true;
+        }
+    }
+
+    /// Whether the slot's job is for what it still holds.
+    pub fn is_job_current(&self, slot: &Slot) -> bool {
+        self.running.get(slot) == Some(&true)
+    }
+
+    pub fn note_result(&mut self, slot: &Slot, result: JobResult, now: Now, outputs: &mut VecDeque<Output>) {
         let is_current = self.running.remove(slot) == Some(true);
         let Some(kept) = self.find(slot).filter(|_| is_current) else { return };
-        kept.note_outcome(outcome, now, outputs);
+        kept.note_result(result, now, outputs);
         let changes_layout =
             matches!(kept.last_action, Some(Action::ChangeLayout { .. } | Action::RevertToSchedule));
         if changes_layout && kept.state == Application::Applied {
@@ -261,7 +329,7 @@ impl SlotKeeper {
     /// Slots do not wait for each other, so a menu may end up over a later alarm. The alarm is then applied again.
     fn cover_layouts_after(&mut self, rule: i64) {
         for kept in self.slots.iter_mut().filter(|kept| kept.standing.version.rule > rule) {
-            kept.is_covered |= matches!(kept.last_action, Some(Action::ChangeLayout { .. }));
+            kept.is_due_again |= matches!(kept.last_action, Some(Action::ChangeLayout { .. }));
         }
     }
 
@@ -288,6 +356,7 @@ impl SlotKeeper {
                 kept.state,
                 kept.reason.as_deref(),
                 kept.outcome.as_ref(),
+                kept.is_undone,
             )?;
             kept.is_saved = true;
         }

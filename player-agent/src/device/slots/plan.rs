@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use beckon_proto::standing::{Occurrence, SlotValue, Standing, Timetable};
+use beckon_agent_config::Config;
+use beckon_proto::standing::{Occurrence, Slot, SlotValue, Standing, Timetable};
+use beckon_proto::store::{PushedConfig, Release};
 use beckon_proto::{Action, Timestamp};
 use jiff::tz::TimeZone;
-
-use crate::config::Config;
 
 /// An entry that has been due for longer than this gives way to a later one that is due too.
 const CATCH_UP: Duration = Duration::from_mins(2);
@@ -17,7 +17,16 @@ const CLOCK_STEP: Duration = Duration::from_mins(1);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Turn(Option<Occurrence>);
 
-pub enum Plan<'a> {
+/// What there is to do in one turn.
+#[derive(Clone)]
+pub enum Step {
+    Act(Action),
+    Switch(Release),
+    /// With none, the device goes back to its own configuration.
+    Configure(Option<PushedConfig>),
+}
+
+pub enum Plan {
     Nothing,
     HasEnded,
     NeedsClock,
@@ -25,20 +34,21 @@ pub enum Plan<'a> {
     Refused(String),
     /// `changes_at` is when the plan will next be another.
     Apply {
-        action: &'a Action,
+        step: Step,
         turn: Turn,
         changes_at: Option<Timestamp>,
     },
 }
 
 /// `time` is absent if no clock can be trusted, and `last` is the turn that was last begun.
-pub fn plan<'a>(
-    standing: &'a Standing,
+pub fn plan(
+    standing: &Standing,
     config: &Config,
+    has_pushed_config: bool,
     own_zone: &TimeZone,
     time: Option<Timestamp>,
     last: Option<Turn>,
-) -> Plan<'a> {
+) -> Plan {
     if standing.until.zip(time).is_some_and(|(until, time)| until <= time) {
         return Plan::HasEnded;
     }
@@ -48,12 +58,19 @@ pub fn plan<'a>(
     {
         return Plan::Refused(reason);
     }
+    let once = |step| Plan::Apply { step, turn: Turn(None), changes_at: standing.until };
+    let missing = |setting| Plan::Refused(format!("the display's own configuration does not set {setting}"));
     let timetable = match &standing.value {
+        SlotValue::Empty if standing.slot == Slot::config() && has_pushed_config => {
+            return once(Step::Configure(None));
+        }
         SlotValue::Empty => return Plan::Nothing,
         SlotValue::Action(_) if standing.until.is_some() && time.is_none() => return Plan::NeedsClock,
-        SlotValue::Action(action) => {
-            return Plan::Apply { action, turn: Turn(None), changes_at: standing.until };
-        }
+        SlotValue::Action(action) => return once(Step::Act(action.clone())),
+        SlotValue::Release { .. } if config.store().is_none() => return missing("collect.store"),
+        SlotValue::Release { release, .. } => return once(Step::Switch(release.clone())),
+        SlotValue::Config(_) if !config.remote_config => return missing("remote_config = true"),
+        SlotValue::Config(pushed) => return once(Step::Configure(Some(pushed.clone()))),
         SlotValue::Timetable(timetable) => timetable,
     };
     let zone = match &standing.zone {
@@ -68,7 +85,8 @@ pub fn plan<'a>(
         return Plan::NeedsClock;
     };
     let changes_at = [Some(next_at), standing.until].into_iter().flatten().min();
-    Plan::Apply { action: &timetable.entries()[due.entry].action, turn: Turn(Some(due)), changes_at }
+    let step = Step::Act(timetable.entries()[due.entry].action.clone());
+    Plan::Apply { step, turn: Turn(Some(due)), changes_at }
 }
 
 /// Also returns when the entry after it is due. Nothing, for a time at the edge of the calendar.

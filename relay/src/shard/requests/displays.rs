@@ -119,7 +119,7 @@ impl ListDisplays {
         let mut total = 0;
         let mut consider = |display: ListedDisplay<'_>| {
             let presence = online.get(display.channel).copied();
-            let is_selected = self.selects(display, presence, now, &mut unknown)?;
+            let is_selected = self.selects(reader, display, presence, now, &mut unknown)?;
             if !is_selected || !self.matches(display, presence)? {
                 return Ok(());
             }
@@ -154,6 +154,7 @@ impl ListDisplays {
     /// It also strikes from `unknown` the terms that name this display or one of its groups.
     fn selects(
         &self,
+        reader: Reader<'_>,
         display: ListedDisplay<'_>,
         presence: Option<&Presence>,
         now: Timestamp,
@@ -171,8 +172,14 @@ impl ListDisplays {
         if let Some(is_selected) = selector.matches(&facts) {
             return Ok(is_selected);
         }
-        let last = if presence.is_none() { display.last_presence()? } else { None };
-        facts.presence = Some((now, presence.or(last.as_ref())));
+        let recorded = if selector.terms().iter().any(|term| matches!(term, Term::Release(_))) {
+            reader.presence(&display.channel.parse().map_err(damage)?, presence.cloned())?
+        } else if presence.is_none() {
+            display.last_presence()?
+        } else {
+            None
+        };
+        facts.presence = Some((now, recorded.as_ref().or(presence)));
         Ok(selector.matches(&facts) == Some(true))
     }
 

@@ -17,6 +17,14 @@ use crate::store::{Decision, SlotWrite, StoredSlot};
 /// For all the displays that share a channel. Each decision about a channel reads them all.
 const MAX_CHANNEL_SLOTS: usize = 1024;
 
+/// A channel's slots, during one request.
+#[derive(Default)]
+struct ChannelState {
+    stored: Vec<StoredSlot>,
+    /// The display of each slot that the request has added, and that the store lacks.
+    added: Vec<Tag>,
+}
+
 impl Shard {
     pub(in crate::shard) fn set_slots(
         &mut self,
@@ -32,14 +40,20 @@ impl Shard {
             responder.respond(Err(refusal));
             return Ok(());
         }
+        let mut channels = match Self::or_refuse(self.read_channels(&updates))? {
+            Ok(channels) => channels,
+            Err(refusal) => {
+                responder.respond(Err(refusal));
+                return Ok(());
+            }
+        };
         let mut refused = Vec::new();
         let mut seen = foldhash::HashSet::default();
-        let mut added = foldhash::HashMap::<Channel, Vec<Tag>>::default();
         for (index, update) in updates.into_iter().enumerate() {
             let SlotHolder { channel, display } = update.holder.clone();
             let is_first = seen.insert((channel.clone(), display, update.slot.clone()));
             let taken = if is_first {
-                self.set_slot(update, added.entry(channel).or_default(), now)?
+                self.set_slot(update, channels.entry(channel).or_default(), now)
             } else {
                 Err(Refusal::invalid("it repeats a slot"))
             };
@@ -49,6 +63,19 @@ impl Shard {
         }
         // Even with nothing to write, a commit shows that this relay still has the shard.
         self.write(responder, move |_| Ok(Ok(refused.clone())))
+    }
+
+    fn read_channels(&self, updates: &[SlotUpdate]) -> Result<foldhash::HashMap<Channel, ChannelState>> {
+        self.reader().in_snapshot(|reader| {
+            let mut channels = foldhash::HashMap::default();
+            for channel in updates.iter().map(|update| &update.holder.channel) {
+                if !channels.contains_key(channel) {
+                    let state = ChannelState { stored: reader.slots(channel)?, added: Vec::new() };
+                    channels.insert(channel.clone(), state);
+                }
+            }
+            Ok(channels)
+        })
     }
 
     fn check_room_for_slots(&self, updates: &[SlotUpdate]) -> Decision {
@@ -65,30 +92,31 @@ impl Shard {
         })
     }
 
-    /// `added` has the display of each slot that this request has added to the channel, and that the store lacks.
-    fn set_slot(&mut self, mut update: SlotUpdate, added: &mut Vec<Tag>, now: Now) -> Decision {
+    fn set_slot(
+        &mut self,
+        mut update: SlotUpdate,
+        state: &mut ChannelState,
+        now: Now,
+    ) -> Result<(), Refusal> {
+        let ChannelState { stored, added } = state;
         let SlotHolder { channel, display } = update.holder.clone();
         if update
             .envelope
             .as_ref()
             .is_some_and(|envelope| envelope.channel != channel || envelope.id.is_some())
         {
-            return Ok(Err(Refusal::invalid("its envelope has an id, or another channel")));
+            return Err(Refusal::invalid("its envelope has an id, or another channel"));
         }
-        let mut stored = match Self::or_refuse(self.reader().slots(&channel))? {
-            Ok(stored) => stored,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
         let channel_slots = stored.len() + added.len();
-        stored.retain(|stored| stored.display == display);
+        let stored: Vec<_> = stored.iter().filter(|stored| stored.display == display).collect();
         let earlier = stored.iter().find(|stored| stored.slot == update.slot);
         if earlier
             .is_some_and(|earlier| (earlier.version, earlier.expires) >= (update.version, update.expires))
         {
-            return Ok(Ok(()));
+            return Ok(());
         }
         if earlier.is_none() && channel_slots >= MAX_CHANNEL_SLOTS {
-            return Ok(Err(Refusal::invalid(format_args!("the channel has {MAX_CHANNEL_SLOTS} slots"))));
+            return Err(Refusal::invalid(format_args!("the channel has {MAX_CHANNEL_SLOTS} slots")));
         }
         let display_slots = stored.len() + added.iter().filter(|&&other| other == display).count();
         // Each slot beyond the limit takes the place of the next of the empty ones.
@@ -97,16 +125,14 @@ impl Shard {
         let mut empty = stored.iter().filter(|stored| stored.is_empty_at(now.wall));
         let oldest_empty = beyond.and_then(|beyond| empty.nth(beyond));
         if needs_room && oldest_empty.is_none() {
-            return Ok(Err(Refusal::invalid(format_args!("the display has {MAX_KNOWN_SLOTS} slots"))));
+            return Err(Refusal::invalid(format_args!("the display has {MAX_KNOWN_SLOTS} slots")));
         }
 
         let mut write = SlotWrite::set(&update, now.wall);
-        if let Some(envelope) = update.envelope.take() {
-            match self.add_message(envelope, update.expires, now) {
-                Ok(Some(id)) => write = write.with_message(id),
-                Ok(None) => {}
-                Err(refusal) => return Ok(Err(refusal)),
-            }
+        if let Some(envelope) = update.envelope.take()
+            && let Some(id) = self.add_message(envelope, update.expires, now)?
+        {
+            write = write.with_message(id);
         }
         if let Some(message) = earlier.and_then(|earlier| earlier.message) {
             self.core.replace(message);
@@ -116,7 +142,7 @@ impl Shard {
         }
         added.extend(earlier.is_none().then_some(display));
         self.write_slot(channel, write);
-        Ok(Ok(()))
+        Ok(())
     }
 
     pub(in crate::shard) fn drop_slots(
@@ -178,7 +204,7 @@ impl Shard {
             if has_offered && let Some(message) = stored.message {
                 self.core.withdraw_to_reorder(message);
             }
-            has_offered |= self.offer_again(session, &channel, stored, now);
+            has_offered |= self.offer_again(session, &channel, stored, now)?;
         }
         Ok(())
     }
@@ -197,6 +223,7 @@ impl Shard {
             return Ok(());
         }
         let Some(stored) = self.slots_or_close(session, &channel)? else { return Ok(()) };
+        let has_slots = !stored.is_empty();
         let mut outdated = Vec::new();
         for stored in stored {
             let reported = report.slot(&stored.slot).map(|reported| reported.version);
@@ -207,13 +234,13 @@ impl Shard {
             }
             // Once for each connection, or an agent that cannot take it would be sent it without end.
             if !stored.message.is_some_and(|message| self.core.was_added_during(message, session)) {
-                self.offer_again(session, &channel, &stored, now);
+                self.offer_again(session, &channel, &stored, now)?;
             }
             outdated.push(stored.slot);
         }
         let (unheeded, _) = Responder::new();
         self.write(unheeded, move |control| control.set_report(&channel, &report).map(Ok))?;
-        self.gathering.frames.push((session, Downstream::Reported { number, outdated }));
+        self.gathering.frames.push((session, Downstream::Reported { number, outdated, has_slots }));
         Ok(())
     }
 
@@ -226,30 +253,40 @@ impl Shard {
     }
 
     /// Returns whether it made a new message.
-    fn offer_again(&mut self, session: SessionId, channel: &Channel, stored: &StoredSlot, now: Now) -> bool {
-        let Some(envelope) = &stored.envelope else { return false };
+    fn offer_again(
+        &mut self,
+        session: SessionId,
+        channel: &Channel,
+        stored: &StoredSlot,
+        now: Now,
+    ) -> Result<bool> {
         if stored.message.is_some_and(|message| self.core.is_delivering(message)) {
-            return false;
+            return Ok(false);
         }
+        let Ok(envelope) = survive(self.reader().slot_envelope(channel, stored))? else {
+            self.close(session, UNREADABLE);
+            return Ok(false);
+        };
+        let Some(envelope) = envelope else { return Ok(false) };
         // If it cannot be stored, the display's next connection is the next try.
         const NOT_STORED: &str = "the relay cannot store its standing instructions";
         if self.core.is_stalled() {
             self.close(session, NOT_STORED);
-            return false;
+            return Ok(false);
         }
-        match self.add_message(envelope.clone(), stored.expires, now) {
+        match self.add_message(envelope, stored.expires, now) {
             Ok(Some(id)) => {
                 if let Some(earlier) = stored.message {
                     self.core.give_up(earlier);
                 }
                 self.write_slot(channel.clone(), SlotWrite::offer(channel, stored, id, now.wall));
                 self.gathering.close_on_failure.push((session, NOT_STORED));
-                return true;
+                return Ok(true);
             }
             Ok(None) => {}
             Err(_) => self.close(session, NOT_STORED),
         }
-        false
+        Ok(false)
     }
 
     /// Nothing, if its time is over.

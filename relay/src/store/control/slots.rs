@@ -19,8 +19,7 @@ pub struct StoredSlot {
     pub version: SlotVersion,
     pub is_empty: bool,
     pub expires: Option<Timestamp>,
-    pub envelope: Option<Envelope>,
-    /// The latest that was made of the envelope, and when.
+    /// The latest that was made of its envelope, and when.
     pub message: Option<MessageId>,
     pub offered: Timestamp,
 }
@@ -102,7 +101,6 @@ impl Reader<'_> {
                 version: record.version.into(),
                 is_empty: record.is_empty,
                 expires: record.expires(),
-                envelope: record.envelope(channel)?,
                 message: row.get::<_, Option<_>>(3)?.map(MessageId),
                 offered: Timestamp(row.get(4)?),
             })
@@ -113,6 +111,15 @@ impl Reader<'_> {
         let mut slots: Vec<_> = select.query_map([channel.as_str()], read)?.collect::<Result<_>>()?;
         slots.sort_by_key(|stored| stored.version.rule);
         Ok(slots)
+    }
+
+    /// Absent where the display need not be told.
+    pub fn slot_envelope(self, channel: &Channel, stored: &StoredSlot) -> Result<Option<Envelope>> {
+        let read = |row: &Row<'_>| unpack::<SlotRecord<'_>>(row.get_ref(0)?.as_blob()?)?.envelope(channel);
+        let mut select = self
+            .0
+            .prepare_cached("SELECT record FROM slots WHERE channel = ? AND display = ? AND slot = ?")?;
+        select.query_row(params![channel.as_str(), stored.display.0, stored.slot.as_str()], read)
     }
 
     /// About how much disk all slots take.

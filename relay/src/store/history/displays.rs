@@ -148,8 +148,10 @@ impl Reader<'_> {
     /// Completes `known`, which is the core's view of the channel, with what is on record.
     pub fn presence(self, channel: &Channel, known: Option<Presence>) -> Result<Option<Presence>> {
         let mut select =
-            self.0.prepare_cached("SELECT presence, last_end, name FROM displays WHERE channel = ?")?;
-        let (recorded, last_end, name): (Option<Json<PresenceRecord>>, Option<String>, _) =
+            self.0.prepare_cached(
+            "SELECT presence, last_end, name, report ->> '$.releases.current' FROM displays WHERE channel = ?",
+)?;
+        let (recorded, last_end, name, release): (Option<Json<PresenceRecord>>, Option<String>, _, _) =
             select.query_row([channel.as_str()], |row| row.try_into()).optional()?.unwrap_or_default();
         let recorded = recorded.map(|Json(record)| Presence::from(record));
         let presence = match (known, recorded) {
@@ -161,7 +163,7 @@ impl Reader<'_> {
             (None, Some(offline)) => offline,
             (None, None) => return Ok(None),
         };
-        Ok(Some(Presence { name, ..presence }))
+        Ok(Some(Presence { name, release, ..presence }))
     }
 
     pub fn visit_displays(self, mut visit: impl FnMut(ListedDisplay<'_>) -> Result<()>) -> Result<()> {

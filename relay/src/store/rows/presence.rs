@@ -68,6 +68,7 @@ impl From<PresenceRecord> for Presence {
         });
         Self {
             name: None,
+            release: None,
             online: record.online,
             since: Timestamp(record.since),
             last_seen: Timestamp(record.last_seen),

@@ -1,6 +1,4 @@
-//! The device's own configuration: the only place that says what may run.
-
-mod handler;
+//! The device's own configuration. Unless it sets `remote_config`, nothing else says what may run.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -15,10 +13,9 @@ use beckon_sys::files;
 use serde::Deserialize;
 use url::Url;
 
-pub use handler::{CommandLine, Handler, OutputPolicy, Target};
+use crate::handler::{CommandLine, Handler, HandlerConfig, Time, WebUrl};
 
-use handler::{HandlerConfig, Time, WebUrl};
-
+const TRIAL_TIME: Duration = Duration::from_mins(5);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const COLLECTION_TIMEOUT: Duration = Duration::from_hours(1);
 
@@ -26,36 +23,40 @@ const COLLECTION_TIMEOUT: Duration = Duration::from_hours(1);
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// Takes the place of the address from the invite, or from a Xibo CMS. A bad one must not stop the agent.
-    relay: Option<Relays>,
+    pub(crate) relay: Option<Relays>,
     pub boot_id_file: Option<PathBuf>,
     pub serial_file: Option<PathBuf>,
     /// Overrules the finding that the state folder is in memory.
     pub state_is_durable: bool,
     pub join: Option<Join>,
-    commands: BTreeMap<Code, HandlerConfig>,
+    /// Whether the CMS may push a configuration, and so name programs.
+    pub remote_config: bool,
+    remote_config_trial: Option<Time<false>>,
+    pub(crate) commands: BTreeMap<Code, HandlerConfig>,
     /// By Xibo's name for the action.
-    actions: BTreeMap<String, HandlerConfig>,
-    collect: Collect,
-    hook: Hook,
+    pub(crate) actions: BTreeMap<String, HandlerConfig>,
+    pub(crate) collect: Collect,
+    pub(crate) hook: Hook,
     screenshot: Screenshot,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(untagged, expecting = "expected an address, or a list of addresses")]
-enum Relays {
+pub(crate) enum Relays {
     Text(String),
     List(Vec<String>),
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Collect {
+pub(crate) struct Collect {
     command: Option<HandlerConfig>,
     manifest: Option<WebUrl>,
+    pub(crate) store: Option<WebUrl>,
     xibo: Option<Xibo>,
-    library: Option<PathBuf>,
-    after: Option<HandlerConfig>,
-    interval: Option<Time<false>>,
+    pub(crate) library: Option<PathBuf>,
+    pub(crate) after: Option<HandlerConfig>,
+    pub(crate) interval: Option<Time<false>>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -72,7 +73,7 @@ pub struct Xibo {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Hook {
+pub(crate) struct Hook {
     command: Option<HandlerConfig>,
     url: Option<WebUrl>,
 }
@@ -99,6 +100,7 @@ pub fn host_name() -> String {
 /// Where the agent itself collects from.
 pub enum Source<'a> {
     Manifest(&'a Url),
+    Store(&'a Url),
     Xibo(&'a Xibo),
 }
 
@@ -110,22 +112,32 @@ impl Config {
     }
 
     fn check(&self) -> Result<()> {
-        let Collect { command, manifest, xibo, library, after, .. } = &self.collect;
-        let sources =
-            [command.is_some(), manifest.is_some(), xibo.is_some()].into_iter().filter(|&is_set| is_set);
-        ensure!(sources.count() <= 1, "set only one of collect.command, collect.manifest and collect.xibo");
+        let Collect { command, manifest, store, xibo, library, after, .. } = &self.collect;
+        let sources = [command.is_some(), manifest.is_some(), store.is_some(), xibo.is_some()];
+        ensure!(
+            sources.into_iter().filter(|&is_set| is_set).count() <= 1,
+            "set only one of collect.command, collect.manifest, collect.store and collect.xibo"
+        );
         let has_library = library.is_some() || after.is_some();
         ensure!(
             !has_library || self.source().is_some(),
-            "collect.library and collect.after need collect.manifest or collect.xibo"
-        );
-        ensure!(
-            self.hook.command.is_none() || self.hook.url.is_none(),
-            "set hook.command or hook.url, not both"
+            "collect.library and collect.after need collect.manifest, collect.store or collect.xibo"
         );
         ensure!(
             self.screenshot.command.is_none() || xibo.is_some(),
             "screenshot.command needs collect.xibo; otherwise use actions.screenShot"
+        );
+        ensure!(
+            !self.remote_config || store.is_some(),
+            "remote_config needs collect.store, which is where a pushed configuration comes from"
+        );
+        self.check_hooks()
+    }
+
+    pub(crate) fn check_hooks(&self) -> Result<()> {
+        ensure!(
+            self.hook.command.is_none() || self.hook.url.is_none(),
+            "set hook.command or hook.url, not both"
         );
         let routable = Action::NAMES
             .into_iter()
@@ -147,7 +159,17 @@ impl Config {
     }
 
     pub fn source(&self) -> Option<Source<'_>> {
-        self.collect.manifest.as_ref().map(|url| Source::Manifest(&url.0)).or(self.xibo().map(Source::Xibo))
+        let manifest = self.collect.manifest.as_ref().map(|url| Source::Manifest(&url.0));
+        manifest.or(self.store().map(Source::Store)).or(self.xibo().map(Source::Xibo))
+    }
+
+    pub fn store(&self) -> Option<&Url> {
+        self.collect.store.as_ref().map(|url| &url.0)
+    }
+
+    /// How long a pushed configuration has to reach the relay.
+    pub fn trial_time(&self) -> Duration {
+        self.remote_config_trial.map_or(TRIAL_TIME, |time| time.0)
     }
 
     pub fn xibo(&self) -> Option<&Xibo> {
@@ -218,7 +240,7 @@ impl Config {
         match action {
             Action::CollectNow { .. } => match &self.collect.command {
                 Some(command) => Ok(command.handler(COLLECTION_TIMEOUT, false)),
-                None => Err(missing("collect.command, collect.manifest or collect.xibo")),
+                None => Err(missing("collect.command, collect.manifest, collect.store or collect.xibo")),
             },
             Action::CommandAction { command_code } => match self.commands.get(command_code) {
                 // Only a command is sure not to be run again after a reboot.

@@ -65,7 +65,7 @@ struct HandlerTable {
 
 /// A [`HandlerTable`], or just its `run`.
 #[derive(Clone, Debug)]
-pub(super) struct HandlerConfig {
+pub(crate) struct HandlerConfig {
     target: Target,
     table: HandlerTable,
 }
@@ -150,7 +150,7 @@ impl TryFrom<String> for WebUrl {
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub(super) struct Time<const MAY_BE_BARE: bool = true>(pub Duration);
+pub(crate) struct Time<const MAY_BE_BARE: bool = true>(pub Duration);
 
 /// A bare number is seconds, where it is allowed.
 impl<const MAY_BE_BARE: bool> TryFrom<toml::Value> for Time<MAY_BE_BARE> {
