@@ -62,6 +62,7 @@ fn the_example_configurations_are_valid() {
         "reference/agent",
         "reference/content",
         "reference/images",
+        "reference/releases",
         "guides/fleet-from-one-image",
         "guides/kiosk",
     ];
