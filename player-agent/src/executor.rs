@@ -103,7 +103,8 @@ impl Executor {
             && let Err(error) = self.announce(&report).await
             && result.is_ok()
         {
-            outcome = failed(&error.context("the files are in place"));
+            outcome =
+                Outcome::because(Verdict::Failed, format_args!("the files are in place, but {error:#}"));
         }
         outcome.content_version = report.version;
         outcome.reason = outcome.reason.or(report.remark);

@@ -35,7 +35,7 @@ pub use dns::{Lookups, NameServer};
 pub use namespace::{Cable, Namespace};
 pub use nats::NatsServer;
 pub use players::{Player, Subscriber, WebPlayer};
-pub use preload::unsynchronise_clock;
+pub use preload::{die_at_file_move, unsynchronise_clock};
 pub use process::{Finished, Process, run};
 pub use programs::{Program, build_with_progress, repository};
 pub use recorder::{Recorded, Recorder};

@@ -20,3 +20,9 @@ pub fn unsynchronise_clock(command: &mut Command, sandbox: &Sandbox) {
         int adjtimex(struct timex *state) { state->maxerror = 16000000; return TIME_ERROR; }";
     preload(command, sandbox, "unsynchronised", source);
 }
+
+/// Kills the program just before its `count`th renaming, linking or deleting of a file.
+pub fn die_at_file_move(command: &mut Command, sandbox: &Sandbox, count: usize) {
+    preload(command, sandbox, "dying", include_str!("dying.c"));
+    command.env("DIE_AT", count.to_string());
+}

@@ -110,6 +110,10 @@ impl Process {
         self.child.wait().unwrap();
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// Waits for it to end. A death by signal has no status.
     pub fn exit_status(&mut self) -> Option<i32> {
         until(&format!("{} exits", self.name), || self.child.try_wait().unwrap()).code()

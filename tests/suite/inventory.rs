@@ -67,3 +67,16 @@ fn a_new_board_takes_the_old_ones_name_groups_zone_and_rules() {
     assert_eq!(fleet[0]["zone"], "Europe/Oslo");
     assert_eq!(fleet[0]["serial"], "new");
 }
+
+#[test]
+fn a_serial_number_is_read_as_spreadsheets_write_it() {
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
+    sandbox.write("boards.csv", "name,serial\na,987654.0\nb,\"=\"\"00123\"\"\"\nc,=\"007\"\n");
+    cli.run("display import boards.csv").ok();
+    assert_eq!(column(&cli.json("display list --expected", 0), "serial"), ["987654", "00123", "007"]);
+    sandbox.write("boards.csv", "name,serial\nd,N/A\n");
+    cli.run("display import boards.csv").exits(1);
+    assert_eq!(cli.json("display list --expected", 0).as_array().unwrap().len(), 3);
+}

@@ -18,6 +18,15 @@ fn serving(process: Process, address: SocketAddr) -> (Process, SocketAddr) {
 pub fn nginx(sandbox: &Sandbox, relay: &Relay, cms: SocketAddr, is_secure: bool) -> (Process, SocketAddr) {
     make_certificate(sandbox);
     let tls = if is_secure { "ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem" } else { "" };
+    nginx_with(sandbox, relay, tls, &format!("proxy_pass http://{cms};"))
+}
+
+/// The same, but the rest comes from the folder `www`, and is logged in `store.log`.
+pub fn nginx_for_store(sandbox: &Sandbox, relay: &Relay) -> (Process, SocketAddr) {
+    nginx_with(sandbox, relay, "", "root www; access_log store.log;")
+}
+
+fn nginx_with(sandbox: &Sandbox, relay: &Relay, tls: &str, rest: &str) -> (Process, SocketAddr) {
     let (address, displays) = (sandbox.free_address(), relay.address("display_ws"));
     let config = format!(
         "daemon off; master_process off; user root; pid nginx.pid; events {{}}
@@ -27,7 +36,7 @@ pub fn nginx(sandbox: &Sandbox, relay: &Relay, cms: SocketAddr, is_secure: bool)
              proxy_set_header Upgrade $http_upgrade;
              proxy_set_header Connection upgrade;
              location /xmr {{ proxy_pass http://{displays}; }}
-             location / {{ proxy_pass http://{cms}; }}
+             location / {{ {rest} }}
          }} }}"
     );
     let mut command = sandbox.command("/usr/sbin/nginx");

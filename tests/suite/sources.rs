@@ -71,7 +71,7 @@ fn a_server_that_drips_does_not_hold_the_collection() {
 }
 
 /// Mounts an exFAT disk at `usb` where only what it runs can see it, and lets go of it when that ends.
-const ON_EXFAT: &str = r#"
+pub const ON_EXFAT: &str = r#"
     truncate -s 64M usb.img; mkfs.exfat usb.img > /dev/null; mkdir usb
     disk=$(losetup --find --show usb.img)
     setpriv --pdeathsig KILL mount.exfat-fuse -d "$disk" usb > /dev/null 2>&1 &

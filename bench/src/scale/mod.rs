@@ -5,6 +5,7 @@ mod commands;
 mod content;
 mod core;
 mod registry;
+mod releases;
 mod running;
 mod standing;
 mod stopwatch;
@@ -38,6 +39,7 @@ enum Case {
     Core,
     IdleAgent,
     Content,
+    Releases,
     Together,
     Cluster,
     Takeover,
@@ -60,6 +62,7 @@ pub fn run(options: &Options) {
             Case::Core => [100_000, 1_000_000].into_iter().for_each(core::alone),
             Case::IdleAgent => running::idle_agent(),
             Case::Content => content::measure(),
+            Case::Releases => releases::measure(),
             Case::Together => running::together(),
             Case::Cluster => [1500, 15_000].into_iter().for_each(cluster::costs),
             Case::Takeover => [100_000, 1_000_000].into_iter().for_each(cluster::takeover),

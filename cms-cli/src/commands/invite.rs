@@ -33,6 +33,7 @@ pub fn run(cli: &Invocation, arguments: InviteArguments) -> Result<Exit> {
         }
     }
     sync::share(home)?;
+    fleet::keep_rules(home)?;
     Ok(Exit::AllWell)
 }
 

@@ -11,7 +11,7 @@ use super::send_report::{self, Shown};
 use super::{caution, print, rollout};
 use crate::fleet::sends::{self, CancelReport, RetryReport, RetryRequest, SendOptions, SendRequest, Wait};
 use crate::fleet::text::count;
-use crate::fleet::{Selection, agents, rollouts};
+use crate::fleet::{self, Selection, agents, rollouts};
 
 /// A dry run looks among this many of its displays for agents to ask about a command.
 const DRY_RUN_SAMPLE: usize = 200;
@@ -50,12 +50,16 @@ pub fn send(cli: &Invocation, arguments: SendArguments) -> Result<Exit> {
 }
 
 pub fn status(cli: &Invocation, id: Option<&str>, wait: Wait) -> Result<Exit> {
-    let report = sends::status(&mut cli.open_home()?, id, wait)?;
+    let home = &mut cli.open_home()?;
+    let report = sends::status(home, id, wait)?;
+    fleet::keep_rules(home)?;
     send_report::print(cli, &report, Shown::Every)
 }
 
 pub fn cancel(cli: &Invocation, id: &str, wait: Wait) -> Result<Exit> {
-    let CancelReport { report, too_late, undecided } = sends::cancel(&mut cli.open_home()?, id, wait)?;
+    let home = &mut cli.open_home()?;
+    let CancelReport { report, too_late, undecided } = sends::cancel(home, id, wait)?;
+    fleet::keep_rules(home)?;
     let exit = send_report::print(cli, &report, Shown::Every)?;
     if too_late > 0 {
         print::note(format_args!("it may have been too late to cancel for {}", count(too_late, "display")));

@@ -9,7 +9,7 @@ use beckon_proto::SendId;
 use super::config::HomeConfig;
 use super::home::Home;
 use super::observer::Observer;
-use super::{refresh, sync};
+use super::refresh;
 use crate::registry::{Registry, Restored};
 
 pub struct RestoreReport {
@@ -23,7 +23,7 @@ pub struct RestoreReport {
 
 pub fn back_up(home: &mut Home, file: &Path) -> Result<()> {
     // So that it has the agents that have just joined. No failure of that may cost the backup.
-    if let Err(error) = sync::catch_up(home) {
+    if let Err(error) = refresh::catch_up(home) {
         home.notice(format_args!("{error:#}"));
     }
     Registry::back_up(&home.config.folder, &home.cms, file)

@@ -42,5 +42,5 @@ mod store;
 pub use config::{HomeConfig, SecretSource};
 pub use home::Home;
 pub use observer::{Observer, Progress, Task};
-pub use refresh::{catch_up, change};
+pub use refresh::{catch_up, change, keep_rules};
 pub use selection::Selection;

@@ -59,6 +59,7 @@ pub fn list(home: &mut Home, selection: &Selection) -> Result<Vec<DisplayStatus>
 }
 
 pub fn show(home: &mut Home, name: &Name) -> Result<DisplayDetails> {
+    standing::reconcile(home)?;
     let display = home.registry.display(name)?;
     let mut status = statuses(home, std::slice::from_ref(&display))?.remove(0);
     let at_relay = status.online.and_then(|_| home.relay.slots([&display.channel]).ok()?.pop());

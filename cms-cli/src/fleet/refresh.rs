@@ -12,6 +12,11 @@ pub fn catch_up(home: &mut Home) -> Result<()> {
     Ok(())
 }
 
+/// For an operation that reads no displays: catches up only if a newcomer could be waiting for a rule.
+pub fn keep_rules(home: &mut Home) -> Result<()> {
+    if home.registry.has_rules()? { catch_up(home) } else { Ok(()) }
+}
+
 /// Runs `work` on an up-to-date view of the fleet, and then shares what it changed.
 pub fn change<T>(home: &mut Home, work: impl FnOnce(&mut Home) -> Result<T>) -> Result<T> {
     sync::catch_up(home)?;

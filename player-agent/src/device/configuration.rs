@@ -2,27 +2,13 @@
 //!
 //! Only one that has passed is stored, so an agent always starts with the last good one.
 
-use std::time::Duration;
-
 use beckon_proto::standing::Slot;
 use beckon_proto::text::show_duration;
 use beckon_proto::{Now, Outcome, Verdict};
 
+use super::config_trial::ConfigTrial;
 use super::{Device, JobResult, Output};
 use crate::state::Component;
-
-pub(super) struct ConfigTrial {
-    text: String,
-    began: Duration,
-    limit: Duration,
-    has_passed: bool,
-}
-
-impl ConfigTrial {
-    pub fn ends_at(&self) -> Duration {
-        self.began + self.limit
-    }
-}
 
 impl Device {
     /// For a configuration that has been fetched and checked. Its slot counts as running until the trial ends.

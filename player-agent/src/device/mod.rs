@@ -6,6 +6,7 @@
 
 mod clocks;
 mod collection_timer;
+mod config_trial;
 mod configuration;
 mod event;
 mod guard;
@@ -42,7 +43,7 @@ pub use interface::{Boot, Input, Output, Registered};
 pub use job::{Assignment, CollectRequest, Job, JobResult, Task, Worker};
 
 use crate::state::{Lane, Store};
-use configuration::ConfigTrial;
+use config_trial::ConfigTrial;
 use guard::Guard;
 use reporter::Reporter;
 use scheduler::Scheduler;

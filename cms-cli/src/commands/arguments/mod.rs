@@ -6,6 +6,7 @@ mod mistakes;
 mod releases;
 mod rollouts;
 mod send;
+mod stages;
 mod standing;
 mod targets;
 mod times;

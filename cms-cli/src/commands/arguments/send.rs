@@ -7,7 +7,7 @@ use beckon_proto::{Code, Qos, Ttl};
 use clap::Args;
 
 use super::actions::ActionArguments;
-use super::rollouts::StageFlags;
+use super::stages::StageFlags;
 use super::targets::{Caution, RequiredTargets};
 use super::times::parse_future;
 use crate::fleet::sends::{ActAt, SendOptions, Wait};

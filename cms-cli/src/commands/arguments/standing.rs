@@ -6,8 +6,8 @@ use beckon_proto::standing::{Days, Slot, TimeOfDay};
 use clap::{Args, Parser};
 
 use super::actions::ActionArguments;
-use super::rollouts::StageFlags;
 use super::send::WaitFlags;
+use super::stages::StageFlags;
 use super::targets::{Caution, RequiredTargets};
 use super::times::parse_future;
 use crate::fleet::sends::ActAt;

@@ -15,6 +15,8 @@ use crate::registry::names::normalised;
 
 /// The most that is read of one document, or of one answer from a CMS.
 pub const MAX_SOURCE_BYTES: u64 = 256 << 20;
+/// What people and spreadsheets write where they have none.
+const NO_SERIAL: [&str; 7] = ["-", "?", "n/a", "#n/a", "none", "null", "unknown"];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Field {
@@ -96,7 +98,7 @@ impl SourceRow {
             return Ok(None);
         }
         let name = normalised(&self.get(Field::Name).parse()?);
-        let serial = self.identifier(Field::Serial, "serial number")?.map(str::parse::<Code>).transpose()?;
+        let serial = self.serial()?;
         let zone = Some(self.get(Field::Zone)).filter(|zone| !zone.is_empty()).map(zone_named).transpose()?;
         let groups = self.groups()?;
         let Some(channel) = self.identifier(Field::Channel, "channel")? else {
@@ -117,6 +119,16 @@ impl SourceRow {
             "0" | "false" | "no" | "n" | "off" => Ok(false),
             other => bail!("whether it is authorised is given as {other:?}; expected 1 or 0"),
         }
+    }
+
+    fn serial(&self) -> Result<Option<Code>> {
+        let Some(text) = self.identifier(Field::Serial, "serial number")? else { return Ok(None) };
+        if NO_SERIAL.contains(&text.to_lowercase().as_str()) {
+            return Ok(None);
+        }
+        // A spreadsheet may have taken it for a number.
+        let whole = text.strip_suffix(".0").filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()));
+        Ok(Some(whole.unwrap_or(text).parse()?))
     }
 
     /// Nothing, if the cell is empty.

@@ -103,7 +103,10 @@ fn needs_guard(cell: &str) -> bool {
 }
 
 fn unguard(cell: &str) -> &str {
-    cell.strip_prefix('\'').filter(|rest| needs_guard(rest)).unwrap_or(cell)
+    // Other programs keep leading zeros by writing a formula that is only text.
+    let formula = cell.strip_prefix("=\"").and_then(|rest| rest.strip_suffix('"'));
+    let guarded = cell.strip_prefix('\'').filter(|rest| needs_guard(rest));
+    guarded.or(formula.filter(|text| !text.contains('"'))).unwrap_or(cell)
 }
 
 pub fn write<const N: usize>(
