@@ -73,6 +73,13 @@ impl Overlay {
         config
     }
 
+    /// The text of an overlay that has the relay's address from this `text`, if that has one, and nothing else.
+    pub fn only_relay_of(text: &str) -> String {
+        let mut table: toml::Table = text.parse().unwrap_or_default();
+        table.retain(|key, _| key == "relay");
+        table.to_string()
+    }
+
     /// Every program that it names.
     pub fn programs(&self) -> Vec<CommandLine> {
         self.over(&Config::default()).programs().cloned().collect()

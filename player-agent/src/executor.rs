@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use beckon_agent_config::{CommandLine, Config, Handler, Target};
 use beckon_link::error::{ErrorKind, LinkError};
 use beckon_proto::store::PushedConfig;
@@ -16,6 +16,9 @@ use crate::content::{CollectReport, Collector};
 use crate::device::{CollectRequest, Job, JobResult, Task};
 use crate::post::{Call, post};
 use crate::{configurator, program};
+
+/// Once may be a power cut. More, and the release itself is what brings the device down.
+const MAX_TRIES_CUT_SHORT: u32 = 2;
 
 /// Runs each [`Job`] to a [`JobResult`], and never fails itself. It decides nothing about what may run.
 /// A reload makes a new one, so a running job keeps the configuration that it began with.
@@ -120,7 +123,10 @@ impl Executor {
 
     /// Tells the player of a release that is on trial. If that fails, the last good one goes back.
     async fn try_release(&self, report: &CollectReport) -> Result<JobResult> {
-        let told = self.announce(report).await;
+        let told = match report.tries_cut_short {
+            ..MAX_TRIES_CUT_SHORT => self.announce(report).await,
+            times => Err(anyhow!("the agent stopped {times} times while collect.after ran")),
+        };
         let has_passed = told.is_ok();
         let (releases, ended) = self.with_collector(move |collector| collector.end_trial(has_passed)).await?;
         let Err(cause) = told else {

@@ -1,6 +1,6 @@
 //! Pushed configurations.
 
-use beckon_tests::{Agent, Cli, Relay, Sandbox, WebServer, until};
+use beckon_tests::{Agent, Cli, Relay, Sandbox, WebServer};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -126,7 +126,7 @@ fn a_wrong_address_cannot_strand_a_display() {
 }
 
 #[test]
-fn a_right_address_is_kept_and_a_revoked_keys_configuration_is_not() {
+fn a_right_address_is_kept_and_is_all_that_outlasts_a_revoked_key() {
     let sandbox = Sandbox::default();
     let relay = Relay::start(&sandbox, &[]);
     let web = WebServer::start(&sandbox, "www");
@@ -139,15 +139,17 @@ fn a_right_address_is_kept_and_a_revoked_keys_configuration_is_not() {
         "",
     );
     running.kill();
-    let _running = agent.start();
+    running = agent.start();
     assert_eq!(cli.json("display show lobby", 0)["transport"], "websocket");
 
     // As if a thief had pushed it: the owner's home has no such rule.
     let registry = rusqlite::Connection::open(cli.home.join("registry.db")).unwrap();
     registry.execute("DELETE FROM rules", []).unwrap();
     cli.run("key rotate --revoke").ok();
-    until("it is back on its own configuration", || {
-        (cli.json("display show lobby", 0)["transport"] == "zeromq").then_some(())
-    });
+    running.wait_for("cms_key_changed");
     assert_eq!(says(&cli), "own");
+    running.kill();
+    let _running = agent.start();
+    assert_eq!(says(&cli), "own");
+    assert_eq!(cli.json("display show lobby", 0)["transport"], "websocket");
 }

@@ -77,6 +77,6 @@ fn a_serial_number_is_read_as_spreadsheets_write_it() {
     cli.run("display import boards.csv").ok();
     assert_eq!(column(&cli.json("display list --expected", 0), "serial"), ["987654", "00123", "007"]);
     sandbox.write("boards.csv", "name,serial\nd,N/A\n");
-    cli.run("display import boards.csv").exits(1);
+    cli.run("display import boards.csv").exits(3);
     assert_eq!(cli.json("display list --expected", 0).as_array().unwrap().len(), 3);
 }

@@ -209,6 +209,29 @@ fn a_crash_at_any_step_of_a_switch_leaves_one_whole_release_with_no_link() {
 }
 
 #[test]
+fn a_release_that_brings_the_device_down_is_undone_at_the_third_start() {
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let web = WebServer::start(&sandbox, "www");
+    let cli = Cli::init(&sandbox, &relay);
+    let config = player(&web.url("")).replace(
+        "! grep bad state/library/menu.txt >&2",
+        "! grep bad state/library/menu.txt || kill -9 $PPID",
+    );
+    let agent = Agent::join(&cli, "lobby", &config);
+    let mut running = agent.start();
+    add_menus(&cli, &["good", "bad"]);
+    cli.run("release assign good --all --wait").ok();
+    cli.run("release assign bad --all").ok();
+    for _ in 0..2 {
+        assert_eq!(running.exit_status(), None);
+        running = Process::start(&mut agent.run_command());
+    }
+    assert_outcome(&wait_for_slot(&cli, "lobby", "content", "failed"), "failed", "stopped 2 times");
+    assert_eq!(agent.lines("told"), ["good", "bad", "bad", "good"]);
+}
+
+#[test]
 fn a_download_that_nobody_wants_any_more_is_never_shown() {
     let sandbox = Sandbox::default();
     let relay = Relay::start(&sandbox, &[]);
@@ -273,7 +296,15 @@ fn each_shop_rolls_back_to_its_own_release_and_so_does_a_newcomer() {
     another(&cli, "runner").run("release rollback --all --wait").ok();
     assert_eq!(displays.each_ref().map(|(agent, _)| menu(agent)), ["fish", "steak", "special"]);
     let (newcomer, _running) = join("d", "north");
-    until("the newcomer has its shop's release", || (menu(&newcomer) == "fish").then_some(()));
+    wait_for_slot(&cli, "d", "content", "applied");
+    assert_eq!(menu(&newcomer), "fish");
+
+    // It has had nothing else, and does not get another shop's.
+    cli.run("release assign feast --where south --wait").ok();
+    assert_eq!(column(&cli.json("release rollback --all --dry-run", 0)["displays"], "name"), ["b", "c"]);
+    cli.run("release assign fish --display d --wait").ok();
+    cli.run("release rollback --display b d --wait").ok();
+    assert_eq!([menu(&displays[1].0), menu(&newcomer)], ["steak", "fish"]);
 }
 
 #[test]
@@ -363,6 +394,12 @@ fn pruning_keeps_what_a_display_is_assigned_has_or_could_go_back_to() {
     assert_eq!(release("r1")["copied_files"], 1);
     cli.run("release assign r1 --display present --wait").ok();
     assert_has(&present, &cli, "r1");
+
+    relay.process.kill();
+    fs::remove_dir_all(&relay.data_dir).unwrap();
+    relay.revive();
+    cli.run("flush").ok();
+    cli.run("release prune").fails_with("away has not said");
 }
 
 #[test]

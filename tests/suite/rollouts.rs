@@ -226,14 +226,14 @@ fn until_it_is_admitted_a_display_keeps_what_it_had_in_every_home() {
 }
 
 #[test]
-fn a_rollback_of_a_paused_roll_out_moves_only_its_canaries() {
+fn a_release_whose_roll_out_never_finished_goes_no_further() {
     let sandbox = Sandbox::default();
     let relay = Relay::start(&sandbox, &[]);
     let web = WebServer::start(&sandbox, "www");
     let cli = Cli::init(&sandbox, &relay);
     let agents = join_all(&cli, 2, &player(&web.url("")));
     let _running = start_all(&agents);
-    add_menus(&cli, &["old", "good", "ugly"]);
+    add_menus(&cli, &["old", "good", "ugly", "later"]);
     cli.run("release assign old --all --wait").ok();
     cli.run("release assign good --all --wait").ok();
     cli.run("release assign ugly --all --stages 1 --pause 1h").ok();
@@ -241,6 +241,25 @@ fn a_rollback_of_a_paused_roll_out_moves_only_its_canaries() {
     cli.run("release rollback --all --wait").ok();
     assert_eq!(agents.iter().map(menu).collect::<Vec<_>>(), ["good"; 2]);
     assert_eq!(cli.json("rollout list", 0)[0]["state"], "replaced");
+
+    cli.run("release assign later --all --wait").ok();
+    cli.run("release assign ugly --all --stages 1 --pause 1h").ok();
+    until("the canary has it", || {
+        (cli.run("display list --where release:ugly").status == Some(0)).then_some(())
+    });
+    cli.run("release rollback --where release:ugly --wait").ok();
+    cli.run("flush").exits(3);
+    assert_outcome(&cli.json("rollout list", 0)[0], "halted", "overruled on 1 display");
+    assert_eq!(agents.iter().map(menu).collect::<Vec<_>>(), ["later"; 2]);
+
+    cli.run("release assign good --all --wait").ok();
+    cli.run("release assign ugly --all --stages 1 --pause 1h").ok();
+    until("the canary has it", || agents.iter().any(|agent| menu(agent) == "ugly").then_some(()));
+    cli.run("rollout abort").ok();
+    agents.iter().for_each(|agent| drop(wait_for_slot(&cli, &agent.name, "content", "applied")));
+    cli.run("release rollback --all --wait").ok();
+    assert_eq!(agents.iter().map(menu).collect::<Vec<_>>(), ["later"; 2]);
+    assert_eq!(column(&cli.json("standing", 0), "holds"), ["release later"]);
 }
 
 #[test]
@@ -251,6 +270,9 @@ fn a_restored_home_does_not_send_the_later_stages_again() {
     let agents = join_all(&cli, 2, NOTE);
     let _running = start_all(&agents);
     let id = cli.json("send command note --all --stages 1 --pause 1s", 0)["id"].as_str().unwrap().to_owned();
+    let wider = Agent::join(&cli, "newcomer", NOTE);
+    cli.run("send command note --all --stages 1").fails_with("resume or abort it first");
+    cli.run(&format!("display remove {}", wider.name)).ok();
     cli.run("backup copy").ok();
     cli.run("rollout resume").ok();
     cli.run("restore copy").ok();

@@ -74,7 +74,9 @@ fn a_server_that_drips_does_not_hold_the_collection() {
 pub const ON_EXFAT: &str = r#"
     truncate -s 64M usb.img; mkfs.exfat usb.img > /dev/null; mkdir usb
     disk=$(losetup --find --show usb.img)
-    setpriv --pdeathsig KILL mount.exfat-fuse -d "$disk" usb > /dev/null 2>&1 &
+    mount.exfat-fuse -d "$disk" usb > /dev/null 2>&1 &
+    # Killed while it is still mounted, the daemon would hang for ever, and so would every `sync` on the machine.
+    (tail --pid $$ -s 0.1 -f /dev/null; umount --lazy usb) > /dev/null 2>&1 &
     until mountpoint -q usb; do sleep 0.02; done
     losetup --detach "$disk"
     exec "$0" run --state-dir state --config agent.toml"#;

@@ -28,7 +28,7 @@ fn one_size(files: usize, bytes: usize) {
     };
     (0..files).for_each(write);
     // Or the first add would pay for writing the folder too.
-    rustix::fs::sync();
+    rustix::fs::syncfs(std::fs::File::open(sandbox.path("site")).unwrap()).unwrap();
     let time_of = |words: &str| time(|| drop(cli.run(words).ok()));
 
     let first = time_of("release add menu-0 site --store www");

@@ -29,7 +29,9 @@ pub fn run(cli: &Invocation, command: ReleaseCommand) -> Result<Exit> {
             return roll_back(cli, &targets.into(), caution, wait.into());
         }
         ReleaseCommand::List => list(cli)?,
-        ReleaseCommand::Prune { store, dry_run } => prune(cli, store.store.as_deref(), dry_run)?,
+        ReleaseCommand::Prune { store, dry_run, force } => {
+            prune(cli, store.store.as_deref(), dry_run, force)?
+        }
     }
     Ok(Exit::AllWell)
 }
@@ -99,8 +101,8 @@ fn list(cli: &Invocation) -> Result<()> {
     print::table(["RELEASE", "ADDED", "FILES", "SIZE", "ASSIGNED", "CURRENT", "PREVIOUS"], rows)
 }
 
-fn prune(cli: &Invocation, store: Option<&Path>, is_dry_run: bool) -> Result<()> {
-    let pruned = releases::prune(&mut cli.open_home()?, store, is_dry_run)?;
+fn prune(cli: &Invocation, store: Option<&Path>, is_dry_run: bool, force: bool) -> Result<()> {
+    let pruned = releases::prune(&mut cli.open_home()?, store, is_dry_run, force)?;
     let names: Vec<_> = pruned.releases.iter().map(Name::as_str).collect();
     let names = if names.is_empty() { "no release".into() } else { names.join(", ") };
     let verb = if is_dry_run { "Would prune" } else { "Pruned" };

@@ -21,7 +21,7 @@ pub fn slots(home: &Home) -> Result<File> {
     take(home, "slots")
 }
 
-/// Held for one step of any roll-out. Take it before any other.
+/// Held while any roll-out is advanced or changed. Take it before any other.
 pub fn rollouts(home: &Home) -> Result<File> {
     take(home, "rollouts")
 }

@@ -86,7 +86,7 @@ impl Store {
         Ok(rustix::fs::syncfs(&self.lock)?)
     }
 
-    /// Each that the store has, whichever fleet it is of.
+    /// Each that the store has, whether or not this home knows its release.
     pub fn manifests(&self) -> Result<Vec<PathBuf>> {
         let folder = self.folder.join(MANIFESTS);
         if !folder.exists() {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use beckon_proto::selector::Selector;
-use beckon_proto::standing::Rule;
+use beckon_proto::standing::{Reach, Rule, SlotValue};
 use beckon_proto::store::Release;
 use beckon_proto::{Name, Timestamp};
 use beckon_sys::store::Json;
@@ -29,6 +29,7 @@ pub struct ReleaseRecord {
     pub added: Timestamp,
     /// When its files were last put into the store. Absent once they are pruned.
     pub stored: Option<Timestamp>,
+    /// A roll-out counts only once it is done.
     pub last_assignment: Option<LastAssignment>,
     /// It rises with each change.
     changed: Timestamp,
@@ -44,6 +45,12 @@ impl ReleaseRecord {
     /// Of two homes that gave one name to two contents, the first wins.
     fn rank(&self) -> impl Ord {
         (Reverse(self.added), self.release.hash, self.changed)
+    }
+
+    pub fn check_stored(&self) -> Result<()> {
+        let name = &self.release.name;
+        ensure!(self.stored.is_some(), "the release {name} has been pruned; add its folder again");
+        Ok(())
     }
 
     pub fn check_is(&self, release: &Release) -> Result<()> {
@@ -91,28 +98,16 @@ fn update(connection: &Connection, mut record: ReleaseRecord) -> Result<()> {
     put(connection, &record)
 }
 
-/// Fails if the release's files are gone.
-pub(super) fn note_rule(
-    connection: &Connection,
-    rule: &Rule,
-    release: &Release,
-    is_rollback: bool,
-) -> Result<()> {
+/// Fails if the rule is for a release whose files are gone.
+pub(super) fn note_rule(connection: &Connection, rule: &Rule) -> Result<()> {
+    let SlotValue::Release { release, is_rollback } = &rule.value else { return Ok(()) };
     let mut record = named(connection, &release.name)?;
     record.check_stored()?;
-    if is_rollback {
+    if *is_rollback || rule.reach != Reach::All {
         return Ok(());
     }
     record.last_assignment = Some(LastAssignment { made: rule.made(), selector: rule.selector.clone() });
     update(connection, record)
-}
-
-impl ReleaseRecord {
-    pub fn check_stored(&self) -> Result<()> {
-        let name = &self.release.name;
-        ensure!(self.stored.is_some(), "the release {name} has been pruned; add its folder again");
-        Ok(())
-    }
 }
 
 impl Registry {

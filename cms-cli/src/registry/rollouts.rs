@@ -2,6 +2,7 @@
 //!
 //! Each is stored as JSON, so the names are fixed.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,7 +10,7 @@ use beckon_proto::selector::Selector;
 use beckon_proto::standing::{Slot, SlotValue};
 use beckon_proto::{Action, Name, Qos, SendId, Timestamp, Ttl};
 use beckon_sys::store::{Json, Parsed};
-use rusqlite::{Connection, Params, params};
+use rusqlite::{Connection, Params, Row, params};
 use serde::{Deserialize, Serialize};
 
 use super::displays::Display;
@@ -61,14 +62,14 @@ pub struct Batch {
     pub send: Option<SendId>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RolloutState {
     Running,
     Halted,
     Done,
     Aborted,
-    /// Later rules have taken all of its displays.
+    /// A later rule has taken its rule's place.
     Replaced,
 }
 
@@ -187,13 +188,28 @@ impl Registry {
         Ok(transaction.commit()?)
     }
 
+    /// How many of its displays are in each state.
+    pub fn member_states(&self, rollout: SendId) -> Result<BTreeMap<MemberState, usize>> {
+        let mut select = self.connection.prepare_cached(
+            "SELECT state, count(*) FROM rollout_members JOIN displays USING (display) WHERE rollout = ? GROUP BY state",
+        )?;
+        let read =
+            |row: &Row<'_>| row.try_into().map(|(Json(state), count): (_, u32)| (state, count as usize));
+        Ok(select.query_map([rollout.0], read)?.collect::<Result<_, _>>()?)
+    }
+
     /// Those that are still in the fleet, in order of name.
     pub fn members(&self, rollout: SendId) -> Result<Vec<Member>> {
+        self.members_in(rollout, None)
+    }
+
+    /// With no `state`, in any.
+    pub fn members_in(&self, rollout: SendId, state: Option<MemberState>) -> Result<Vec<Member>> {
         let mut select = self.connection.prepare_cached(
             "SELECT display, name, batch, was_online, state, reason FROM rollout_members JOIN displays USING (display)
-             WHERE rollout = ? ORDER BY name",
+             WHERE rollout = ? AND state = coalesce(?, state) ORDER BY name",
         )?;
-        let members = select.query_map([rollout.0], |row| {
+        let members = select.query_map(params![rollout.0, state.map(Json)], |row| {
             let (row, Parsed(name), batch, was_online, Json(state), reason) = row.try_into()?;
             let batch = Option::map(batch, |batch: u32| batch as usize);
             Ok(Member { row, name, batch, was_online, state, reason })

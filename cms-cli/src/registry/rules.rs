@@ -155,9 +155,7 @@ fn add(connection: &Connection, draft: RuleDraft, reach: Reach) -> Result<Added>
     let replaces_one = same.exists(params![slot.as_str(), selector.as_ref().map(ToString::to_string)])?;
     let only_removes = value == SlotValue::Empty && (selector.is_none() || replaces_one);
     let rule = Rule { slot, stamp: next_stamp(connection)?, selector, value, until, qos, reach };
-    if let SlotValue::Release { release, is_rollback } = &rule.value {
-        releases::note_rule(connection, &rule, release, *is_rollback)?;
-    }
+    releases::note_rule(connection, &rule)?;
     put(connection, &subject, &SharedRule { rule: rule.clone(), revised: 0 })?;
     Ok(Added { rule, only_removes })
 }
@@ -180,6 +178,7 @@ fn staged(connection: &Connection, stamp: i64) -> Result<Option<(Vec<u8>, Shared
 pub(super) fn open(connection: &Connection, stamp: i64) -> Result<()> {
     let Some((subject, mut shared)) = staged(connection, stamp)? else { return Ok(()) };
     shared.rule.reach = Reach::All;
+    releases::note_rule(connection, &shared.rule)?;
     put(connection, &subject, &shared)?;
     prune(connection)
 }

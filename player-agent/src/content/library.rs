@@ -21,6 +21,8 @@ const FORMAT: Format = Format {
     migrations: &[include_str!("v1.sql")],
     checked_bytes: 0,
 };
+/// Left free for the agent's own state, and for logs.
+pub const RESERVE_BYTES: u64 = 16 << 20;
 /// No name from a source can begin with a dot.
 const OWN_FOLDER: &str = ".beckon";
 /// The name of a note on disk.

@@ -11,6 +11,7 @@ mod progress;
 mod releases;
 mod report;
 mod retry;
+mod spares;
 mod store;
 mod update;
 mod xibo;
@@ -115,9 +116,12 @@ impl Collector {
         match &self.origin {
             Origin::Manifest(source) => report.version = source.version_in(&library)?,
             Origin::Store(_) => {
-                let releases = Releases::open(&library, None)?;
+                let mut releases = Releases::open(&library, None)?;
                 report.releases = Some(releases.held());
                 report.is_on_trial = releases.is_on_trial();
+                if report.is_on_trial && report.has_changes && result.is_ok() {
+                    report.tries_cut_short = releases.count_try()?;
+                }
             }
             Origin::Xibo(_) => {}
         }

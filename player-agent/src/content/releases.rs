@@ -36,6 +36,8 @@ struct History {
     coming: Option<Content>,
     /// In the library, and not yet taken by the player. With none, the library has `good`.
     trial: Option<Content>,
+    /// How often the agent has begun to tell the player of it.
+    tries: u32,
     good: Option<Content>,
     previous: Option<Content>,
     /// Set while files are being moved. Until it is cleared, the library may have parts of two releases.
@@ -74,6 +76,13 @@ impl<'a> Releases<'a> {
         self.history.trial.is_some()
     }
 
+    /// Call it before the player is told of the release on trial. Returns how often that was begun before.
+    pub fn count_try(&mut self) -> Result<u32> {
+        self.history.tries += 1;
+        self.save()?;
+        Ok(self.history.tries - 1)
+    }
+
     pub fn is_switching(&self) -> bool {
         self.history.is_switching
     }
@@ -101,6 +110,7 @@ impl<'a> Releases<'a> {
         let (update, index) = self.stage(&content, &|| assignment.is_replaced())?;
         ensure!(!assignment.is_replaced(), REPLACED);
         self.history.coming = None;
+        self.history.tries = 0;
         self.history.trial = Some(content).filter(|content| self.history.good.as_ref() != Some(content));
         let published = self.publish(update, &index);
         if published.is_err() {
@@ -177,7 +187,7 @@ impl<'a> Releases<'a> {
         for other in self.history.all().filter(|other| other.hash != content.hash) {
             let Some((_, other)) = self.kept_manifest(other.hash) else { continue };
             for file in other.files {
-                update.spare(file.name, file.sha256.to_string());
+                update.spares.add(file.name, file.sha256.to_string());
             }
         }
         for file in &manifest.files {

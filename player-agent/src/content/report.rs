@@ -12,6 +12,8 @@ pub struct CollectReport {
     pub releases: Option<HeldReleases>,
     /// Whether the library has a release that the player has yet to take.
     pub is_on_trial: bool,
+    /// How often the agent has stopped while it told the player of that release.
+    pub tries_cut_short: u32,
     /// Whether the content has changed since the player was last told.
     pub has_changes: bool,
     pub wants_screenshot: bool,

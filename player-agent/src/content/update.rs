@@ -13,11 +13,9 @@ use beckon_sys::wall_clock;
 use walkdir::WalkDir;
 
 use super::download::{Stream, Wanted, in_parallel};
-use super::library::{Library, Record, Stamp};
+use super::library::{Library, RESERVE_BYTES, Record, Stamp};
 use super::names::NameProbe;
-
-/// Left free for the agent's own state, and for logs.
-const RESERVE_BYTES: u64 = 16 << 20;
+use super::spares::Spares;
 
 struct Staged {
     name: FileName,
@@ -34,8 +32,7 @@ pub struct Update<'a> {
     staged: Vec<Staged>,
     /// Files that stay as they are, and whose record is new.
     noted: Vec<FileName>,
-    /// The names and tokens of other releases' files. Those that are not in place wait where downloads do.
-    spare: HashSet<(FileName, String)>,
+    pub spares: Spares,
     executable: Vec<(FileName, bool)>,
 }
 
@@ -47,7 +44,7 @@ impl<'a> Update<'a> {
             wanted: HashSet::new(),
             staged: Vec::new(),
             noted: Vec::new(),
-            spare: HashSet::new(),
+            spares: Spares::default(),
             executable: Vec::new(),
         })
     }
@@ -61,11 +58,6 @@ impl<'a> Update<'a> {
     /// Keeps whatever the library holds under this name.
     pub fn keep(&mut self, name: &FileName) {
         self.wanted.insert(name.clone());
-    }
-
-    /// Keeps this content for as long as there is room, out of the player's sight unless it is wanted.
-    pub fn spare(&mut self, name: FileName, token: String) {
-        self.spare.insert((name, token));
     }
 
     pub fn set_executable(&mut self, name: &FileName, is_executable: bool) {
@@ -175,18 +167,13 @@ impl<'a> Update<'a> {
     fn local_copies(&self) -> Result<HashMap<String, PathBuf>> {
         let mut copies = HashMap::new();
         let staged: HashSet<_> = self.library.staged()?.into_iter().collect();
-        for (path, token) in self.spare_paths().filter(|(path, _)| staged.contains(path)) {
+        for (path, token) in self.spares.paths(self.library).filter(|(path, _)| staged.contains(path)) {
             copies.insert(token.into(), path);
         }
         for (name, record) in &self.records {
             copies.insert(record.token.clone(), self.library.path_of(name));
         }
         Ok(copies)
-    }
-
-    /// Each with its token.
-    fn spare_paths(&self) -> impl Iterator<Item = (PathBuf, &str)> {
-        self.spare.iter().map(|(name, token)| (self.library.staging_path(name, token), token.as_str()))
     }
 
     /// Each file once, with whether the file system allows its name. A file that is held under a name that the
@@ -247,7 +234,7 @@ impl<'a> Update<'a> {
             .chain(self.staged.iter().map(|staged| &staged.path))
             .collect();
         let library = self.library;
-        let spare: HashSet<_> = self.spare_paths().map(|(path, _)| path).collect();
+        let spare: HashSet<_> = self.spares.paths(self.library).map(|(path, _)| path).collect();
         let mut unneeded = library.staged()?;
         unneeded.retain(|path| !needed.contains(path));
         let (kept, dropped): (Vec<_>, Vec<_>) = unneeded.into_iter().partition(|path| spare.contains(path));
@@ -304,7 +291,10 @@ impl<'a> Update<'a> {
         let files = std::mem::take(&mut self.staged);
         self.put(index, String::new(), content)?;
         let new_index = std::mem::take(&mut self.staged);
-        self.set_spares_aside(&files)?;
+        let replaced: HashSet<_> = files.iter().map(|file| &file.name).collect();
+        self.spares.set_aside(self.library, |name, token| {
+            (replaced.contains(name) || !self.wanted.contains(name)) && self.token_of(name) == Some(token)
+        })?;
         self.clear_the_way(&files, index)?;
         self.write_records(files.iter().chain(&new_index), !files.is_empty() || !new_index.is_empty())?;
         self.set_modes(&files);
@@ -316,25 +306,6 @@ impl<'a> Update<'a> {
                 || purged.contains(name)
                 || record.unwanted_since.is_some_and(|since| since <= lapsed)
         })
-    }
-
-    /// Of the files that are about to be replaced or deleted, keeps those that are spare.
-    fn set_spares_aside(&self, files: &[Staged]) -> Result<()> {
-        let replaced: HashSet<_> = files.iter().map(|file| &file.name).collect();
-        for (name, token) in &self.spare {
-            let is_leaving = replaced.contains(name) || !self.wanted.contains(name);
-            if !is_leaving || self.token_of(name) != Some(token) {
-                continue;
-            }
-            let path = self.library.path_of(name);
-            let aside = self.library.staging_path(name, token);
-            // FAT has no links. What cannot be kept is fetched again if it is ever needed.
-            let needs_copy = fs::hard_link(&path, &aside).is_err() && !aside.exists();
-            if needs_copy && path.metadata()?.len() + RESERVE_BYTES <= self.library.free_bytes()? {
-                drop(fs::copy(&path, &aside));
-            }
-        }
-        Ok(())
     }
 
     fn set_modes(&self, files: &[Staged]) {

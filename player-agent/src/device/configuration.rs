@@ -2,6 +2,7 @@
 //!
 //! Only one that has passed is stored, so an agent always starts with the last good one.
 
+use beckon_agent_config::Overlay;
 use beckon_proto::standing::Slot;
 use beckon_proto::text::show_duration;
 use beckon_proto::{Now, Outcome, Verdict};
@@ -47,6 +48,22 @@ impl Device {
             let reason = format!("undone, since the relay was not reached within {limit}: {cause}");
             self.outputs.push_back(Output::Configure { text: self.pushed_config.clone(), is_trial: false });
             self.end_trial(JobResult::undone(reason), now);
+        }
+        Ok(())
+    }
+
+    /// The key's thief may have pushed it. Only the way to the relay stays, since the new key has come that way.
+    pub(super) fn revoke_pushed_config(&mut self, now: Now) -> rusqlite::Result<()> {
+        let in_use = self.trial.as_ref().map_or(&self.pushed_config, |trial| &trial.text);
+        if in_use.is_empty() && self.trial.is_none() {
+            return Ok(());
+        }
+        let text = Overlay::only_relay_of(in_use);
+        self.store.set_pushed_config(&text)?;
+        self.pushed_config.clone_from(&text);
+        self.outputs.push_back(Output::Configure { text, is_trial: false });
+        if self.trial.is_some() {
+            self.drop_trial("the key that signed it was revoked", now);
         }
         Ok(())
     }

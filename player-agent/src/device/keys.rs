@@ -1,20 +1,21 @@
 //! Following the CMS to a new key, and replacing the display's own.
 
-use beckon_proto::Timestamp;
 use beckon_proto::keys::OpeningKey;
 use beckon_proto::link::Upstream;
 use beckon_proto::rotation::{RekeyOrder, Rekeyed, Succession};
+use beckon_proto::{Now, Timestamp};
 
 use super::{AgentEvent, Authority, Device, Output};
 
 impl Device {
-    pub(super) fn follow(&mut self, succession: Succession) -> rusqlite::Result<()> {
-        let Authority::Beckon { trust, .. } = &mut self.guard.authority else { return Ok(()) };
+    pub(super) fn follow(&mut self, succession: Succession, now: Now) -> rusqlite::Result<()> {
         let revokes = succession.honour_until.is_none();
-        if revokes && trust.clone().follow(succession.clone()) {
+        if revokes && self.guard.trust().is_some_and(|mut trust| trust.follow(succession.clone())) {
             self.store.forget_slots()?;
-            self.slots.reload();
+            self.slots.forget_all();
+            self.revoke_pushed_config(now)?;
         }
+        let Authority::Beckon { trust, .. } = &mut self.guard.authority else { return Ok(()) };
         if trust.follow(succession) {
             // If it cannot be stored, the relay offers it again after a restart.
             let stored = self.store.set_trust(trust);

@@ -19,7 +19,7 @@ impl Device {
                 self.store.set_last_error(Component::Link, Some(&error))?;
             }
             LinkEvent::Heartbeat => self.on_heartbeat(now)?,
-            LinkEvent::Succession(succession) => self.follow(succession)?,
+            LinkEvent::Succession(succession) => self.follow(succession, now)?,
             LinkEvent::Rekey(order) => self.rekey(&order)?,
             LinkEvent::DuplicateIdentity => self.outputs.push_back(Output::DuplicateIdentity),
             LinkEvent::Delivery { id, body } => self.on_delivery(id, &body, now)?,

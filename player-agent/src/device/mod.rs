@@ -156,7 +156,7 @@ impl Device {
     /// What is running goes on as it was configured.
     pub fn reconfigure(&mut self, config: Config, now: Now) {
         self.scheduler.reconfigure(config, now);
-        self.slots.retry_now();
+        self.slots.retry_now(|_| true);
         // The library may be another folder now.
         self.slots.apply_again(&Slot::content());
         self.needs_advance = true;
@@ -207,7 +207,7 @@ impl Device {
             Worker::Lane(lane) => {
                 // Whoever asks for a collection wants the assigned release now, and not after the back-off.
                 if lane == Lane::Collect {
-                    self.slots.retry_slot_now(&Slot::content());
+                    self.slots.retry_now(|slot| *slot == Slot::content());
                 }
                 self.scheduler.note_result(lane, result, now);
             }

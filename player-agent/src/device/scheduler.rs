@@ -185,7 +185,8 @@ impl Scheduler {
             outcome.reason.get_or_insert_with(|| format!("it started {} late", show_duration(run.late_by)));
         }
         if run.is_upgrade {
-            outcome.reason.get_or_insert_with(|| format!("the agent still has version {VERSION}"));
+            let cause = outcome.reason.map(|reason| format!("{reason}; ")).unwrap_or_default();
+            outcome.reason = Some(format!("{cause}the agent still has version {VERSION}"));
         }
         run.state = if run.reboot_by.is_some() && (was_killed || outcome.state == Verdict::Done) {
             let reason = Some("the command ended, but the device did not reboot within its timeout".into());

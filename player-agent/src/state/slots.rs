@@ -1,6 +1,6 @@
 //! The standing instruction in each slot. Its version does for a slot what the ledger does for other instructions.
 
-use beckon_proto::standing::{Application, MAX_KNOWN_SLOTS, Slot, SlotValue, SlotVersion, Standing};
+use beckon_proto::standing::{Application, MAX_KNOWN_SLOTS, Slot, Standing};
 use beckon_proto::{MessageId, Outcome, Verdict};
 use beckon_sys::store::Json;
 use rusqlite::{Connection, Result, params};
@@ -86,14 +86,6 @@ impl Store {
             settle_reports(&transaction, &stored.standing.slot, &outcome)?;
         }
         transaction.execute_batch("DELETE FROM slots; UPDATE agent SET slot_floor = 0")?;
-        // The thief may have pushed a configuration too. An empty slot of the lowest version takes that away.
-        if transaction.prepare("SELECT 1 FROM agent WHERE pushed_config != ''")?.exists([])? {
-            let version = SlotVersion::default();
-            insert(
-                &transaction,
-                &Standing { slot: Slot::config(), version, value: SlotValue::Empty, until: None, zone: None },
-            )?;
-        }
         transaction.commit()
     }
 }
@@ -139,14 +131,9 @@ fn put(connection: &Connection, standing: &Standing) -> Result<SlotAdmission> {
             return refused(format!("overloaded: the display has {MAX_KNOWN_SLOTS} slots"));
         }
     }
-    insert(connection, standing)?;
-    Ok(SlotAdmission::New)
-}
-
-fn insert(connection: &Connection, standing: &Standing) -> Result<()> {
-    let values = params![standing.slot.as_str(), Json(standing), Json(Application::Applying)];
+    let values = params![slot.as_str(), Json(standing), Json(Application::Applying)];
     connection.execute("INSERT OR REPLACE INTO slots VALUES (?, ?, ?, NULL, 0)", values)?;
-    Ok(())
+    Ok(SlotAdmission::New)
 }
 
 /// Returns whether there was one.

@@ -5,5 +5,5 @@ mod parser;
 mod term;
 
 pub use expression::Selector;
-pub use parser::SyntaxError;
+pub use parser::{MAX_BYTES, SyntaxError};
 pub use term::{DisplayFacts, Glob, Term};

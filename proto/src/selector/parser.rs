@@ -9,7 +9,7 @@ use super::expression::Selector;
 use super::term::{Glob, KEYWORDS, PREFIXES, Term, ends_word};
 use crate::text::parse_with_unit;
 
-const MAX_BYTES: usize = 16 * 1024;
+pub const MAX_BYTES: usize = 16 * 1024;
 const MAX_DEPTH: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

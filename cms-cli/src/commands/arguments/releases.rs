@@ -51,6 +51,9 @@ pub(crate) enum ReleaseCommand {
         /// Say what would be deleted, and delete nothing
         #[arg(long)]
         dry_run: bool,
+        /// Also if the relay has lost what some displays said of their releases
+        #[arg(long)]
+        force: bool,
     },
 }
 

@@ -18,7 +18,7 @@ pub(crate) enum RolloutCommand {
         #[command(flatten)]
         wait: WaitFlags,
     },
-    /// End a roll-out. A rule's displays go back to what they had, and a send is cancelled where it has not begun
+    /// End a roll-out. A rule's displays go back to their earlier rule, and a send is cancelled where it has not begun
     Abort {
         /// Its id, its last digits, or its --id key [default: the only one that has not ended]
         id: Option<String>,

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use beckon_proto::Name;
 use beckon_proto::manifest::{Manifest, Sha256};
 use beckon_proto::standing::Slot;
-use beckon_proto::store;
+use beckon_proto::store::{self, HeldReleases};
 use serde::Serialize;
 
 use super::usage;
@@ -26,12 +26,12 @@ pub struct Pruned {
 }
 
 /// It needs the relay, and catches up by itself. One that was cut short is finished by the next.
-pub fn prune(home: &mut Home, folder: Option<&Path>, is_dry_run: bool) -> Result<Pruned> {
+pub fn prune(home: &mut Home, folder: Option<&Path>, is_dry_run: bool, force: bool) -> Result<Pruned> {
     let store = Store::open(home, folder)?;
     let _lock = locks::rules(home)?;
     sync::pull(home).context("another home may have assigned any release")?;
     sync::catch_up(home)?;
-    let needed = needed_names(home)?;
+    let needed = needed_names(home, force)?;
     let records = home.registry.releases()?;
     let last_assigned = records.iter().filter_map(|record| Some(record.last_assignment.as_ref()?.made)).max();
     // One that came after the last assignment is waiting for its own.
@@ -59,13 +59,22 @@ pub fn prune(home: &mut Home, folder: Option<&Path>, is_dry_run: bool) -> Result
 }
 
 /// Of the releases that a display has or had last, and of those that a rule could give one.
-fn needed_names(home: &mut Home) -> Result<HashSet<String>> {
+fn needed_names(home: &mut Home, force: bool) -> Result<HashSet<String>> {
     let displays = usage::agents(home)?;
+    let rulebook = Rulebook::read(home)?;
+    let lost_at = home.registry.relay_lost_at()?;
     let mut names = HashSet::new();
-    for held in usage::held_by(home, &displays)? {
+    for (display, held) in displays.iter().zip(usage::held_by(home, &displays)?) {
+        let may_be_forgotten = held == HeldReleases::default()
+            && lost_at > Some(display.added)
+            && rulebook.winner(&Slot::content(), display).is_some();
+        ensure!(
+            force || !may_be_forgotten,
+            "the relay has lost its records, and {} has not said since which releases it has; wait for it, or give --force",
+            display.name
+        );
         names.extend([held.current, held.previous].iter().flatten().map(folded));
     }
-    let rulebook = Rulebook::read(home)?;
     let releases = rulebook.rules_of(&Slot::content()).iter().filter_map(|rule| rule.value.release());
     names.extend(releases.map(|release| folded(&release.name)));
     Ok(names)
@@ -77,7 +86,7 @@ struct Garbage {
     files: HashMap<PathBuf, u64>,
 }
 
-/// The files of these releases that no other manifest in the store names, whichever fleet that is of.
+/// The files of these releases that no other manifest in the store names.
 fn find_garbage(store: &Store, hashes: &HashSet<Sha256>) -> Result<Garbage> {
     let unneeded: HashSet<_> =
         hashes.iter().map(|&hash| store.folder.join(store::manifest_path(hash))).collect();

@@ -3,26 +3,23 @@
 //! A rollback is made of ordinary rules. They are as broad as they can be, so that a display that joins later
 //! gets what its neighbours went back to.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Result, ensure};
-use beckon_proto::selector::{Selector, Term};
+use beckon_proto::selector::{self, Selector, Term};
 use beckon_proto::standing::{Reach, Slot, SlotValue};
 use beckon_proto::store::HeldReleases;
-use beckon_proto::{Name, Qos};
+use beckon_proto::{Name, Qos, Timestamp};
 
 use super::usage;
 use crate::fleet::home::Home;
 use crate::fleet::selection::Selection;
 use crate::fleet::sends::Wait;
 use crate::fleet::standing::{self, Rulebook, SetReport};
-use crate::fleet::text::count;
-use crate::registry::{Display, DisplayKind, ReleaseRecord, RuleDraft};
+use crate::registry::{Display, DisplayKind, GroupIndex, ReleaseRecord, RuleDraft};
 
-/// Even the longest names then fit in one selector.
-const NAMES_IN_RULE: usize = 30;
-const SHORT_NAMES_IN_RULE: usize = 300;
-const SHORT_NAME_BYTES: usize = 36;
+type Releases = HashMap<Name, ReleaseRecord>;
 
 pub struct Rollback {
     /// Each display that goes back, with its release.
@@ -38,74 +35,113 @@ enum Destination {
     Back(Name),
     /// With the release that it is assigned, if any.
     Stay(Option<Name>),
-    /// It has had no other release, so it goes with its neighbours.
-    Any,
+    /// It has had no other release, so it goes wherever the rules for its neighbours take it.
+    Follow,
 }
 
 impl Destination {
-    /// The outer option says whether it matters.
-    fn release(&self) -> Option<Option<&Name>> {
+    fn release(&self) -> Option<&Name> {
         match self {
-            Self::Back(name) => Some(Some(name)),
-            Self::Stay(name) => Some(name.as_ref()),
-            Self::Any => None,
+            Self::Back(name) | Self::Stay(Some(name)) => Some(name),
+            Self::Stay(None) | Self::Follow => None,
         }
     }
 }
 
-fn destination(rulebook: &Rulebook, display: &Display, held: HeldReleases) -> Destination {
+fn assigned<'a>(rulebook: &'a Rulebook, display: &Display) -> Option<&'a Name> {
+    Some(&rulebook.winner(&Slot::content(), display)?.value.release()?.name)
+}
+
+/// `known` has the releases that a display may go back to.
+fn destination(rulebook: &Rulebook, known: &Releases, display: &Display, held: HeldReleases) -> Destination {
     let slot = Slot::content();
     let winner = rulebook.winner(&slot, display);
     let Some(SlotValue::Release { release, is_rollback }) = winner.map(|rule| &rule.value) else {
         return Destination::Stay(None);
     };
-    // What is being undone is a roll-out that never reached this display.
+    // If the newest does not win, what is being undone is a roll-out that never reached this display.
     let newest = rulebook.matching(&slot, display).into_iter().find(|rule| rule.reach != Reach::None);
     if *is_rollback || newest != winner {
         return Destination::Stay(Some(release.name.clone()));
     }
     // One that undid the release by itself, or never got it, has the earlier one still.
-    let earlier = [held.current, held.previous].into_iter().flatten().find(|name| *name != release.name);
-    earlier.map_or(Destination::Any, Destination::Back)
+    let mut held = [held.current, held.previous].into_iter().flatten();
+    held.find(|name| *name != release.name && known.contains_key(name))
+        .map_or(Destination::Follow, Destination::Back)
+}
+
+fn destinations(
+    home: &mut Home,
+    rulebook: &Rulebook,
+    known: &Releases,
+    displays: &[Display],
+) -> Result<Vec<Destination>> {
+    let held = displays.iter().zip(usage::held_by(home, displays)?);
+    let mut destinations: Vec<_> =
+        held.map(|(display, held)| destination(rulebook, known, display, held)).collect();
+    let going_back = displays
+        .iter()
+        .zip(&destinations)
+        .filter(|(_, destination)| matches!(destination, Destination::Back(_)));
+    let undone: HashSet<_> = going_back.map(|(display, _)| assigned(rulebook, display)).collect();
+    // One whose release no other display leaves has no neighbours to follow.
+    for (display, destination) in displays.iter().zip(&mut destinations) {
+        let release = assigned(rulebook, display);
+        if *destination == Destination::Follow && !undone.contains(&release) {
+            *destination = Destination::Stay(release.cloned());
+        }
+    }
+    Ok(destinations)
 }
 
 /// It changes nothing.
 pub fn plan_rollback(home: &mut Home, selection: &Selection) -> Result<Rollback> {
     let mut displays = selection.resolve(home)?;
     displays.retain(|display| display.kind() == DisplayKind::Agent);
-    let held = usage::held_by(home, &displays)?;
     let rulebook = Rulebook::read(home)?;
-    let destinations: Vec<_> =
-        displays.iter().zip(held).map(|(display, held)| destination(&rulebook, display, held)).collect();
-
-    let mut moves = Vec::new();
-    let mut targets = HashMap::new();
-    for (display, destination) in displays.iter().zip(&destinations) {
-        let Destination::Back(name) = destination else { continue };
-        moves.push((display.name.clone(), name.clone()));
-        if !targets.contains_key(name) {
-            let record = home.registry.release(name)?;
-            record.check_stored()?;
-            targets.insert(name.clone(), record);
-        }
-    }
+    let all: Releases =
+        home.registry.releases()?.into_iter().map(|record| (record.release.name.clone(), record)).collect();
+    let mut known = all.clone();
+    // No display goes back to a release whose roll-out never finished.
+    known.retain(|_, record| record.last_assignment.is_some() && record.stored.is_some());
+    let destinations = destinations(home, &rulebook, &known, &displays)?;
     ensure!(
-        !moves.is_empty(),
+        destinations.iter().any(|destination| matches!(destination, Destination::Back(_))),
         "none of these displays has a release to go back to, or each has gone back already; \
          `beckon release assign` gives them any release"
     );
-    let new_displays = destinations.iter().filter(|destination| **destination == Destination::Any).count();
-    if new_displays > 0 {
-        let displays = count(new_displays, "display");
-        home.notice(format_args!("{displays} had no earlier release, and will go with the others"));
-    }
 
     let mut selector = selection.to_selector();
     if let Some(selector) = &mut selector {
         home.registry.check_selector(selector)?;
     }
-    let mut drafts = broad_rules(selector.as_ref(), &destinations, targets.into_values().collect());
-    drafts.extend(exceptions(home, &rulebook, &drafts, &displays, &destinations)?);
+    let mut drafts = Vec::new();
+    if selector.iter().flat_map(Selector::terms).any(Term::changes_by_itself) {
+        home.notice(
+            "this choice of displays cannot be a rule, so a display that joins later will not follow them",
+        );
+    } else {
+        drafts = broad_rules(selector.as_ref(), &destinations, &known);
+    }
+    let groups = home.registry.group_index(drafts.iter().filter_map(|draft| draft.selector.as_ref()))?;
+    let mut moves = Vec::new();
+    let mut misplaced: BTreeMap<Option<&Name>, Vec<&Name>> = BTreeMap::new();
+    for (display, destination) in displays.iter().zip(&destinations) {
+        let before = assigned(&rulebook, display);
+        let by_broad_rules = newest_for(&drafts, &groups, display).or(before);
+        let after = if *destination == Destination::Follow { by_broad_rules } else { destination.release() };
+        if after != by_broad_rules {
+            misplaced.entry(after).or_default().push(&display.name);
+        }
+        if let Some(release) = after.filter(|_| after != before) {
+            moves.push((display.name.clone(), release.clone()));
+        }
+    }
+    let by_name = misplaced
+        .into_iter()
+        .flat_map(|(release, names)| rules_by_name(release.and_then(|name| all.get(name)), &names));
+    let by_name: Vec<_> = by_name.collect();
+    drafts.extend(by_name);
     Ok(Rollback { moves, selector, displays, drafts })
 }
 
@@ -122,21 +158,22 @@ fn draft(selector: Option<Selector>, record: Option<&ReleaseRecord>) -> RuleDraf
 }
 
 /// One rule if all go to one release. Otherwise each release goes back to the displays that it was last for.
-fn broad_rules(
-    chosen: Option<&Selector>,
-    destinations: &[Destination],
-    mut targets: Vec<ReleaseRecord>,
-) -> Vec<RuleDraft> {
-    if chosen.is_some_and(|chosen| chosen.terms().iter().any(|term| term.changes_by_itself())) {
-        return Vec::new();
+fn broad_rules(chosen: Option<&Selector>, destinations: &[Destination], known: &Releases) -> Vec<RuleDraft> {
+    let mut counts: HashMap<&Name, usize> = HashMap::new();
+    for destination in destinations {
+        if let Destination::Back(name) = destination {
+            *counts.entry(name).or_default() += 1;
+        }
     }
-    let first = &targets[0].release.name;
-    if destinations.iter().filter_map(Destination::release).all(|release| release == Some(first)) {
-        return vec![draft(chosen.cloned(), targets.first())];
+    let mut targets: Vec<_> = counts.keys().map(|&name| &known[name]).collect();
+    let decided = destinations.iter().filter(|destination| **destination != Destination::Follow);
+    if decided.map(Destination::release).all(|release| release == Some(&targets[0].release.name)) {
+        return vec![draft(chosen.cloned(), Some(targets[0]))];
     }
-    targets.sort_by_key(|record| record.last_assignment.as_ref().map(|last| last.made));
-    let mut drafts = Vec::new();
-    for record in &targets {
+    // Of releases that were for the same displays, the one that most go back to.
+    targets.sort_by_key(|record| (Reverse(counts[&record.release.name]), record.added));
+    let mut rules: Vec<(Timestamp, RuleDraft)> = Vec::new();
+    for record in targets {
         let Some(last) = &record.last_assignment else { continue };
         let selector = match (chosen, &last.selector) {
             (Some(chosen), Some(earlier)) if chosen != earlier => {
@@ -144,48 +181,36 @@ fn broad_rules(
             }
             (chosen, earlier) => chosen.or(earlier.as_ref()).cloned(),
         };
-        if selector.as_ref().is_none_or(|selector| selector.to_string().parse::<Selector>().is_ok()) {
-            drafts.push(draft(selector, Some(record)));
+        let fits = selector.as_ref().is_none_or(|selector| selector.to_string().parse::<Selector>().is_ok());
+        if fits && rules.iter().all(|(_, rule)| rule.selector != selector) {
+            rules.push((last.made, draft(selector, Some(record))));
         }
     }
-    drafts
+    rules.sort_by_key(|(made, _)| *made);
+    rules.into_iter().map(|(_, rule)| rule).collect()
 }
 
-/// Rules that name the displays which the `broad` ones would leave in the wrong place.
-fn exceptions(
-    home: &Home,
-    rulebook: &Rulebook,
-    broad: &[RuleDraft],
-    displays: &[Display],
-    destinations: &[Destination],
-) -> Result<Vec<RuleDraft>> {
-    let groups = home.registry.group_index(broad.iter().filter_map(|draft| draft.selector.as_ref()))?;
-    let mut misplaced: BTreeMap<Option<&Name>, Vec<&Name>> = BTreeMap::new();
-    for (display, destination) in displays.iter().zip(destinations) {
-        let Some(wanted) = destination.release() else { continue };
-        let newest = groups.judge(display.row, display.name.as_str(), display.channel.as_str(), |facts| {
-            let matches = |draft: &&RuleDraft| {
-                draft.selector.as_ref().is_none_or(|selector| selector.matches(&facts) == Some(true))
-            };
-            broad.iter().rfind(matches).map(|draft| &draft.value)
-        });
-        let value = newest.or(rulebook.winner(&Slot::content(), display).map(|rule| &rule.value));
-        if value.and_then(SlotValue::release).map(|release| &release.name) != wanted {
-            misplaced.entry(wanted).or_default().push(&display.name);
-        }
-    }
-    let mut drafts = Vec::new();
-    for (release, names) in misplaced {
-        let record = release.map(|name| home.registry.release(name)).transpose()?;
-        let are_short = names.iter().all(|name| name.as_str().len() <= SHORT_NAME_BYTES);
-        for names in names.chunks(if are_short { SHORT_NAMES_IN_RULE } else { NAMES_IN_RULE }) {
-            let mut terms: Vec<_> =
-                names.iter().map(|&name| Selector::Term(Term::Display(name.clone()))).collect();
-            let selector = if terms.len() == 1 { terms.remove(0) } else { Selector::Or(terms) };
-            drafts.push(draft(Some(selector), record.as_ref()));
-        }
-    }
-    Ok(drafts)
+/// The release that these rules would give the display.
+fn newest_for<'a>(drafts: &'a [RuleDraft], groups: &GroupIndex, display: &Display) -> Option<&'a Name> {
+    let newest = groups.judge(display.row, display.name.as_str(), display.channel.as_str(), |facts| {
+        drafts.iter().rfind(|draft| {
+            draft.selector.as_ref().is_none_or(|selector| selector.matches(&facts) == Some(true))
+        })
+    });
+    Some(&newest?.value.release()?.name)
+}
+
+fn rules_by_name(record: Option<&ReleaseRecord>, names: &[&Name]) -> Vec<RuleDraft> {
+    let longest = names.iter().map(|name| name.as_str().len()).max().unwrap_or(0);
+    // Each character may need a backslash.
+    let term_bytes = 2 * longest + " or display:\"\"".len();
+    let rule = |names: &[&Name]| {
+        let mut terms: Vec<_> =
+            names.iter().map(|&name| Selector::Term(Term::Display(name.clone()))).collect();
+        let selector = if terms.len() == 1 { terms.remove(0) } else { Selector::Or(terms) };
+        draft(Some(selector), record)
+    };
+    names.chunks(selector::MAX_BYTES / term_bytes).map(rule).collect()
 }
 
 pub fn roll_back(home: &mut Home, rollback: Rollback, wait: Wait) -> Result<SetReport> {

@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, bail};
 use beckon_proto::api::{FleetRequest, KeyClaim, Tag};
-use beckon_proto::standing::Reach;
 use beckon_proto::{SendId, Ttl};
 use beckon_sys::wall_clock;
 
@@ -13,7 +12,7 @@ use crate::client::RelayError;
 use crate::fleet::home::Home;
 use crate::fleet::text::count;
 use crate::fleet::{locks, refresh, sends, standing, sync};
-use crate::registry::{Batch, Change, Display, Member, MemberState, Rollout, RolloutState};
+use crate::registry::{Batch, Change, Display, Member, Rollout, RolloutState};
 
 pub fn advance(home: &mut Home, id: SendId) -> Result<RolloutReport> {
     let _lock = locks::rollouts(home)?;
@@ -27,77 +26,59 @@ pub fn advance(home: &mut Home, id: SendId) -> Result<RolloutReport> {
         // Its rule may be for other displays now, newcomers among them.
         refresh::catch_up(home)?;
     }
-    RolloutReport::read(home, rollout)
+    RolloutReport::read(home, rollout, None)
 }
 
 /// Returns whether there may be more to do at once.
 fn step(home: &mut Home, rollout: &mut Rollout) -> Result<bool> {
-    if !has_its_rule(home, rollout)? {
-        return end(home, rollout, RolloutState::Replaced, Some("a later rule has replaced its own".into()));
+    if end_if_replaced(home, rollout)? {
+        return Ok(false);
     }
     let mut members = home.registry.members(rollout.id)?;
-    let Some(Batch { stage, began, passed, .. }) = rollout.batches.last().cloned() else {
+    if rollout.batches.is_empty() {
         claim_key(home, rollout)?;
         return admit(home, rollout, &members, 0);
-    };
+    }
     deliver(home, rollout, &members)?;
     let changed = observe(home, rollout, &mut members)?;
-    home.registry.save_rollout(rollout, &changed)?;
 
     let now = wall_clock();
-    let has_waiting = members.iter().any(|member| member.batch.is_none());
-    let has_success = members.iter().any(|member| member.state == MemberState::Done);
-    match verdict::of_last_batch(rollout, &members) {
-        Verdict::Wait => Ok(false),
-        Verdict::Halt(reason) => end(home, rollout, RolloutState::Halted, Some(reason)),
-        Verdict::Pass if !has_waiting => end(home, rollout, RolloutState::Done, None),
-        Verdict::Pass if now >= passed.unwrap_or(now) + rollout.limits.pause => {
-            admit(home, rollout, &members, stage + 1)
+    let can_repeat = || Ok(waiting(home, &members)?.iter().any(|(_, is_online)| *is_online));
+    let verdict = verdict::judge(rollout, &members, &changed, can_repeat, now)?;
+    match &verdict {
+        Verdict::Pause => _ = last_batch(rollout).passed.get_or_insert(now),
+        Verdict::Stop(state, reason) => {
+            rollout.state = *state;
+            rollout.reason.clone_from(reason);
         }
-        Verdict::Pass => {
-            last_batch(rollout).passed.get_or_insert(now);
-            home.registry.save_rollout(rollout, &[])?;
-            Ok(false)
-        }
-        Verdict::Unproven if is_superseded(rollout, &members) => {
-            end(home, rollout, RolloutState::Replaced, Some("later rules are for all of its displays".into()))
-        }
-        Verdict::Unproven if waiting(home, &members)?.iter().any(|(_, is_online)| *is_online) => {
-            admit(home, rollout, &members, stage)
-        }
-        // Every display that is online has had its say.
-        Verdict::Unproven if has_success && has_waiting => admit(home, rollout, &members, stage + 1),
-        Verdict::Unproven if has_success => end(home, rollout, RolloutState::Done, None),
-        Verdict::Unproven if now < began + rollout.limits.patience && has_any_offline(&members) => Ok(false),
-        Verdict::Unproven => {
-            let reason = "no display has succeeded, and no other is online".into();
-            end(home, rollout, RolloutState::Halted, Some(reason))
-        }
+        Verdict::Wait | Verdict::Admit(_) => {}
     }
-}
-
-fn has_any_offline(members: &[Member]) -> bool {
-    members.iter().any(|member| matches!(member.state, MemberState::Offline | MemberState::Waiting))
-}
-
-fn is_superseded(rollout: &Rollout, members: &[Member]) -> bool {
-    rollout.rule.is_some() && members.iter().all(|member| member.state == MemberState::Skipped)
+    // Together, since a verdict may rest on what has changed.
+    home.registry.save_rollout(rollout, &changed)?;
+    match verdict {
+        Verdict::Admit(stage) => admit(home, rollout, &members, stage),
+        _ => Ok(false),
+    }
 }
 
 fn last_batch(rollout: &mut Rollout) -> &mut Batch {
     rollout.batches.last_mut().expect("it has admitted some")
 }
 
-fn has_its_rule(home: &Home, rollout: &Rollout) -> Result<bool> {
-    let Some(stamp) = rollout.rule else { return Ok(true) };
-    Ok(home.registry.rules()?.iter().any(|rule| rule.stamp == stamp && rule.reach != Reach::None))
+/// Returns whether its rule has gone.
+pub fn end_if_replaced(home: &mut Home, rollout: &mut Rollout) -> Result<bool> {
+    let Some(stamp) = rollout.rule else { return Ok(false) };
+    let has_gone = !home.registry.rules()?.iter().any(|rule| rule.stamp == stamp);
+    if has_gone {
+        end(home, rollout, RolloutState::Replaced, "a later rule has replaced its own")?;
+    }
+    Ok(has_gone)
 }
 
-fn end(home: &mut Home, rollout: &mut Rollout, state: RolloutState, reason: Option<String>) -> Result<bool> {
+fn end(home: &mut Home, rollout: &mut Rollout, state: RolloutState, reason: &str) -> Result<()> {
     rollout.state = state;
-    rollout.reason = reason;
-    home.registry.save_rollout(rollout, &[])?;
-    Ok(false)
+    rollout.reason = Some(reason.into());
+    home.registry.save_rollout(rollout, &[])
 }
 
 /// Only this home knows which stages have gone, so the key is refused to every other.
@@ -112,7 +93,7 @@ fn claim_key(home: &mut Home, rollout: &mut Rollout) -> Result<()> {
     match home.relay.tell(FleetRequest::Claim(claim)) {
         Err(RelayError::Refused(refusal)) if KeyClaim::is_conflict(&refusal) => {
             let reason = "its key was used for a send or a roll-out that this home does not know";
-            end(home, rollout, RolloutState::Aborted, Some(reason.into()))?;
+            end(home, rollout, RolloutState::Aborted, reason)?;
             bail!("nothing was sent, since {reason}")
         }
         claimed => Ok(claimed?),

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use beckon_proto::SendId;
 
-use super::advance::advance;
+use super::advance::{advance, end_if_replaced};
 use super::report::RolloutReport;
 use crate::client::RelayError;
 use crate::fleet::home::Home;
@@ -49,24 +49,27 @@ pub(super) fn follow(home: &mut Home, id: SendId, wait: Wait) -> Result<RolloutR
 }
 
 fn read(home: &Home, id: SendId) -> Result<RolloutReport> {
-    RolloutReport::read(home, home.registry.rollout(id)?.context("the roll-out is no longer on record")?)
+    RolloutReport::read(
+        home,
+        home.registry.rollout(id)?.context("the roll-out is no longer on record")?,
+        None,
+    )
 }
 
 /// Newest first, each as it was last seen.
 pub fn list(home: &mut Home) -> Result<Vec<RolloutReport>> {
-    let rules = home.registry.rules()?;
-    let mut reports = Vec::new();
-    for mut rollout in home.registry.rollouts()? {
-        let has_lost_rule = rollout.rule.is_some_and(|stamp| !rules.iter().any(|rule| rule.stamp == stamp));
-        if has_lost_rule && !rollout.state.has_ended() {
-            rollout.state = RolloutState::Replaced;
-            home.registry.save_rollout(&rollout, &[])?;
-        }
-        let mut report = RolloutReport::read(home, rollout)?;
-        report.displays.retain(|display| display.state == MemberState::Failed);
-        reports.push(report);
+    let _lock = locks::rollouts(home)?;
+    let rollouts = current_records(home)?.into_iter();
+    rollouts.map(|rollout| RolloutReport::read(home, rollout, Some(MemberState::Failed))).collect()
+}
+
+/// It ends those whose rules have been replaced. The caller holds the roll-outs' lock.
+fn current_records(home: &mut Home) -> Result<Vec<Rollout>> {
+    let mut rollouts = home.registry.rollouts()?;
+    for rollout in rollouts.iter_mut().filter(|rollout| !rollout.state.has_ended()) {
+        end_if_replaced(home, rollout)?;
     }
-    Ok(reports)
+    Ok(rollouts)
 }
 
 /// Takes each that is running as far as it can go with no waiting.
@@ -78,18 +81,17 @@ pub fn advance_all(home: &mut Home) -> Result<Vec<RolloutReport>> {
 
 /// By its key, its id or a part of its id. With nothing typed, the only one that has not ended.
 fn find(home: &mut Home, typed: Option<&str>) -> Result<Rollout> {
+    let mut found = current_records(home)?;
     let Some(typed) = typed.map(str::trim) else {
-        let mut unfinished = list(home)?;
-        unfinished.retain(|rollout| !rollout.state.has_ended());
-        return match &unfinished[..] {
-            [only] => find(home, Some(&only.id.to_string())),
+        found.retain(|rollout| !rollout.state.has_ended());
+        return match &found[..] {
+            [only] => Ok(only.clone()),
             [] => bail!("no roll-out of this home is running or halted"),
             _ => bail!("several roll-outs have not ended; name one from `beckon rollout list`"),
         };
     };
     let keyed = ids::keyed(&home.cms, typed);
     let digits = typed.to_lowercase();
-    let mut found = home.registry.rollouts()?;
     found.retain(|rollout| {
         rollout.id == keyed || (digits.len() >= FEWEST_DIGITS && rollout.id.to_string().contains(&digits))
     });
@@ -118,7 +120,7 @@ pub fn resume(
     follow(home, rollout.id, wait)
 }
 
-/// A rule's displays go back to what they had. A send is withdrawn from those that have not begun it.
+/// A rule's displays go back to their earlier rule, if they have one. A send is withdrawn from those that have not begun it.
 pub fn abort(home: &mut Home, typed: Option<&str>) -> Result<RolloutReport> {
     let _lock = locks::rollouts(home)?;
     let mut rollout = find(home, typed)?;
@@ -136,5 +138,5 @@ pub fn abort(home: &mut Home, typed: Option<&str>) -> Result<RolloutReport> {
         sends::withdraw_recorded(home, send)?;
     }
     refresh::catch_up(home)?;
-    RolloutReport::read(home, rollout)
+    RolloutReport::read(home, rollout, None)
 }

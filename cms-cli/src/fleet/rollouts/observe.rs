@@ -1,4 +1,4 @@
-//! Finding out how each admitted display stands.
+//! Observation out how each admitted display stands.
 
 use std::collections::HashMap;
 
@@ -14,13 +14,13 @@ use crate::fleet::standing::{self, Rulebook, SlotState, SlotStatus};
 use crate::registry::{Change, Member, MemberState, Rollout};
 
 /// A display's part in a send or in a rule, in terms that the two share.
-struct Finding {
+struct Observation {
     state: MemberState,
     reason: Option<String>,
     may_have_begun: bool,
 }
 
-impl From<DisplayOutcome> for Finding {
+impl From<DisplayOutcome> for Observation {
     fn from(outcome: DisplayOutcome) -> Self {
         let state = match outcome.status {
             _ if !outcome.is_final => MemberState::Running,
@@ -40,7 +40,7 @@ impl From<DisplayOutcome> for Finding {
     }
 }
 
-impl Finding {
+impl Observation {
     fn of_slot(status: SlotStatus, is_this_rule: bool) -> Self {
         if !is_this_rule {
             let reason = Some("a later rule is for it, or this one no longer matches it".into());
@@ -57,11 +57,11 @@ impl Finding {
 
 /// Brings the admitted `members` up to date, and returns those that have changed.
 pub fn observe(home: &mut Home, rollout: &Rollout, members: &mut [Member]) -> Result<Vec<Member>> {
-    let mut findings = match &rollout.change {
+    let mut observations = match &rollout.change {
         Change::Send { .. } => of_sends(home, rollout, members)?,
         Change::Rule { slot, .. } => of_rule(home, slot, rollout.rule, members)?,
     };
-    let running = findings.iter().filter(|(_, finding)| finding.state == MemberState::Running);
+    let running = observations.iter().filter(|(_, observation)| observation.state == MemberState::Running);
     let displays = home.registry.displays_at(running.map(|(&row, _)| row))?;
     let channels: Vec<_> = displays.iter().map(|display| display.channel.clone()).collect();
     let mut offline_since = HashMap::new();
@@ -76,7 +76,8 @@ pub fn observe(home: &mut Home, rollout: &Rollout, members: &mut [Member]) -> Re
     let now = wall_clock();
     let mut changed = Vec::new();
     for member in members {
-        let Some(Finding { mut state, mut reason, may_have_begun }) = findings.remove(&member.row) else {
+        let Some(Observation { mut state, mut reason, may_have_begun }) = observations.remove(&member.row)
+        else {
             continue;
         };
         if let Some(&since) = offline_since.get(&member.row) {
@@ -94,18 +95,18 @@ pub fn observe(home: &mut Home, rollout: &Rollout, members: &mut [Member]) -> Re
 }
 
 /// By row. A send that the registry has forgotten leaves its displays as they were last seen.
-fn of_sends(home: &mut Home, rollout: &Rollout, members: &[Member]) -> Result<HashMap<i64, Finding>> {
+fn of_sends(home: &mut Home, rollout: &Rollout, members: &[Member]) -> Result<HashMap<i64, Observation>> {
     let is_open =
         |batch| members.iter().any(|member| member.batch == Some(batch) && member.state != MemberState::Done);
     let open = rollout.batches.iter().enumerate().filter(|&(index, _)| is_open(index));
     let ids: Vec<SendId> = open.filter_map(|(_, batch)| batch.send).collect();
-    let mut findings = HashMap::new();
+    let mut observations = HashMap::new();
     for id in ids {
         for outcome in sends::outcomes_with_retries(home, id)? {
-            findings.insert(outcome.message.display, outcome.into());
+            observations.insert(outcome.message.display, outcome.into());
         }
     }
-    Ok(findings)
+    Ok(observations)
 }
 
 fn of_rule(
@@ -113,13 +114,13 @@ fn of_rule(
     slot: &Slot,
     stamp: Option<i64>,
     members: &[Member],
-) -> Result<HashMap<i64, Finding>> {
+) -> Result<HashMap<i64, Observation>> {
     let admitted = members.iter().filter(|member| member.batch.is_some());
     let displays = home.registry.displays_at(admitted.map(|member| member.row))?;
     let statuses = standing::read_slot(home, &Rulebook::read(home)?, slot, &displays)?;
-    let mut findings = HashMap::new();
+    let mut observations = HashMap::new();
     for (display, (winner, status)) in displays.iter().zip(statuses) {
-        findings.insert(display.row, Finding::of_slot(status, Some(winner) == stamp));
+        observations.insert(display.row, Observation::of_slot(status, Some(winner) == stamp));
     }
-    Ok(findings)
+    Ok(observations)
 }

@@ -42,13 +42,12 @@ pub struct MemberReport {
 }
 
 impl RolloutReport {
-    /// As it was last seen.
-    pub(super) fn read(home: &Home, rollout: Rollout) -> Result<Self> {
+    /// As it was last seen. With `only`, it lists only the displays in that state.
+    pub(super) fn read(home: &Home, rollout: Rollout, only: Option<MemberState>) -> Result<Self> {
         let Rollout { id, created, change, sizes, batches, state, reason, .. } = rollout;
-        let mut states = BTreeMap::new();
+        let states = home.registry.member_states(id)?;
         let mut displays = Vec::new();
-        for member in home.registry.members(id)? {
-            *states.entry(member.state).or_default() += 1;
+        for member in home.registry.members_in(id, only)? {
             let stage = member.batch.map(|batch| batches[batch].stage + 1);
             displays.push(MemberReport {
                 name: member.name,

@@ -111,12 +111,16 @@ fn earlier(home: &Home, rollout: &Rollout, rows: &[i64]) -> Result<Option<Rollou
         }
         let members: HashSet<_> =
             home.registry.members(earlier.id)?.iter().map(|member| member.row).collect();
+        let id = earlier.id;
         let is_the_same = match earlier.rule {
             Some(stamp) => standing::is_newest_in_its_slot(home, stamp)?,
-            None => members.is_subset(&rows),
+            None => members == rows,
         };
+        ensure!(
+            is_the_same || earlier.rule.is_some() || members.is_disjoint(&rows),
+            "roll-out {id} is sending the same to some of these displays; resume or abort it first"
+        );
         if is_the_same {
-            let id = earlier.id;
             home.notice(format_args!(
                 "the same is under way as roll-out {id}, so that one goes on; to begin again, `beckon rollout abort {id}`"
             ));

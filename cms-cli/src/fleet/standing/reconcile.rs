@@ -111,15 +111,15 @@ impl Findings {
 /// Updates, each with its display's row.
 type Sealed = Vec<(i64, SlotUpdate)>;
 
-struct Batch {
+struct DisplayPage {
     displays: Vec<Display>,
     at_relay: Vec<ChannelSlots>,
 }
 
-fn read_batch(home: &mut Home, rows: &[i64]) -> Result<Batch> {
+fn read_batch(home: &mut Home, rows: &[i64]) -> Result<DisplayPage> {
     let displays = home.registry.displays_at(rows.iter().copied())?;
     let at_relay = home.relay.slot_versions(displays.iter().map(|display| &display.channel))?;
-    Ok(Batch { displays, at_relay })
+    Ok(DisplayPage { displays, at_relay })
 }
 
 /// While one batch is sealed, the one before it is submitted and the one after it is read.
@@ -133,7 +133,7 @@ fn update_slots(home: &mut Home, work: &Unreconciled, shortfall: &mut Shortfall)
     let mut chunks = rows.chunks(BATCH);
     let mut read_next = |home: &mut Home| chunks.next().map(|rows| read_batch(home, rows)).transpose();
     let mut next = read_next(home)?;
-    while let Some(Batch { displays, at_relay }) = next {
+    while let Some(DisplayPage { displays, at_relay }) = next {
         let now = wall_clock();
         let views = rulebook.slots(home, displays.iter().zip(&at_relay))?;
         let outdated = keep_outdated(views, now, &mut findings);

@@ -274,9 +274,7 @@ impl SlotKeeper {
         kept.is_saved = false;
     }
 
-    /// For when the store has forgotten its slots.
-    pub fn reload(&mut self) {
-        self.is_loaded = false;
+    pub fn forget_all(&mut self) {
         self.slots.clear();
         self.running.values_mut().for_each(|is_current| *is_current = false);
     }
@@ -289,15 +287,9 @@ impl SlotKeeper {
         }
     }
 
-    /// For when the configuration has changed, which may be the cure.
-    pub fn retry_now(&mut self) {
-        for kept in &mut self.slots {
-            kept.retry_at = kept.retry_at.map(|_| Duration::ZERO);
-        }
-    }
-
-    pub fn retry_slot_now(&mut self, slot: &Slot) {
-        if let Some(kept) = self.find(slot) {
+    /// Ends the back-off of these slots, since something has happened that may be the cure.
+    pub fn retry_now(&mut self, is_chosen: impl Fn(&Slot) -> bool) {
+        for kept in self.slots.iter_mut().filter(|kept| is_chosen(&kept.standing.slot)) {
             kept.retry_at = kept.retry_at.map(|_| Duration::ZERO);
         }
     }
