@@ -2,18 +2,19 @@
 
 /**
  * @template T
- * @typedef {{items: T[], next: string | null, total?: number}} Page
+ * @typedef {{items: T[], next: string | null, total?: number, offset?: number, previous?: string}} Page
  */
 /**
  * @typedef {{start: number, accepted: number, succeeded: number, unsuccessful: number, delays: number[]}} Period
  * @typedef {{messages: number, paced: number, on_their_way: number, running: number, drain_seconds: number}} Backlog
- * @typedef {{now: number, online: number, offline: number, outbox: Backlog, periods: Period[]}} Overview
+ * @typedef {{now: number, counted_since: number, online: number, offline: number, outbox: Backlog, periods: Period[]}} Overview
  * @typedef {{version: string, skew_ms: number, content_version: number | null}} Agent
  * @typedef {{online: boolean, since: number, last_seen: number, transport: string, address: string,
  *   agent: Agent | null, release?: string, last_end: string | null}} Presence
  * @typedef {{channel: string, name: string | null}} Named
  * @typedef {Named & {groups: string[], presence: Presence | null}} Display
  * @typedef {{since: number, until: number, address: string, reason: string}} Departure
+ * @typedef {Display & {departures: Departure[]}} Timeline
  * @typedef {{label: string, guessed: boolean}} Labelled
  * @typedef {"queued" | "sent" | "received" | "done" | "failed" | "rejected" | "expired" | "cancelled" | "unconfirmed"
  *   | "replaced"} State
@@ -21,7 +22,7 @@
  * @typedef {Named & Labelled & {send: string | null, state: State, final: boolean, accepted: number, updated: number,
  *   reason?: string, exit_status?: number, output?: string, dropped_off: number | null, came_back: number | null}} Message
  * @typedef {Labelled & {id: string, started: number, updated: number, states: Tally,
- *   away?: number, back?: number}} Send
+ *   act_at?: number, displays?: number, away?: number, back?: number}} Send
  * @typedef {Record<string, string | number | undefined>} Query
  */
 
@@ -62,7 +63,7 @@ export async function get(path, query = {}) {
   return body;
 }
 
-/** Why the relay would refuse a message, or nothing. */
+/** Why the relay is not healthy, or nothing. */
 export async function illHealth() {
   const response = await fetch("healthz", { signal: AbortSignal.timeout(15_000) });
   return response.ok ? "" : response.text();

@@ -2,10 +2,11 @@
 
 import { Refused, get } from "./api.js";
 import { element } from "./dom.js";
-import { badge, card, details, displayLink, filters, heading, pager, sendLink, table, time } from "./parts.js";
-import { count, duration, host, nameOf, sentence, stateOf } from "./words.js";
+import { badge, card, displayLink, filters, heading, pager, table, time } from "./parts.js";
+import { timeline } from "./timeline.js";
+import { count, duration, host, nameOf, sentence } from "./words.js";
 
-/** @import {Departure, Display, Message, Page, Presence} from "./api.js" */
+/** @import {Display, Page, Presence, Timeline} from "./api.js" */
 /** @import {Child} from "./dom.js" */
 /** @import {Place} from "./parts.js" */
 
@@ -81,35 +82,12 @@ export async function displays(place) {
 
 /** @param {Place} place */
 export async function display(place) {
-  /** @type {[Display & {departures: Departure[]}, Page<Message>]} */
-  const [found, messages] = await Promise.all([
-    get(`displays/${encodeURIComponent(place.id)}`),
-    get("messages", { channel: place.id, after: place.query.after, limit: 50 }),
-  ]);
-  // Each page has the connections of the time that its messages span.
-  const oldest = messages.next ? (messages.items.at(-1)?.accepted ?? 0) : 0;
-  const newest = place.query.after ? (messages.items[0]?.accepted ?? 0) : Infinity;
-  const entries = [
-    ...messages.items.map((message) => ({
-      at: message.accepted,
-      cells: [sendLink(message, message.send), badge(stateOf(message)), details(message)],
-    })),
-    ...connections(found.presence, found.departures).filter(({ at }) => oldest <= at && at <= newest),
-  ];
-  const rows = entries.toSorted((one, other) => other.at - one.at).map(({ at, cells }) => [time(at), ...cells]);
+  /** @type {Timeline} */
+  const found = await get(`displays/${encodeURIComponent(place.id)}`);
   return [
     heading(nameOf(found), status(found.presence), ...(found.presence ? [" since ", time(found.presence.since)] : [])),
     card("", facts(found)),
-    card("Timeline", table(["When", "What", "Outcome", "Details"], rows, "Nothing has happened yet."), pager(place, messages)),
-  ];
-}
-
-/** @param {Presence | null} presence @param {Departure[]} departures */
-function connections(presence, departures) {
-  const arrivals = [...departures, ...(presence?.online ? [presence] : [])];
-  return [
-    ...departures.map(({ until, reason }) => ({ at: until, cells: ["Went offline", "", sentence(reason)] })),
-    ...arrivals.map(({ since, address }) => ({ at: since, cells: ["Came online", "", `From ${host(address)}.`] })),
+    await timeline(place, found),
   ];
 }
 

@@ -3,7 +3,7 @@
 /** @typedef {Node | string | false | null | undefined} Child */
 /** @typedef {Record<string, string | number | false | undefined>} Attributes */
 
-const SVG_TAGS = new Set(["svg", "path", "rect"]);
+const SVG_TAGS = new Set(["svg", "rect"]);
 
 /** @param {string} tag @param {Attributes} attributes @param {...(Child | Child[])} children */
 export function element(tag, attributes = {}, ...children) {
@@ -32,7 +32,8 @@ export function update(parent, wanted) {
       for (const { name, value } of next.attributes) {
         if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
       }
-      update(shown, [...next.childNodes]);
+      // A custom element makes its own children.
+      if (!customElements.get(shown.localName)) update(shown, [...next.childNodes]);
     } else if (!shown.isEqualNode(next)) {
       shown.replaceWith(next);
     }

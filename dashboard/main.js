@@ -50,7 +50,7 @@ async function refresh() {
     signIn.hidden = true;
     update(main, page.value);
     document.title = `${main.querySelector("h1")?.textContent} · Beckon`;
-    warn(health.status === "fulfilled" && health.value ? `Messages are being refused. ${sentence(health.value)}` : "");
+    warn(health.status === "fulfilled" && health.value ? describeIllness(health.value) : "");
   } else if (page.reason instanceof Refused && page.reason.status === 401) {
     return askForToken(token.get() ? "That is not this relay's admin token." : "");
   } else {
@@ -59,6 +59,12 @@ async function refresh() {
   }
   // A page that is slow to make is asked for less often.
   if (!document.hidden) timer = setTimeout(refresh, Math.max(REFRESH_MS, Math.min(10_000, 4 * (performance.now() - started))));
+}
+
+/** @param {string} reason */
+function describeIllness(reason) {
+  if (reason.trim() === "the relay is stopping") return "This relay is about to stop, and is closing its displays' connections. It still accepts messages.";
+  return `The relay cannot store messages. ${sentence(reason)}`;
 }
 
 /** @param {string} text */

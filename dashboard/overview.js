@@ -8,13 +8,16 @@ import { PROBLEMS, count, duration, number } from "./words.js";
 /** @import {Backlog, Message, Overview, Page, Send} from "./api.js" */
 /** @import {Place} from "./parts.js" */
 
+const DAY_MS = 86_400_000;
+
 /** @param {Place} place */
 export async function overview(place) {
-  /** @type {[Overview, Page<Send>, Page<Message>]} */
-  const [fleet, sends, troubled] = await Promise.all([
-    get("overview"),
+  /** @type {Overview} */
+  const fleet = await get("overview");
+  /** @type {[Page<Send>, Page<Message>]} */
+  const [sends, troubled] = await Promise.all([
     get("sends", { limit: 5 }),
-    get("messages", { state: PROBLEMS.join(), limit: 5 }),
+    get("messages", { state: PROBLEMS.join(), sort: "-updated", since: fleet.now - DAY_MS, limit: 5 }),
   ]);
   const { online, offline, outbox } = fleet;
   return [
@@ -33,9 +36,9 @@ export async function overview(place) {
     plots(fleet, place.query.minutes === "60" ? 60 : 10),
     card("Latest sends", sendTable(sends.items), sends.next && quiet(link("sends", {}, "All sends →"))),
     card(
-      "Latest problems",
+      "Problems in the last 24 hours",
       problemTable(troubled.items, "Nothing has failed or expired."),
-      troubled.next && quiet(link("problems", {}, "All problems →")),
+      quiet(link("problems", {}, "All problems →")),
     ),
   ];
 }
@@ -54,7 +57,7 @@ function describe({ messages, paced, on_their_way, running }) {
 /** @param {Place} place */
 export async function problems(place) {
   /** @type {Page<Message>} */
-  const page = await get("messages", { state: place.query.state ?? PROBLEMS.join(), after: place.query.after });
+  const page = await get("messages", { state: place.query.state ?? PROBLEMS.join(), sort: "-updated", after: place.query.after });
   return [
     heading("Problems", "Instructions that did not succeed, newest first."),
     filters(place, "state", [["", "all"], ...PROBLEMS.map((state) => [state, state])]),

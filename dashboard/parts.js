@@ -105,10 +105,10 @@ export function sendTable(sends) {
   const row = (/** @type {Send} */ send) => [
     sendLink(send, send.id),
     time(send.started),
-    count(sizeOf(send), "display"),
+    count(sizeOf(send), "message"),
     [...outcomes(send), bar(send)],
   ];
-  return table(["Instruction", "Started", "To", "Outcomes"], sends.map(row), "Nothing has been sent yet.");
+  return table(["Instruction", "Started", "Size", "Outcomes"], sends.map(row), "Nothing has been sent yet.");
 }
 
 /** What there is to say beyond the state. @param {Message} message @returns {Child[]} */

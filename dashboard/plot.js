@@ -1,81 +1,47 @@
-// The overview's two plots.
+// What the overview's two plots show.
 
+import { LONGEST_DELAY_MS, chart } from "./chart.js";
 import { element } from "./dom.js";
 import { card } from "./parts.js";
-import { duration, number } from "./words.js";
 
-/** @import {Overview, Period} from "./api.js" */
-/** @typedef {{name: string, tone: string, heights: (number | undefined)[]}} Series Heights are from 0 to 1. */
+/** @import {Overview} from "./api.js" */
 
 const PERIOD_MS = 10_000;
+/** A rate over less time than this is mostly noise. */
+const LEAST_COUNTED_MS = 2000;
 /** The upper ends of the API's `delays`. The last stands for anything longer. */
-const DELAYS_MS = [5, 10, 25, 50, 100, 250, 500, 1e3, 2500, 5e3, 1e4, 3e4, 6e4, 12e4, 6e5, 6e5];
-/** The scale is logarithmic. */
-const DELAY_TOP_MS = 1e6;
+const DELAYS_MS = [5, 10, 25, 50, 100, 250, 500, 1e3, 2500, 5e3, 1e4, 3e4, 6e4, 12e4, LONGEST_DELAY_MS, 2 * LONGEST_DELAY_MS];
 
-/** @param {Overview} overview @param {number} minutes */
-export function plots({ now, periods }, minutes) {
+/** Only finished periods are shown, and those from before the relay began to count are gaps. @param {Overview} overview @param {number} minutes */
+export function plots({ now, counted_since, periods }, minutes) {
   const byStart = new Map(periods.map((period) => [period.start, period]));
-  const length = (minutes * 60_000) / PERIOD_MS + 1;
-  const shown = Array.from({ length }, (_, index) => byStart.get((Math.floor(now / PERIOD_MS) + 1 - length + index) * PERIOD_MS));
-  return element("div", { class: "plots" }, rates(shown, minutes), delays(shown, minutes));
-}
+  const length = (minutes * 60_000) / PERIOD_MS - 1;
+  const end = now - (now % PERIOD_MS);
+  const times = Array.from({ length }, (_, index) => end - (length - index) * PERIOD_MS);
+  const countedMs = (/** @type {number} */ start) => Math.min(PERIOD_MS, start + PERIOD_MS - counted_since);
 
-/** @param {(Period | undefined)[]} periods @param {number} minutes */
-function rates(periods, minutes) {
-  /** @type {["unsuccessful" | "succeeded" | "accepted", string, string][]} */
-  const kinds = [["unsuccessful", "did not succeed", "bad"], ["succeeded", "succeeded", "good"], ["accepted", "accepted", "busy"]];
-  const rate = (/** @type {typeof kinds[0][0]} */ kind) => periods.map((period) => (period?.[kind] ?? 0) / (PERIOD_MS / 1000));
-  const peak = Math.max(...kinds.flatMap(([kind]) => rate(kind)));
-  const decade = 10 ** Math.floor(Math.log10(Math.max(peak, 1)));
-  const top = decade * ([1, 2, 4, 6].find((step) => step * decade >= peak) ?? 10);
-  const series = kinds.map(([kind, name, tone]) => ({ name, tone, heights: rate(kind).map((value) => value / top) }));
-  const summary = `At most ${number(peak)} messages a second`;
-  return card("Messages a second", plot(series, [top, top / 2, 0].map(number), minutes, summary, "line"));
-}
-
-/** @param {(Period | undefined)[]} periods @param {number} minutes */
-function delays(periods, minutes) {
-  const within = (/** @type {number} */ share) => periods.map((period) => period && quantile(period.delays, share));
-  const heights = (/** @type {number} */ share) => within(share).map((ms) => ms && Math.log(ms) / Math.log(DELAY_TOP_MS));
-  const series = [
-    { name: "99% within", tone: "doubt", heights: heights(0.99) },
-    { name: "half within", tone: "busy", heights: heights(0.5) },
+  const rates = (/** @type {"accepted" | "succeeded" | "unsuccessful"} */ kind) =>
+    times.map((start) => (countedMs(start) < LEAST_COUNTED_MS ? null : (1000 * (byStart.get(start)?.[kind] ?? 0)) / countedMs(start)));
+  const rateSeries = [
+    { name: "accepted", tone: "busy", values: rates("accepted") },
+    { name: "succeeded", tone: "good", values: rates("succeeded") },
+    { name: "did not succeed", tone: "bad", values: rates("unsuccessful") },
   ];
-  const slowest = Math.max(...within(0.99).map((ms) => ms ?? 0));
-  const summary = slowest ? `99% were confirmed within ${duration(slowest)}` : "No deliveries";
-  return card("Time until a display confirms", plot(series, ["1,000 s", "10 s", "100 ms", "1 ms"], minutes, summary, "dots"));
+  const delays = (/** @type {number} */ share) => times.map((start) => quantile(byStart.get(start)?.delays ?? [], share));
+  const delaySeries = [
+    { name: "99% within", tone: "doubt", values: delays(0.99) },
+    { name: "half within", tone: "busy", values: delays(0.5) },
+  ];
+  return element(
+    "div",
+    { class: "plots" },
+    card("Messages a second", chart({ unit: "rate", times, series: rateSeries })),
+    card("Time until a display confirms", chart({ unit: "delay", times, series: delaySeries })),
+  );
 }
 
 /** @param {number[]} counts @param {number} share */
 function quantile(counts, share) {
   let left = share * counts.reduce((sum, count) => sum + count, 0);
-  return left > 0 ? DELAYS_MS[counts.findIndex((count) => (left -= count) <= 0)] : undefined;
-}
-
-/** @param {Series[]} series @param {string[]} marks @param {number} minutes @param {string} summary @param {"line" | "dots"} style */
-function plot(series, marks, minutes, summary, style) {
-  const trace = (/** @type {Series} */ { tone, heights }) => {
-    const points = heights.flatMap((height, index) =>
-      height === undefined ? [] : [`${(index / (heights.length - 1)).toFixed(4)} ${(1 - height).toFixed(4)}`],
-    );
-    const path = style === "line" ? `M${points.join("L")}` : points.map((point) => `M${point}h0`).join("");
-    return element("path", { class: `${tone} ${style}`, d: path });
-  };
-  const grid = marks.map((_, index) => `M0 ${index / (marks.length - 1)}h1`).join("");
-  const axis = (/** @type {string} */ way, /** @type {string[]} */ texts) =>
-    element("div", { class: `axis ${way}`, "aria-hidden": "true" }, texts.map((text) => element("span", {}, text)));
-  return element(
-    "div",
-    { class: "plot" },
-    axis("up", marks),
-    element(
-      "svg",
-      { viewBox: "0 0 1 1", preserveAspectRatio: "none", role: "img", "aria-label": summary },
-      element("path", { class: "grid", d: grid }),
-      series.map(trace),
-    ),
-    axis("along", [`${minutes} min ago`, "now"]),
-    element("div", { class: "legend" }, series.toReversed().map(({ name, tone }) => element("span", { class: tone }, name))),
-  );
+  return left > 0 ? DELAYS_MS[counts.findIndex((count) => (left -= count) <= 0)] : null;
 }

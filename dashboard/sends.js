@@ -30,13 +30,13 @@ export async function send(place) {
   const { away = 0, back = 0 } = found;
   const states = tally(found);
   const links = [
-    { title: "came back", value: number(back), note: "Dropped off afterwards, and connected again.", tone: "good" },
-    { title: "still away", value: number(away), note: "Dropped off afterwards, and has not come back.", tone: away > 0 && "bad" },
+    { title: "came back", value: number(back), note: "Dropped off afterwards, and is online now.", tone: "good" },
+    { title: "still away", value: number(away), note: "Dropped off afterwards, and is offline now.", tone: away > 0 && "bad" },
   ];
   const choices = [
     ["", "all"],
     ...states.filter(({ name }) => name !== "sending").map(({ name, word }) => [name, word]),
-    ...(away + back ? [["back", "came back"], ["away", "still away"], ["stayed", "stayed connected"]] : []),
+    ...(away + back ? [["back", "came back"], ["away", "still away"], ["stayed", "did not drop off"]] : []),
   ];
   const row = (/** @type {Message} */ message) => [
     displayLink(message),
@@ -45,7 +45,7 @@ export async function send(place) {
     [...details(message), aftermath(message)],
   ];
   return [
-    heading(labelOf(found), `To ${count(sizeOf(found), "display")}, at `, time(found.started), `. Send ${found.id}.`),
+    heading(labelOf(found), `${recipients(found)}, at `, time(found.started), ...(found.act_at ? [", to run at ", time(found.act_at)] : []), `. Send ${found.id}.`),
     found.guessed && quiet("The seal hides the action from the relay. This is what Xibo sends at that priority."),
     bar(found),
     tiles([
@@ -57,9 +57,15 @@ export async function send(place) {
   ];
 }
 
+/** @param {Send} send */
+function recipients(send) {
+  const displays = count(send.displays ?? 0, "display");
+  return sizeOf(send) === send.displays ? `To ${displays}` : `${count(sizeOf(send), "message")} to ${displays}`;
+}
+
 /** @param {Message} message */
 function aftermath({ dropped_off, came_back }) {
   if (dropped_off === null) return null;
-  const outcome = came_back === null ? "has not come back" : `came back${came_back - dropped_off >= 1000 ? ` ${duration(came_back - dropped_off)} later` : ""}`;
+  const outcome = came_back === null ? "is offline now" : `came back${came_back - dropped_off >= 1000 ? ` ${duration(came_back - dropped_off)} later` : ""}`;
   return element("div", { class: came_back === null && "bad" }, "Dropped off at ", time(dropped_off), `, and ${outcome}.`);
 }

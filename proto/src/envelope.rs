@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Channel, Code, Instruction, Invalid, MessageId, Qos, SendId, Ttl};
+use crate::{Channel, Code, Instruction, Invalid, MessageId, Qos, SendId, Timestamp, Ttl};
 
 /// How a display is connected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -58,6 +58,8 @@ pub struct Envelope {
     pub send: Option<SendId>,
     /// What operators see the send called.
     pub label: Option<Code>,
+    /// A copy of the time under the seal. It delays nothing, and only tells the dashboard when the send runs.
+    pub act_at: Option<Timestamp>,
 }
 
 /// An envelope as JSON. The fields from `id` on are Beckon's, and XMR ignores them.
@@ -77,6 +79,8 @@ struct Fields {
     send: Option<SendId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     label: Option<Code>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    act_at: Option<Timestamp>,
 }
 
 impl TryFrom<Fields> for Envelope {
@@ -108,6 +112,7 @@ impl TryFrom<Fields> for Envelope {
             harmless: fields.harmless.unwrap_or(matches!(qos.level(), 1 | 5)),
             send: fields.send,
             label,
+            act_at: fields.act_at,
         })
     }
 }
@@ -141,6 +146,7 @@ impl From<Envelope> for Fields {
             harmless: Some(envelope.harmless),
             send: envelope.send,
             label: envelope.label,
+            act_at: envelope.act_at,
         }
     }
 }

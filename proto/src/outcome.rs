@@ -62,6 +62,11 @@ impl State {
     pub fn may_have_arrived(self) -> bool {
         !matches!(self, Self::Queued | Self::Expired | Self::Cancelled | Self::Replaced)
     }
+
+    /// Whether the display may have acted on it, or may yet do so with no more help from the relay.
+    pub fn may_have_run(self) -> bool {
+        self.may_have_arrived() && self != Self::Rejected
+    }
 }
 
 impl fmt::Display for State {

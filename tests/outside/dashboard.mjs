@@ -1,20 +1,7 @@
-// Uses the dashboard in Chromium, as an operator would. Arguments: its URL, the token, and a folder for screenshots.
+// Uses the dashboard of a fleet of 10,000, as an operator would.
 import assert from "node:assert/strict";
-import { execSync } from "node:child_process";
-import { chromium } from "playwright-core";
+import { column, finish, follow, look, page, see, token, url } from "./browser.mjs";
 
-const [url, token, folder] = process.argv.slice(2);
-const browser = await chromium.launch({ executablePath: execSync("command -v chromium").toString().trim() });
-const page = await browser.newPage({ viewport: { width: 1180, height: 900 }, locale: "en-GB" });
-page.setDefaultTimeout(100_000);
-const faults = [];
-page.on("pageerror", (error) => faults.push(error.message));
-page.on("console", (line) => /Content.Security|Trusted/i.test(line.text()) && faults.push(line.text()));
-page.on("request", (request) => request.url().startsWith(url) || faults.push(`it asked for ${request.url()}`));
-
-const see = (text) => page.getByText(text).first().waitFor();
-const follow = (name) => page.getByRole("link", { name }).first().click();
-const column = (number) => page.locator(`tbody td:nth-child(${number})`).allTextContents();
 const MARKUP_NAME = "<img src=x onerror=alert(1)>";
 
 /** Types a selector, and waits for the line under the heading. */
@@ -22,15 +9,6 @@ async function select(selector, summary) {
   await page.getByLabel("Where").fill(selector);
   await page.keyboard.press("Enter");
   await page.locator("h1 + p").getByText(summary, { exact: true }).waitFor();
-}
-
-/** Takes a screenshot on a desk and on a phone, where nothing may stick out sideways. */
-async function look(name) {
-  await page.screenshot({ path: `${folder}/${name}.png` });
-  await page.setViewportSize({ width: 360, height: 1100 });
-  assert.equal(await page.evaluate("document.documentElement.scrollWidth"), 360, `${name} is too wide for a phone`);
-  await page.screenshot({ path: `${folder}/${name}-phone.png` });
-  await page.setViewportSize({ width: 1180, height: 900 });
 }
 
 await page.goto(url);
@@ -43,11 +21,11 @@ await look("overview");
 
 await follow("probably a command");
 await see("To 800 displays");
-await see("Dropped off afterwards, and connected again");
+await see("Dropped off afterwards, and is online now");
 await look("send");
 await follow("still away");
 await page.locator("tbody tr:nth-child(3):last-child").waitFor();
-await see("has not come back");
+await see(", and is offline now");
 
 await follow("Problems");
 await see("The display did not connect before the timeout. It did not run.");
@@ -114,5 +92,4 @@ await page.locator("h1 + p").getByText("offline").waitFor();
 console.log("stop the relay");
 await see("The relay does not answer");
 
-assert.deepEqual(faults, []);
-await browser.close();
+await finish();

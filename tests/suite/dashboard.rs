@@ -1,9 +1,22 @@
-//! The dashboard, in Chromium, with 10,000 displays. It leaves screenshots in `target/screenshots`.
+//! The dashboard, in Chromium. It leaves screenshots in `target/screenshots`.
 
-use beckon_tests::{Agent, Cli, Player, Process, Relay, Sandbox, envelope, repository, run, until};
+use beckon_tests::{
+    Agent, Cli, Player, Process, Relay, Sandbox, WebPlayer, envelope, repository, run, until,
+};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::figures::{connect, disconnect, post_all, unsealed_reboot, wait_until_all_are_final};
+
 const MARKUP_NAME: &str = "<img src=x onerror=alert(1)>";
+
+/// Starts one of the scripts in `tests/outside`.
+fn browse(sandbox: &Sandbox, relay: &Relay, script: &str) -> Process {
+    let mut node = sandbox.command("node");
+    node.arg(repository().join("tests/outside").join(script));
+    node.args([relay.url("admin"), relay.admin_token()]).arg(repository().join("target/screenshots"));
+    Process::start(&mut node)
+}
 
 #[test]
 #[ignore = "needs Node and Chromium"]
@@ -41,13 +54,85 @@ fn an_operator_can_follow_a_fleet_in_a_browser() {
     let _back: Vec<_> = channels[3..800].iter().map(connect).collect();
     send(&channels[800..3000], 5);
 
-    let screenshots = repository().join("target/screenshots");
-    let mut script = sandbox.command("node");
-    script.arg(repository().join("tests/outside/dashboard.mjs"));
-    let mut browser = Process::start(script.args([relay.url("admin"), relay.admin_token()]).arg(screenshots));
+    let mut browser = browse(&sandbox, &relay, "dashboard.mjs");
     browser.wait_for("stop the agent");
     drop(running);
     browser.wait_for("stop the relay");
     relay.process.stop();
+    assert_eq!(browser.exit_status(), Some(0));
+}
+
+/// Three messages fail, of which the first to be accepted is the last.
+fn cause_problems(cli: &Cli<'_>, relay: &Relay, slow: &Agent<'_>) {
+    let wait_for =
+        |state| until(state, || relay.api(&format!("messages?state={state}"))["items"].get(0).map(drop));
+    cli.run("send command hold --display slow").ok();
+    cli.sandbox.write("fleet.csv", "name,channel,kind\nstock,stock-channel,websocket\n");
+    cli.run("display import fleet.csv").ok();
+    run(cli.command("send revert-to-schedule --at +1s --wait --where").arg("not display:slow")).exits(3);
+    post_all(relay, [json!({"channel": "never-seen", "key": "", "message": "m", "ttl": 1})]);
+    wait_for("expired");
+    slow.write("released", "");
+    wait_for("failed");
+}
+
+/// Of ten players, four drop off and return, and three are lost. The relay crashes afterwards.
+fn reboot_players(relay: &mut Relay) -> (WebPlayer, [Player; 6]) {
+    let returning = ["back-1", "back-2", "back-3", "back-4"];
+    let leaving = [&returning[..], &["dead", "died-again"]].concat();
+    let staying = ["stays-1", "stays-2", "lost-in-crash"];
+    relay.announce_key("key");
+    let _web = WebPlayer::online(relay, "key", "web");
+    let _staying = staying.map(|channel| connect(relay, channel));
+    let players: Vec<_> = leaving.iter().map(|channel| connect(relay, channel)).collect();
+    let sealed = leaving.iter().chain(&staying).map(|channel| envelope(channel, "sealed", 8));
+    post_all(relay, sealed.chain([unsealed_reboot("web")]));
+    wait_until_all_are_final(relay);
+    for (player, channel) in players.into_iter().zip(leaving) {
+        disconnect(relay, player, channel);
+    }
+    disconnect(relay, connect(relay, "died-again"), "died-again");
+    let sends = relay.api("sends?limit=1")["items"].take();
+    let path = format!("sends/{}", sends[0]["id"].as_str().unwrap());
+    until("the drops are on disk", || (relay.api(&path)["away"] == 6).then_some(()));
+
+    relay.crash_and_revive();
+    let online = ["back-1", "back-2", "back-3", "back-4", "stays-1", "stays-2"];
+    (WebPlayer::online(relay, "key", "web"), online.map(|channel| connect(relay, channel)))
+}
+
+/// Two pages of messages, with a new connection between them and another after.
+fn fill_timeline(relay: &Relay) -> Player {
+    let send_page = || {
+        post_all(relay, vec![json!({"channel": "busy", "key": "", "message": "m", "label": "note"}); 50]);
+        wait_until_all_are_final(relay);
+    };
+    let first = connect(relay, "busy");
+    send_page();
+    disconnect(relay, first, "busy");
+    let _second = connect(relay, "busy");
+    send_page();
+    connect(relay, "busy")
+}
+
+#[test]
+#[ignore = "needs Node and Chromium"]
+fn the_figures_on_the_page_are_what_happened() {
+    let sandbox = Sandbox::default();
+    let mut relay = Relay::start(&sandbox, &["--drain-time", "1h"]);
+    let cli = Cli::init(&sandbox, &relay);
+    let hold = "commands.hold = ['sh', '-c', 'until test -e released; do sleep 0.1; done; exit 1']";
+    let agents = [Agent::join(&cli, "slow", hold), Agent::join(&cli, "lobby", Agent::RECORDER)];
+    let _running = agents.each_ref().map(Agent::start);
+    cause_problems(&cli, &relay, &agents[0]);
+    let _players = reboot_players(&mut relay);
+    let _busy = fill_timeline(&relay);
+    let waiting =
+        json!({"channel": "thrice", "key": "", "message": "m", "ttl": 3600, "send": "0000000000000003"});
+    post_all(&relay, vec![waiting; 3]);
+
+    let mut browser = browse(&sandbox, &relay, "figures.mjs");
+    browser.wait_for("drain the relay");
+    relay.process.signal(Signal::USR1);
     assert_eq!(browser.exit_status(), Some(0));
 }

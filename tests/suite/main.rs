@@ -16,6 +16,7 @@ mod docs;
 mod doctor;
 mod failover;
 mod faults;
+mod figures;
 mod fleet;
 mod forwarding;
 mod guard;

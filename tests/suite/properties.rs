@@ -85,7 +85,7 @@ prop_compose! {
         id in any::<Option<[u8; 16]>>(), harmless in any::<bool>(),
     ) -> Envelope {
         let (body, qos) = (Body { key, message }, qos.try_into().unwrap());
-        Envelope { channel, body, qos, transport, id: id.map(MessageId), ttl, harmless, send: None, label: None }
+        Envelope { channel, body, qos, transport, id: id.map(MessageId), ttl, harmless, send: None, label: None, act_at: None }
     }
 }
 

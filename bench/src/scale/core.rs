@@ -24,6 +24,7 @@ pub fn envelope(channel: Channel) -> Envelope {
         harmless: false,
         send: None,
         label: None,
+        act_at: None,
     }
 }
 

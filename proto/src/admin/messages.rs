@@ -17,14 +17,15 @@ pub struct MessageDetail {
     pub label: String,
     /// Whether the label is only what the `qos` suggests.
     pub guessed: bool,
-    /// When the display's connection ended, if that was within ten minutes of getting the message.
+    /// When the display's connection ended, if that was while the instruction ran or within ten minutes after.
+    /// A connection that the relay ended counts only while the display stays away.
     pub dropped_off: Option<Timestamp>,
-    /// When it connected again after that.
+    /// When it connected again after that. Absent while it is offline, even if it was back for a time.
     pub came_back: Option<Timestamp>,
 }
 
 /// What a display's connection did after it got a message.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = Link)]
 pub enum LinkState {
@@ -33,13 +34,12 @@ pub enum LinkState {
     Back,
 }
 
-impl MessageDetail {
-    /// Nothing, if the message cannot have arrived.
-    pub fn link(&self) -> Option<LinkState> {
-        self.status.state.may_have_arrived().then_some(match (self.dropped_off, self.came_back) {
-            (None, _) => LinkState::Stayed,
-            (Some(_), None) => LinkState::Away,
-            (Some(_), Some(_)) => LinkState::Back,
-        })
+impl LinkState {
+    pub fn of(dropped_off: Option<Timestamp>, came_back: Option<Timestamp>) -> Self {
+        match (dropped_off, came_back) {
+            (None, _) => Self::Stayed,
+            (Some(_), None) => Self::Away,
+            (Some(_), Some(_)) => Self::Back,
+        }
     }
 }

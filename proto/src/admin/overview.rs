@@ -19,6 +19,8 @@ pub struct Overview {
     pub outbox: Backlog,
     /// The last hour, oldest first, without the periods in which nothing happened.
     pub periods: Vec<Bucket>,
+    /// When the counting of periods began. Nothing is known of the time before, as after a restart.
+    pub counted_since: Timestamp,
 }
 
 /// The messages that are not final. Those in no other count wait for their display.
@@ -45,7 +47,7 @@ impl Backlog {
     }
 }
 
-/// Ten seconds.
+/// Ten seconds. The one that holds `now` is unfinished.
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[schema(as = Period)]
 pub struct Bucket {

@@ -16,10 +16,16 @@ pub struct SendSummary {
     pub started: Timestamp,
     pub updated: Timestamp,
     pub states: Tally,
-    /// Only when one send is asked for: the displays that dropped off after getting it, and are still away.
+    /// When its agents are to act, if it has a set time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub act_at: Option<Timestamp>,
+    /// Only when one send is asked for: how many displays its messages are for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub displays: Option<usize>,
+    /// Likewise, those that dropped off after it ran, and are offline now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub away: Option<usize>,
-    /// Likewise, those that dropped off and came back.
+    /// Likewise, those that dropped off, and are online now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub back: Option<usize>,
 }
@@ -27,6 +33,12 @@ pub struct SendSummary {
 impl SendSummary {
     /// Takes in another shard's part of the same send.
     pub fn add(&mut self, part: &Self) {
+        if self.guessed && !part.guessed {
+            self.label.clone_from(&part.label);
+            self.guessed = false;
+        }
+        self.act_at = self.act_at.or(part.act_at);
+        self.displays = [self.displays, part.displays].into_iter().sum();
         self.started = self.started.min(part.started);
         self.updated = self.updated.max(part.updated);
         self.states.add(&part.states);

@@ -8,7 +8,7 @@ use super::slots::{SlotHolder, SlotUpdate};
 use super::tag::Tag;
 use crate::keys::VerifyingKey;
 use crate::rotation::{RekeyOrder, Succession};
-use crate::{Channel, Code, Name, SendId, Ttl};
+use crate::{Channel, Code, MessageId, Name, Qos, SendId, Ttl};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -59,10 +59,15 @@ pub enum FleetRequest {
         #[serde(deserialize_with = "bounded")]
         holders: Vec<SlotHolder>,
     },
+    /// Puts these in the history as `rejected`, and delivers nothing. An id that is on record is passed over.
+    Reject {
+        #[serde(deserialize_with = "bounded")]
+        rejections: Vec<Rejection>,
+    },
 }
 
 impl FleetRequest {
-    pub(super) const TYPES: [&str; 10] = [
+    pub(super) const TYPES: [&str; 11] = [
         "share",
         "shared",
         "revoke",
@@ -73,6 +78,7 @@ impl FleetRequest {
         "set_slots",
         "slots",
         "drop_slots",
+        "reject",
     ];
     /// Reading one takes several times its size in memory.
     pub const MAX_BYTES: usize = 2 << 20;
@@ -101,6 +107,17 @@ impl KeyClaim {
     pub fn is_conflict(refusal: &Refusal) -> bool {
         refusal.reason.starts_with(Self::CONFLICT)
     }
+}
+
+/// A message that its sender has given up on. Without it, the relay would take the rest of the send for all of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rejection {
+    pub id: MessageId,
+    pub channel: Channel,
+    pub send: SendId,
+    pub label: Code,
+    pub qos: Qos,
+    pub reason: String,
 }
 
 /// One display or invite, which only the fleet's homes can read.

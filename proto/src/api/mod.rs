@@ -8,7 +8,7 @@ mod request;
 mod slots;
 mod tag;
 
-pub use fleet::{FleetRequest, KeyClaim, Label, SharedPage, SharedRecord};
+pub use fleet::{FleetRequest, KeyClaim, Label, Rejection, SharedPage, SharedRecord};
 pub use limits::{MAX_ITEMS, MAX_PAGE, MAX_REPLY_BYTES, MAX_REQUEST_BYTES};
 pub use refusal::{Refusal, RefusalKind, RefusedItem};
 pub use reply::{JoinRecord, MessageCounters, MessageStatus, PaceReport, Reply, Stats};

@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng};
 use super::bus::Bus;
 use super::context::RelayId;
 use super::packet::Packet;
-use crate::delivery::{Connected, SessionEvent, SessionId, WINDOW};
+use crate::delivery::{Connected, SessionEvent, SessionId, WINDOW, relay_faults};
 use crate::shard::{Commands, ConnectionCommand, ConnectionEvent, Layout, ShardId};
 
 /// One relay's time as a shard's owner.
@@ -112,8 +112,7 @@ impl SessionProxy {
         let Some(proxied) = self.sessions.get_mut(&session) else { return };
         // An agent takes deliveries only in order, and no new owner can fill a gap in the numbers.
         if proxied.connected.agent.is_some() && proxied.acknowledged < proxied.forwarded {
-            self.closings
-                .push((session, ConnectionCommand::Close("its shard moved during a delivery".into())));
+            self.closings.push((session, ConnectionCommand::Close(relay_faults::SHARD_MOVED.into())));
             return;
         }
         let remote = SessionId(self.rng.random());
@@ -222,7 +221,7 @@ impl SessionProxy {
         let remote = proxied.remote.take()?;
         self.by_remote.remove(&remote);
         let written = proxied.forwarded - proxied.earlier;
-        let reason = "its relay lost touch with the others".into();
+        let reason = relay_faults::LOST_TOUCH.into();
         Some(ConnectionEvent::Session(remote, SessionEvent::Disconnected { written, reason }))
     }
 

@@ -19,7 +19,7 @@ use super::log::Gap;
 use super::membership::Claim;
 use super::owner::{self, Assignment, ShardStatus};
 use super::working_copy;
-use crate::delivery::{Pace, SessionEvent, SessionId};
+use crate::delivery::{Pace, SessionEvent, SessionId, relay_faults};
 use crate::shard::{AttemptError, Call, Commands, ConnectionCommand, ConnectionEvent, Input, ShardId};
 
 /// A shard whose write has taken this long takes no more calls, so that their refusal can be certain.
@@ -262,10 +262,7 @@ impl ShardSupervisor {
             let lost = running.proxies.extract_if(|_, relay| *relay == proxy);
             let mut sessions: Vec<_> = lost.map(|(session, _)| session).collect();
             sessions.sort_unstable();
-            let end = SessionEvent::Disconnected {
-                written: u64::MAX,
-                reason: "its relay stopped answering".into(),
-            };
+            let end = SessionEvent::Disconnected { written: u64::MAX, reason: relay_faults::SILENT.into() };
             let events = sessions.into_iter().map(|session| ConnectionEvent::Session(session, end.clone()));
             running.send(Input::Events(events.collect()));
         }

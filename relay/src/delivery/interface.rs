@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use beckon_proto::api::{AgentFacts, Refusal, RefusedItem};
+use beckon_proto::api::{AgentFacts, Refusal, RefusedItem, Rejection};
 use beckon_proto::{Body, Channel, Envelope, MessageId, Outcome, Qos, Timestamp, Transport, Ttl};
 use smallvec::SmallVec;
 
@@ -54,6 +54,11 @@ impl Default for Limits {
 
 pub enum Event {
     Submitted(Submission),
+    /// Their ids are not in the records.
+    Rejected {
+        ticket: Ticket,
+        rejections: Vec<Rejection>,
+    },
     Cancelled {
         ticket: Ticket,
         ids: Vec<MessageId>,

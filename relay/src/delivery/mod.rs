@@ -3,6 +3,8 @@
 //! It does no I/O. `core/` holds [`Core`] and its rules. The other modules are the data that the rules work
 //! on, and know nothing of `Core`.
 
+pub mod relay_faults;
+
 mod core;
 mod forward_queue;
 mod ids;

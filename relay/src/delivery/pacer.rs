@@ -45,6 +45,13 @@ struct Group {
     last_deadline: Duration,
 }
 
+/// Groups that follow each other at one rate.
+struct Stretch {
+    groups: usize,
+    messages: usize,
+    rate: f64,
+}
+
 /// The bulk messages that wait for a turn. Each is in exactly one group, and in `by_mailbox`; no group is empty.
 ///
 /// After [`Self::insert`], call [`Self::take_turn`] at [`Self::next_turn`], and [`Self::remove`] the message
@@ -92,8 +99,17 @@ impl Pacer {
         self.pace.ceiling.max(self.pace.base)
     }
 
+    /// The rate falls once the most pressing groups have gone, so each stretch is timed at its own rate.
     pub fn time_to_drain(&self, now: Duration) -> Duration {
-        Duration::from_secs_f64(self.len() as f64 / self.rate(now))
+        let groups: Vec<_> = self.sizes().collect();
+        let mut rest = groups.as_slice();
+        let mut end = now;
+        while !rest.is_empty() {
+            let stretch = self.first_stretch(rest.iter().copied(), end);
+            end += Duration::from_secs_f64(stretch.messages as f64 / stretch.rate);
+            rest = &rest[stretch.groups..];
+        }
+        end - now
     }
 
     pub fn insert(&mut self, MessageKey { mailbox, qos, position, deadline, .. }: MessageKey, due: Due) {
@@ -177,13 +193,73 @@ impl Pacer {
 
     /// The lowest steady rate at which every group is finished by the time it is due.
     fn rate(&self, now: Duration) -> f64 {
+        self.first_stretch(self.sizes(), now).rate
+    }
+
+    /// When each group is due, and how many messages it has.
+    fn sizes(&self) -> impl Iterator<Item = (Due, usize)> {
+        self.groups.iter().map(|(&(_, due), group)| (due, group.messages.len()))
+    }
+
+    /// The groups up to the last one that needs the highest rate.
+    fn first_stretch(&self, groups: impl Iterator<Item = (Due, usize)>, now: Duration) -> Stretch {
+        let mut stretch = Stretch { groups: 0, messages: 0, rate: self.pace.base };
         let mut ahead = 0;
-        let mut needed: f64 = 0.0;
-        for (&(_, Due(due_ms)), group) in &self.groups {
-            ahead += group.messages.len();
+        for (index, (Due(due_ms), size)) in groups.enumerate() {
+            ahead += size;
             let time_left = Duration::from_millis(due_ms).saturating_sub(now);
-            needed = needed.max(ahead as f64 / time_left.as_secs_f64());
+            let needed = ahead as f64 / time_left.as_secs_f64();
+            let rate = needed.min(self.pace.ceiling).max(self.pace.base);
+            if rate >= stretch.rate {
+                stretch = Stretch { groups: index + 1, messages: ahead, rate };
+            }
         }
-        needed.min(self.pace.ceiling).max(self.pace.base)
+        stretch
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use beckon_proto::Transport;
+
+    use super::*;
+    use crate::delivery::mailbox::Mailboxes;
+
+    #[test]
+    fn the_time_to_drain_is_what_overlapping_sends_then_take() {
+        // Each send has a qos, a size and a timeout in seconds.
+        let cases: [&[(i64, usize, u64)]; 4] = [
+            &[(5, 300, 120)],
+            &[(5, 600, 20), (5, 600, 3600)],
+            &[(1, 900, 20), (5, 100, 600), (1, 400, 3600)],
+            &[(5, 3000, 10), (5, 2000, 80), (2, 50, 900)],
+        ];
+        for sends in cases {
+            let (mut pacer, mut waiting) = (Pacer::new(Pace::default()), Vec::new());
+            let mut mailboxes = Mailboxes::default();
+            for &(qos, size, ttl) in sends {
+                let (qos, deadline) = (qos.try_into().unwrap(), Duration::from_secs(ttl));
+                let due = Due::between(Duration::ZERO, deadline);
+                for _ in 0..size {
+                    let position = waiting.len() as Position;
+                    let mailbox =
+                        mailboxes.open(&format!("sign-{position}").parse().unwrap(), Transport::ZeroMq);
+                    let key = MessageKey { mailbox, qos, position, size: 1, deadline };
+                    pacer.insert(key, due);
+                    waiting.push((key, due));
+                }
+            }
+
+            let forecast = pacer.time_to_drain(Duration::ZERO);
+            let mut now = Duration::ZERO;
+            while let Some(turn) = pacer.next_turn() {
+                now = now.max(turn);
+                if let Some(position) = pacer.take_turn(now) {
+                    let (key, due) = waiting[position as usize];
+                    pacer.remove(key, due);
+                }
+            }
+            assert!(forecast.abs_diff(now) < Duration::from_secs(1), "{sends:?}: {forecast:?} for {now:?}");
+        }
     }
 }

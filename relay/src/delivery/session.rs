@@ -8,7 +8,7 @@ use beckon_proto::api::{AgentFacts, Presence};
 use beckon_proto::{Timestamp, Transport};
 
 use super::mailbox::MailboxId;
-use super::{Connected, Position};
+use super::{Connected, EndedSession, Position};
 
 /// Its deliveries are numbered from 1, with no gaps. The first `acknowledged` have arrived, and
 /// `unacknowledged` holds all the rest.
@@ -82,6 +82,10 @@ impl Session {
 
     pub fn agent_facts(&self) -> Option<&AgentFacts> {
         self.agent.as_ref().map(|agent| &agent.facts)
+    }
+
+    pub fn ended(&self, reason: String, until: Timestamp) -> EndedSession {
+        EndedSession { since: self.since, until, address: self.address, reason }
     }
 
     pub fn presence(&self) -> Presence {

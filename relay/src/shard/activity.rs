@@ -27,10 +27,11 @@ pub struct Activity {
     /// The newer and the older half of the sends that were announced.
     announced: [HashSet<SendId>; 2],
     buckets: VecDeque<Bucket>,
+    pub counted_since: Timestamp,
 }
 
 impl Activity {
-    pub fn new(max_events: usize) -> Self {
+    pub fn new(max_events: usize, now: Timestamp) -> Self {
         Self {
             run: rand::random(),
             events: VecDeque::new(),
@@ -39,6 +40,7 @@ impl Activity {
             text_bytes: 0,
             announced: Default::default(),
             buckets: VecDeque::new(),
+            counted_since: now,
         }
     }
 
@@ -61,6 +63,9 @@ impl Activity {
     }
 
     fn count(&mut self, effects: &CommitEffects, at: Timestamp) {
+        if effects.accepted == 0 && effects.delays_ms.is_empty() && effects.finished.is_empty() {
+            return;
+        }
         let start = Timestamp(at.0 - at.0 % BUCKET_MS);
         let mut bucket = Bucket { start, accepted: effects.accepted, ..Bucket::default() };
         for &delay in &effects.delays_ms {
@@ -139,7 +144,7 @@ mod tests {
 
     #[test]
     fn a_reader_that_falls_behind_is_told_so() {
-        let mut activity = Activity::new(3);
+        let mut activity = Activity::new(3, Timestamp(0));
         let start = activity.feed(None, 9).next;
         for at in 0..5 {
             activity.add_send(SendId([0; 8]), "".into(), Timestamp(at));
@@ -150,6 +155,6 @@ mod tests {
         assert_eq!(late.events.iter().map(|event| event.at.0).collect::<Vec<_>>(), [2, 3]);
         let rest = activity.feed(Some(&late.next), 2);
         assert!(!rest.missed && rest.events.len() == 1);
-        assert!(Activity::new(3).feed(Some(&rest.next), 2).missed);
+        assert!(Activity::new(3, Timestamp(0)).feed(Some(&rest.next), 2).missed);
     }
 }

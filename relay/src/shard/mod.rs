@@ -3,6 +3,7 @@
 //! A request goes from the [`Router`] through an [`Inbox`] to a [`ShardRunner`], which has a thread of its own
 //! and gives it to the [`Shard`]. `requests/` has every request, with its reply and its routing.
 
+pub mod paging;
 pub mod requests;
 
 mod activity;

@@ -17,6 +17,7 @@ use crate::delivery::Position;
 pub fn split(source: &Store, shards: &mut [Store], shard_of: impl Fn(&str) -> usize) -> Result<usize> {
     for shard in shards.iter_mut() {
         shard.connection.execute_batch("BEGIN")?;
+        shard.connection.execute_batch("DELETE FROM runs")?;
         shard.opened_at = source.running_time();
         ids::store_running_time(&shard.connection, shard.opened_at)?;
     }
@@ -24,7 +25,7 @@ pub fn split(source: &Store, shards: &mut [Store], shard_of: impl Fn(&str) -> us
     for table in ["invites", "joins", "shared", "books", "key_claims"] {
         copy_rows(source, table, shards, |_| vec![control])?;
     }
-    for table in ["websocket_keys", "successions", "remembered_ids"] {
+    for table in ["websocket_keys", "successions", "remembered_ids", "runs", "act_times"] {
         copy_rows(source, table, shards, |_| (0..=control).collect())?;
     }
     // The control shard tells whether a name is taken.

@@ -80,3 +80,18 @@ CREATE TRIGGER slot_removed AFTER DELETE ON slots BEGIN UPDATE totals SET slot_b
 CREATE TRIGGER slot_changed AFTER UPDATE OF record ON slots WHEN length(new.record) != length(old.record) BEGIN
     UPDATE totals SET slot_bytes = slot_bytes + length(new.record) - length(old.record);
 END;
+
+-- A run is one relay's time with this store. The connections that were open in an earlier run ended with its
+-- last commit. `displays.run` is the run that wrote `presence`.
+CREATE TABLE runs (number INTEGER PRIMARY KEY, last_commit INTEGER NOT NULL);
+INSERT INTO runs VALUES (
+    0, max((SELECT coalesce(max(updated), 0) FROM displays), (SELECT coalesce(max(updated), 0) FROM sends))
+);
+ALTER TABLE displays ADD COLUMN run INTEGER NOT NULL DEFAULT 0;
+
+-- When the sends that have a set time are to run.
+CREATE TABLE act_times (send BLOB PRIMARY KEY, act_at INTEGER NOT NULL) WITHOUT ROWID;
+
+-- With `updated`, a search for recent problems reads no old row.
+DROP INDEX unsuccessful;
+CREATE INDEX unsuccessful ON history (first, updated) WHERE states >= 16;

@@ -9,7 +9,7 @@ use rusqlite::{Connection, Result};
 use super::control::{Control, ControlChange};
 use super::effects::CommitEffects;
 use super::history::skip_index::{self, BLOCK_MESSAGES};
-use super::history::{Retention, Upkeep, displays, ids};
+use super::history::{Retention, Upkeep, displays, ids, runs};
 use super::log::{v1, v2};
 use super::outbox;
 use super::reader::Reader;
@@ -34,7 +34,7 @@ pub struct Store {
 
 impl Store {
     pub fn new(connection: Connection) -> Result<Self> {
-        connection.set_prepared_statement_cache_capacity(64);
+        connection.set_prepared_statement_cache_capacity(80);
         // Under load most bodies are gone before a checkpoint would copy them, or the cache drop them.
         connection.execute_batch("PRAGMA cache_size = -24000; PRAGMA wal_autocheckpoint = 6000")?;
         // A damaged file must be left as it is. A clean stop switches this off again.
@@ -98,6 +98,7 @@ impl Store {
         let mut control = Control::new(&transaction, records.at, running_time, &mut effects);
         write_control(&mut control)?;
         let control_changes = control.into_changes();
+        runs::note_commit(&transaction, records.at)?;
         outbox::write(&transaction, records, running_time, &mut effects)?;
         displays::record(&transaction, records, &mut effects)?;
         let next_position = records.accepted.last().map_or(self.next_position, |last| last.position + 1);

@@ -80,6 +80,7 @@ impl World {
             harmless: instruction.action.is_harmless(),
             send: None,
             label: None,
+            act_at: None,
         };
         self.messages.push(Message {
             display,

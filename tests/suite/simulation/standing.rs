@@ -195,6 +195,7 @@ impl World {
             harmless: true,
             send: rule.map(|rule| SendId(rule.stamp.to_be_bytes())),
             label: None,
+            act_at: None,
         });
         let request = SlotUpdate {
             holder: SlotHolder { channel: to.channel.clone(), display: Tag([display as u8; 16]) },

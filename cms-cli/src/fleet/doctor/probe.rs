@@ -160,5 +160,6 @@ fn envelope(cms: &Cms, id: MessageId) -> Envelope {
         harmless: true,
         send: Some(ids::fresh(wall_clock())),
         label: "doctor".parse().ok(),
+        act_at: None,
     }
 }

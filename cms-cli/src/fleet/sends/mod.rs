@@ -13,6 +13,7 @@ mod lookup;
 mod options;
 mod outcome;
 mod record;
+mod rejections;
 mod report;
 mod retry;
 mod seal;

@@ -33,6 +33,7 @@ pub fn envelope(send: &SendRecord, id: MessageId, display: &Display, cms: &Signi
         harmless: instruction.action.is_harmless(),
         send: Some(send.id),
         label: Some(instruction.action.label()),
+        act_at: instruction.act_at,
     })
 }
 

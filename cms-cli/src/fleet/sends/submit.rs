@@ -8,9 +8,9 @@ use beckon_proto::keys::SigningKey;
 use beckon_proto::{Envelope, State, Ttl, to_json};
 use rayon::prelude::*;
 
-use super::seal;
 use super::stock_xmr::{self, unless_stock_xmr};
 use super::timeout::time_left;
+use super::{rejections, seal};
 use crate::client::RelayError;
 use crate::fleet::home::Home;
 use crate::fleet::observer::Task;
@@ -33,7 +33,7 @@ struct PendingMessage {
 }
 
 struct SealedMessage<'a> {
-    message: &'a MessageRecord,
+    pending: &'a PendingMessage,
     /// Or the stage at which the message stays, since it will never have one.
     envelope: Result<Envelope, SubmitStage>,
 }
@@ -62,7 +62,7 @@ pub fn submit(home: &mut Home, send: &SendRecord) -> Result<usize> {
                 progress.advance(batch.len());
             }
             let Some(ttl) = time_left(send) else { break };
-            submitted += submit_batch(home, batch, ttl)?;
+            submitted += submit_batch(home, send, batch, ttl)?;
         }
         Ok(submitted)
     })
@@ -116,31 +116,47 @@ fn seal_message<'a>(
         None if message.stage == SubmitStage::Offered => Err(SubmitStage::Offered),
         None => Err(SubmitStage::Settled(State::Cancelled, "the display was removed".into())),
     };
-    SealedMessage { message, envelope }
+    SealedMessage { pending, envelope }
 }
 
 /// Returns how many of the batch had an envelope.
-fn submit_batch(home: &mut Home, batch: Vec<SealedMessage<'_>>, ttl: Ttl) -> Result<usize> {
-    let mut messages = Vec::new();
+fn submit_batch(
+    home: &mut Home,
+    send: &SendRecord,
+    batch: Vec<SealedMessage<'_>>,
+    ttl: Ttl,
+) -> Result<usize> {
+    let mut sealed = Vec::new();
     let mut envelopes = Vec::new();
-    let mut unsealed = Vec::new();
-    for SealedMessage { message, envelope } in batch {
+    let mut stages = Vec::new();
+    for SealedMessage { pending, envelope } in batch {
         match envelope {
             Ok(envelope) => {
-                messages.push(message);
+                sealed.push(pending);
                 envelopes.push(Envelope { ttl, ..envelope });
             }
-            Err(stage) => unsealed.push((message.id, stage)),
+            Err(stage) => stages.push((pending, stage)),
         }
     }
-    home.registry.set_stages(unsealed.iter().map(|(id, stage)| (*id, stage)))?;
-    if !messages.is_empty() {
-        offer(home, &messages, &envelopes)?;
+    home.registry.set_stages(stages.iter().map(|(pending, stage)| (pending.message.id, stage)))?;
+    if !sealed.is_empty() {
+        let messages: Vec<_> = sealed.iter().map(|pending| &pending.message).collect();
+        let answered = offer(home, &messages, &envelopes)?;
+        stages.extend(sealed.into_iter().zip(answered));
     }
-    Ok(messages.len())
+
+    let mut rejected = Vec::new();
+    for (PendingMessage { message, display }, stage) in &stages {
+        if let Some(display) = display {
+            rejected.extend(rejections::describe(send, message, display, stage));
+        }
+    }
+    rejections::report(home, rejected);
+    Ok(envelopes.len())
 }
 
-fn offer(home: &mut Home, messages: &[&MessageRecord], envelopes: &[Envelope]) -> Result<()> {
+/// Returns each message's stage by the relay's answer. A stock XMR gives no such answer.
+fn offer(home: &mut Home, messages: &[&MessageRecord], envelopes: &[Envelope]) -> Result<Vec<SubmitStage>> {
     if envelopes.iter().any(|envelope| !envelope.harmless) {
         unless_stock_xmr(sync::advance_watermark(home))?;
     }
@@ -158,10 +174,14 @@ fn offer(home: &mut Home, messages: &[&MessageRecord], envelopes: &[Envelope]) -
     for (message, envelope) in messages.iter().zip(envelopes) {
         stock_xmr::offer(home, message, envelope)?;
     }
-    Ok(())
+    Ok(Vec::new())
 }
 
-fn record_answer(home: &mut Home, messages: &[&MessageRecord], refused: &[RefusedItem]) -> Result<()> {
+fn record_answer(
+    home: &mut Home,
+    messages: &[&MessageRecord],
+    refused: &[RefusedItem],
+) -> Result<Vec<SubmitStage>> {
     let mut stages = vec![SubmitStage::Accepted; messages.len()];
     for RefusedItem { index, reason, .. } in refused {
         let Some(message) = messages.get(*index) else { continue };
@@ -176,5 +196,6 @@ fn record_answer(home: &mut Home, messages: &[&MessageRecord], refused: &[Refuse
         };
     }
     let ids = messages.iter().map(|message| message.id);
-    home.registry.set_stages(ids.zip(&stages))
+    home.registry.set_stages(ids.zip(&stages))?;
+    Ok(stages)
 }

@@ -119,6 +119,7 @@ impl SlotView<'_> {
             harmless: true,
             send: self.wanted.rule.filter(is_of_rule).map(|rule| SendId(rule.stamp.to_be_bytes())),
             label: Some(Code::clipped(&label)),
+            act_at: None,
         }
     }
 }

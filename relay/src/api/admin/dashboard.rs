@@ -13,10 +13,11 @@ macro_rules! files {
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let files = files! {
         "text/html; charset=utf-8": "index.html";
-        "text/css; charset=utf-8": "style.css";
+        "text/css; charset=utf-8": "style.css", "uplot/uPlot.min.css";
         "image/svg+xml": "icon.svg";
         "text/javascript; charset=utf-8":
-            "main.js", "api.js", "dom.js", "words.js", "parts.js", "plot.js", "overview.js", "displays.js", "sends.js";
+            "main.js", "api.js", "dom.js", "words.js", "parts.js", "plot.js", "overview.js", "displays.js", "sends.js",
+            "chart.js", "timeline.js", "uplot/uPlot.esm.js";
     };
     files.into_iter().fold(Router::new(), |router, (path, media_type, content)| {
         router.route(path.trim_end_matches("index.html"), get(([(CONTENT_TYPE, media_type)], content)))

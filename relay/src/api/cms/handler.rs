@@ -15,8 +15,8 @@ use crate::forward::Peers;
 use crate::metrics::METRICS;
 use crate::shard::requests::{
     AddInvite, AddKey, AddSuccessions, Cancel, ClaimKey, DropSlots, FindSends, ListJoins, ListedJoins,
-    OrderRekeys, ReadPace, ReadPresence, ReadRekeyAnswers, ReadShared, ReadSlots, ReadStatus, RevokeInvite,
-    SearchMessages, SetSlots, Share, Submit, TakeStats,
+    OrderRekeys, ReadPace, ReadPresence, ReadRekeyAnswers, ReadShared, ReadSlots, ReadStatus,
+    RecordRejections, RevokeInvite, SearchMessages, SetSlots, Share, Submit, TakeStats,
 };
 use crate::shard::{self, Router};
 
@@ -130,6 +130,9 @@ impl Handler {
                 Reply::Accepted { refused: self.router.send(SetSlots(updates)).await? }
             }
             FleetRequest::DropSlots { holders } => self.write(DropSlots(holders)).await?,
+            FleetRequest::Reject { rejections } => {
+                Reply::Accepted { refused: self.router.send(RecordRejections(rejections)).await? }
+            }
             FleetRequest::Slots { channels, brief } => {
                 let empty = Reply::Slots { displays: Vec::new() };
                 let read = |channels| ReadSlots { channels, is_brief: brief };

@@ -41,6 +41,7 @@ impl Core {
                 IdStatus::Repeat
             }
             Some(_) => IdStatus::OfAnotherChannel,
+            None if envelope.id.is_some_and(|id| self.gathering.rejected.contains(&id)) => IdStatus::Repeat,
             None => id_status,
         };
         match id_status {

@@ -121,6 +121,7 @@ impl Core {
         self.gathering.records.missed.extend(records.missed);
         self.gathering.records.late_results.clear();
         self.presence_updates.clear();
+        self.gathering.rejected.clear();
         self.gathering.results.clear();
         self.gathering.result_bytes = 0;
     }

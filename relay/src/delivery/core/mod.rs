@@ -9,6 +9,7 @@ mod dispatch;
 mod forwarding;
 mod presence;
 mod receipts;
+mod rejections;
 mod sessions;
 mod standing;
 #[cfg(test)]
@@ -22,14 +23,14 @@ use std::time::Duration;
 use beckon_proto::api::{PaceReport, Stats};
 use beckon_proto::{Channel, MessageId, Now};
 use beckon_sys::Backoff;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::outbox::Outbox;
 use super::session::Session;
 use super::stats::Counters;
 use super::{
-    Action, Answer, Event, Limits, OutboxCounts, Position, PresenceUpdate, Records, SessionEvent, SessionId,
-    Ticket,
+    Action, Answer, EndedSession, Event, Limits, OutboxCounts, Position, PresenceUpdate, Records,
+    SessionEvent, SessionId, Ticket,
 };
 
 /// Nothing is promised to a sender, or written to a display, until a commit has put it on disk. At most one
@@ -46,6 +47,8 @@ pub struct Core {
     /// and not in the session, so that an idle agent has none.
     resends: BTreeMap<(Duration, SessionId), Backoff>,
     presence_updates: BTreeMap<Channel, PresenceUpdate>,
+    /// The sessions that a newer one has ended, until their connections say why they ended.
+    displaced: HashMap<SessionId, (Channel, EndedSession)>,
     /// What the next commit will carry.
     gathering: PendingCommit,
     committing: Option<PendingCommit>,
@@ -67,6 +70,8 @@ struct PendingCommit {
     /// Each agent is told when its result is stored.
     results: Vec<(SessionId, MessageId)>,
     result_bytes: usize,
+    /// The ids of the rejections among the records. Neither the outbox nor the store knows them.
+    rejected: HashSet<MessageId>,
 }
 
 impl Core {
@@ -78,6 +83,7 @@ impl Core {
             sessions: HashMap::default(),
             resends: BTreeMap::new(),
             presence_updates: BTreeMap::new(),
+            displaced: HashMap::default(),
             gathering: PendingCommit::default(),
             committing: None,
             early_cancellations: Vec::new(),
@@ -91,6 +97,7 @@ impl Core {
     pub fn handle(&mut self, event: Event, now: Now) {
         match event {
             Event::Submitted(submission) => self.accept(submission, now),
+            Event::Rejected { ticket, rejections } => self.record_rejections(ticket, rejections, now),
             Event::Cancelled { ticket, ids } => self.cancel(ticket, &ids, now),
             Event::Connected(connected) => self.open_session(connected, now),
             Event::Session(session, event) => match event {
@@ -99,6 +106,7 @@ impl Core {
                 SessionEvent::Content { version } => self.note_content(session, version),
                 SessionEvent::Result { id, outcome } => self.take_result(session, id, outcome),
                 SessionEvent::Disconnected { written, reason } => {
+                    self.explain_displacement(session, &reason);
                     self.end_session(session, written, reason, now)
                 }
             },

@@ -28,13 +28,21 @@ impl Core {
     }
 
     /// On either transport.
-    fn newest_listener(&self, channel: &Channel) -> Option<(SessionId, MailboxId)> {
+    pub(super) fn newest_listener(&self, channel: &Channel) -> Option<(SessionId, MailboxId)> {
         let mailboxes = &self.outbox.mailboxes;
         [Transport::ZeroMq, Transport::WebSocket]
             .into_iter()
             .filter_map(|transport| mailboxes.find(channel, Recipient::of(channel, transport)))
             .filter_map(|mailbox| Some((*mailboxes[mailbox].listeners.last()?, mailbox)))
             .max_by_key(|(session, _)| (self.sessions.get(session).map(|session| session.since), *session))
+    }
+
+    pub fn is_online(&self, channel: &Channel) -> bool {
+        self.newest_listener(channel).is_some()
+    }
+
+    pub fn has_sessions(&self) -> bool {
+        !self.sessions.is_empty()
     }
 
     /// Nothing, if it is offline. This does not vouch for it.
@@ -104,6 +112,10 @@ impl Core {
         match change {
             PresenceChange::Arrived => update.has_arrived = true,
             PresenceChange::Ended(ended) if update.ended_sessions.len() < MAX_ENDED_SESSIONS => {
+                // An end that is told again has a better reason.
+                update
+                    .ended_sessions
+                    .retain(|earlier| (earlier.since, earlier.address) != (ended.since, ended.address));
                 update.ended_sessions.reserve_exact(1);
                 update.ended_sessions.push(ended);
             }

@@ -8,7 +8,7 @@ use super::presence::PresenceChange;
 use crate::delivery::mailbox::{MailboxId, Recipient};
 use crate::delivery::message::MessageStage;
 use crate::delivery::session::Session;
-use crate::delivery::{Action, Connected, EndedSession, Notice, SessionId};
+use crate::delivery::{Action, Connected, EndedSession, Notice, SessionId, relay_faults};
 
 const DISPLACED: &str = "a newer connection took its place";
 
@@ -27,6 +27,10 @@ impl Core {
             {
                 let notice = Notice::Displaced { by_incumbent: agent.was_displaced };
                 self.actions.push_back(Action::Notify { session: old, notice });
+            }
+            if let Some(session) = self.sessions.get(&old) {
+                let ended = session.ended(DISPLACED.into(), now.wall);
+                self.displaced.insert(old, (connected.channel.clone(), ended));
             }
             self.close_session(old, DISPLACED, now);
         }
@@ -50,6 +54,18 @@ impl Core {
         }
         self.sessions.insert(id, session);
         self.tell_withdrawals(mailbox);
+    }
+
+    /// A display whose relay has died may reach another relay before the cluster knows of the death.
+    pub(super) fn explain_displacement(&mut self, id: SessionId, reason: &str) {
+        let Some((channel, ended)) = self.displaced.remove(&id) else { return };
+        if relay_faults::includes(reason)
+            && let Some((session, mailbox)) = self.newest_listener(&channel)
+        {
+            let presence = Presence { last_end: Some(reason.into()), ..self.sessions[&session].presence() };
+            let ended = EndedSession { reason: reason.into(), ..ended };
+            self.record_presence(mailbox, presence, PresenceChange::Ended(ended));
+        }
     }
 
     /// The session that cannot stay beside this one. Only stock ZeroMQ players share channels.
@@ -129,7 +145,7 @@ impl Core {
                 ..session.presence()
             },
         };
-        let ended = EndedSession { since: session.since, until: now.wall, address: session.address, reason };
+        let ended = session.ended(reason, now.wall);
         self.record_presence(session.mailbox, presence, PresenceChange::Ended(ended));
     }
 }

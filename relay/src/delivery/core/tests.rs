@@ -4,7 +4,7 @@ use beckon_proto::api::AgentFacts;
 use beckon_proto::{Body, Channel, Envelope, State, Timestamp, Transport, Ttl};
 
 use super::*;
-use crate::delivery::{Arrival, Connected, ForwardResult, IdStatus, Submission, WINDOW};
+use crate::delivery::{Arrival, Connected, ForwardResult, IdStatus, Submission, WINDOW, relay_faults};
 
 /// A core whose commits always work, and whose stock players acknowledge at once.
 struct Rig {
@@ -13,6 +13,7 @@ struct Rig {
     /// When each delivery was written, to whom, and its position.
     written: Vec<(Duration, SessionId, Position)>,
     finals: Vec<(Duration, State)>,
+    ended: Vec<EndedSession>,
     acknowledges: bool,
     transport: Transport,
 }
@@ -37,6 +38,7 @@ impl Rig {
             uptime: Duration::ZERO,
             written: Vec::new(),
             finals: Vec::new(),
+            ended: Vec::new(),
             acknowledges: true,
             transport: Transport::ZeroMq,
         }
@@ -67,6 +69,9 @@ impl Rig {
                 Action::Commit(records) => {
                     let finals = records.progress.iter().filter(|(_, progress)| progress.is_final);
                     self.finals.extend(finals.map(|(_, progress)| (now.uptime, progress.state)));
+                    for update in &records.presence_updates {
+                        self.ended.extend(update.ended_sessions.iter().cloned());
+                    }
                     self.core.handle(Event::Committed { records, result: Ok(()) }, now);
                 }
                 Action::Deliver { delivery, to } => {
@@ -128,6 +133,7 @@ impl Rig {
                 harmless: false,
                 send: None,
                 label: None,
+                act_at: None,
             };
             Arrival { envelope, salt: 0, id_status: IdStatus::New }
         };
@@ -249,4 +255,22 @@ fn a_player_that_connects_during_a_forward_gets_its_messages_in_order() {
     rig.connect(0, stock(0));
     rig.handle(Event::Forwarded { transport: Transport::WebSocket, result: ForwardResult::NotTaken });
     assert_eq!(rig.written.iter().map(|written| written.2).collect::<Vec<_>>(), [1, 2]);
+}
+
+#[test]
+fn an_agent_that_moves_before_its_relay_is_known_to_be_dead_is_not_blamed() {
+    for (reason, expected) in
+        [(relay_faults::SILENT, relay_faults::SILENT), ("it was reset", "took its place")]
+    {
+        let mut rig = Rig::new();
+        rig.connect(0, agent());
+        rig.connect(1, agent());
+        rig.uptime = seconds(3);
+        let end = SessionEvent::Disconnected { written: 0, reason: reason.into() };
+        rig.handle(Event::Session(SessionId(0), end));
+
+        let last = rig.ended.last().unwrap();
+        assert!(last.reason.ends_with(expected) && last.until == Timestamp(0), "{last:?}");
+        assert!(rig.core.displaced.is_empty() && rig.core.is_online(&agent()));
+    }
 }

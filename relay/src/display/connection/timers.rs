@@ -7,6 +7,7 @@ use beckon_proto::link::Downstream;
 use beckon_sys::{Backoff, wall_clock};
 
 use super::{AGENT_ALLOWANCE, AckCheck, Connection, STOCK_ALLOWANCE, TOO_LATE};
+use crate::delivery::relay_faults;
 use crate::display::End;
 use crate::display::context::{Millis, ReactorContext, millis};
 
@@ -75,7 +76,7 @@ impl Connection {
         let has_everything =
             self.subscriptions.unacknowledged() == 0 && self.agent_acknowledged >= self.agent_written;
         if has_everything || self.leave_at + LEAVE_LIMIT <= context.now {
-            return Err("the relay stopped".into());
+            return Err(relay_faults::STOPPED.into());
         }
         context.set_alarm(context.now + CHECK_GRID, self.slot);
         Ok(())

@@ -1,7 +1,9 @@
 //! Finding a request's type by its name.
 
 use super::names::{DecodedCall, Decoder};
-use super::{admission, displays, events, fleet, messages, outbox, sends, slots, submit};
+use super::{
+    admission, displays, events, fleet, messages, outbox, rejections, sends, slots, sorted_messages, submit,
+};
 
 fn decoders() -> impl Iterator<Item = &'static (&'static str, Decoder)> {
     let files = [
@@ -11,8 +13,10 @@ fn decoders() -> impl Iterator<Item = &'static (&'static str, Decoder)> {
         fleet::DECODERS,
         messages::DECODERS,
         outbox::DECODERS,
+        rejections::DECODERS,
         sends::DECODERS,
         slots::DECODERS,
+        sorted_messages::DECODERS,
         submit::DECODERS,
     ];
     files.into_iter().flatten()

@@ -120,7 +120,7 @@ impl ListDisplays {
         let mut consider = |display: ListedDisplay<'_>| {
             let presence = online.get(display.channel).copied();
             let is_selected = self.selects(reader, display, presence, now, &mut unknown)?;
-            if !is_selected || !self.matches(display, presence)? {
+            if !is_selected || !self.matches(reader, display, presence)? {
                 return Ok(());
             }
             total += 1;
@@ -175,7 +175,7 @@ impl ListDisplays {
         let recorded = if selector.terms().iter().any(|term| matches!(term, Term::Release(_))) {
             reader.presence(&display.channel.parse().map_err(damage)?, presence.cloned())?
         } else if presence.is_none() {
-            display.last_presence()?
+            display.last_presence(reader)?
         } else {
             None
         };
@@ -183,7 +183,12 @@ impl ListDisplays {
         Ok(selector.matches(&facts) == Some(true))
     }
 
-    fn matches(&self, display: ListedDisplay<'_>, presence: Option<&Presence>) -> rusqlite::Result<bool> {
+    fn matches(
+        &self,
+        reader: Reader<'_>,
+        display: ListedDisplay<'_>,
+        presence: Option<&Presence>,
+    ) -> rusqlite::Result<bool> {
         if self.online.is_some_and(|wanted| wanted != presence.is_some()) {
             return Ok(false);
         }
@@ -193,7 +198,7 @@ impl ListDisplays {
         }
         let address = match presence {
             Some(presence) => Some(presence.address),
-            None => display.last_presence()?.map(|last| last.address),
+            None => display.last_presence(reader)?.map(|last| last.address),
         };
         Ok(address.is_some_and(|address| holds_text(&address.to_string())))
     }
@@ -215,12 +220,19 @@ impl Request for ReadTimeline {
         let known = shard.core.connection_of(&self.0);
         shard.query(Cost::Quick, responder, move |reader| {
             let display = summarise(reader, self.0, known)?;
-            if display.name.is_none() && display.presence.is_none() {
+            if display.presence.is_none() && !reader.knows_display(&display.channel)? {
                 return Ok(None);
             }
             let mut departures = Vec::new();
             for EndedSession { since, until, address, reason } in reader.ended_sessions(&display.channel)? {
-                departures.push(PastConnection { since, until, address, reason });
+                // In a cluster, a connection may turn out to have outlasted its shard's owner.
+                if !display
+                    .presence
+                    .as_ref()
+                    .is_some_and(|now| now.online && (now.since, now.address) == (since, address))
+                {
+                    departures.push(PastConnection { since, until, address, reason });
+                }
             }
             Ok(Some(Timeline { display, departures }))
         })

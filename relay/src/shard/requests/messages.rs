@@ -103,7 +103,7 @@ impl Request for SearchMessages {
 
     fn serve(self, shard: &mut Shard, responder: Responder<Self::Reply>, _: Now) -> rusqlite::Result<()> {
         let cost = if self.id.is_some() { Cost::Quick } else { Cost::Scan };
-        shard.query(cost, responder, move |reader| self.search(reader))
+        shard.query(cost, responder, move |reader| reader.in_snapshot(|reader| self.search(reader)))
     }
 
     /// Messages are in order of time, then shard, then position. A position names its shard, which knows its time.
@@ -126,23 +126,30 @@ impl Request for SearchMessages {
 }
 
 impl SearchMessages {
-    fn search(&self, reader: Reader<'_>) -> rusqlite::Result<Page<MessageDetail>> {
-        let filter = MessageFilter {
+    pub(super) fn filter(&self) -> MessageFilter<'_> {
+        MessageFilter {
             id: self.id,
             channels: self.channels.as_deref(),
             send: self.send,
             states: &self.states,
             since: self.since,
             until: self.until,
+            is_by_update: false,
             before: self.before,
-        };
+        }
+    }
+
+    pub(super) fn has_link_of(&self, found: FoundMessage<'_>) -> rusqlite::Result<bool> {
+        Ok(self.link.is_none() || found.link()? == self.link)
+    }
+
+    fn search(&self, reader: Reader<'_>) -> rusqlite::Result<Page<MessageDetail>> {
         let mut messages = Vec::new();
-        reader.visit_messages(&filter, |found| {
-            let message = describe(found);
-            if self.link.is_none() || message.link() == self.link {
-                messages.push(message);
+        reader.visit_messages(&self.filter(), |found| {
+            if self.has_link_of(found)? {
+                messages.push(found.describe()?);
             }
-            if messages.len() < self.limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            Ok(if messages.len() < self.limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
         Ok(self.page_of(messages))
     }
@@ -161,17 +168,5 @@ impl SearchMessages {
         };
         let until = self.until.map_or(until, |asked| asked.min(until));
         Self { before: None, until: Some(until), ..self.clone() }
-    }
-}
-
-pub(super) fn describe(found: FoundMessage) -> MessageDetail {
-    MessageDetail {
-        name: found.display_name,
-        send: found.send,
-        guessed: found.label.is_none(),
-        label: found.label.unwrap_or_else(|| found.status.qos.suggested_action().into()),
-        dropped_off: found.reconnection.dropped_off,
-        came_back: found.reconnection.came_back,
-        status: found.status,
     }
 }

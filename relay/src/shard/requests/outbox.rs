@@ -101,6 +101,7 @@ impl Request for ReadOverview {
         let OutboxCounts { messages, paced, on_their_way, running, drain_seconds } = shard.core.backlog(now);
         let outbox = Backlog { messages, paced, on_their_way, running, drain_seconds };
         let periods = shard.activity.buckets();
+        let counted_since = shard.activity.counted_since;
         shard.query(Cost::Quick, responder, move |reader| {
             let online: HashSet<&str> = channels.iter().map(Channel::as_str).collect();
             let mut offline = 0;
@@ -108,7 +109,7 @@ impl Request for ReadOverview {
                 offline += usize::from(!online.contains(display.channel));
                 Ok(())
             })?;
-            Ok(Overview { now: now.wall, online: online.len(), offline, outbox, periods })
+            Ok(Overview { now: now.wall, online: online.len(), offline, outbox, periods, counted_since })
         })
     }
 
@@ -117,6 +118,7 @@ impl Request for ReadOverview {
         let mut buckets = BTreeMap::new();
         for part in shards.ask_all(self).await? {
             all.now = all.now.max(part.now);
+            all.counted_since = all.counted_since.max(part.counted_since);
             all.online += part.online;
             all.offline += part.offline;
             all.outbox.add(part.outbox);

@@ -7,9 +7,9 @@ use std::ops::ControlFlow;
 use beckon_proto::admin::{LinkState, Page, SendSummary, Tally};
 use beckon_proto::api::Refusal;
 use beckon_proto::{Now, SendId, State, Timestamp};
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::messages::describe;
 use super::names::name_requests;
 use crate::shard::request::{Request, Shards};
 use crate::shard::responder::Responder;
@@ -74,7 +74,7 @@ impl Request for ListSends {
         sends.sort_unstable_by_key(|&(key, _)| Reverse(key));
         let last = sends.get(self.limit - 1).map(|&(key, _)| key).or(floor);
         let items = sends.into_iter().take(self.limit).map(|(_, send)| send).collect();
-        Ok(Page { items, next: last.map(SendKey::to_cursor), total: None })
+        Ok(Page::uncounted(items, last.map(SendKey::to_cursor)))
     }
 }
 
@@ -82,7 +82,7 @@ impl Request for ListSends {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FindSends {
     pub ids: Vec<SendId>,
-    /// Whether to count the displays that dropped off and came back, which reads every message.
+    /// Whether to count the displays, and those that dropped off and came back, which reads every message.
     pub counts_links: bool,
 }
 
@@ -97,7 +97,7 @@ impl Request for FindSends {
                 let Some(record) = reader.send(id)? else { continue };
                 let mut send = summarise(record);
                 if self.counts_links {
-                    count_links(reader, &mut send)?;
+                    reader.in_snapshot(|reader| count_displays(reader, &mut send))?;
                 }
                 sends.push(send);
             }
@@ -125,7 +125,7 @@ fn merge(parts: Vec<Vec<SendSummary>>) -> Vec<(SendKey, SendSummary)> {
     sends.into_values().collect()
 }
 
-fn summarise(SendRecord { id, label, qos, started, updated, counts }: SendRecord) -> SendSummary {
+fn summarise(SendRecord { id, label, qos, started, updated, counts, act_at }: SendRecord) -> SendSummary {
     let states = Tally {
         queued: counts.get(State::Queued, false),
         sending: counts.get(State::Sent, false),
@@ -141,20 +141,33 @@ fn summarise(SendRecord { id, label, qos, started, updated, counts }: SendRecord
     };
     let guessed = label.is_none();
     let label = label.unwrap_or_else(|| qos.suggested_action().into());
-    SendSummary { id, label, guessed, started, updated, states, away: None, back: None }
+    SendSummary {
+        id,
+        label,
+        guessed,
+        started,
+        updated,
+        states,
+        act_at,
+        displays: None,
+        away: None,
+        back: None,
+    }
 }
 
-fn count_links(reader: Reader<'_>, send: &mut SendSummary) -> rusqlite::Result<()> {
-    let (mut away, mut back) = (0, 0);
+/// A display may have several messages in one send, and counts once.
+fn count_displays(reader: Reader<'_>, send: &mut SendSummary) -> rusqlite::Result<()> {
+    let mut links: HashMap<String, Option<LinkState>> = HashMap::default();
     reader.visit_messages(&MessageFilter { send: Some(send.id), ..MessageFilter::default() }, |found| {
-        match describe(found).link() {
-            Some(LinkState::Away) => away += 1,
-            Some(LinkState::Back) => back += 1,
-            Some(LinkState::Stayed) | None => {}
+        let link = links.entry(found.channel().into()).or_default();
+        if matches!(link, None | Some(LinkState::Stayed)) {
+            *link = found.link()?;
         }
-        ControlFlow::Continue(())
+        Ok(ControlFlow::Continue(()))
     })?;
-    send.away = Some(away);
-    send.back = Some(back);
+    let count = |wanted| links.values().filter(|&&link| link == Some(wanted)).count();
+    send.displays = Some(links.len());
+    send.away = Some(count(LinkState::Away));
+    send.back = Some(count(LinkState::Back));
     Ok(())
 }

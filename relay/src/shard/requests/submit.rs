@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use beckon_proto::api::{Refusal, RefusalKind, RefusedItem};
-use beckon_proto::{Code, Envelope, MessageId, Now, Qos, SendId};
+use beckon_proto::{Code, Envelope, MessageId, Now, SendId};
 use beckon_sys::lock;
 use foldhash::HashMap;
 use futures_util::future::{BoxFuture, join_all};
@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout};
 
 use super::names::name_requests;
 use crate::delivery::{Arrival, Event, Submission};
+use crate::shard::bursts::BurstKind;
 use crate::shard::request::{Request, Shards, in_doubt};
 use crate::shard::responder::Responder;
 use crate::shard::state::Shard;
@@ -46,7 +47,8 @@ impl Request for Submit {
     const CHANGES_DELIVERY: bool = true;
 
     fn serve(self, shard: &mut Shard, responder: Responder<Self::Reply>, now: Now) -> rusqlite::Result<()> {
-        let found = shard.reader().id_statuses(&self.envelopes, shard.config.retention.ids);
+        let ids = self.envelopes.iter().map(|envelope| (envelope.id, &envelope.channel));
+        let found = shard.reader().id_statuses(ids, shard.config.retention.ids);
         let id_statuses = match Shard::or_refuse(found)? {
             Ok(id_statuses) => id_statuses,
             Err(refusal) => {
@@ -55,12 +57,19 @@ impl Request for Submit {
             }
         };
         let mut rng = rand::rng();
+        let mut act_times = HashMap::default();
         let mut arrivals = Vec::with_capacity(self.envelopes.len());
         for (mut envelope, id_status) in self.envelopes.into_iter().zip(id_statuses) {
             if envelope.send.is_none() {
-                envelope.send = Some(shard.bursts.join(&envelope.label, envelope.qos, now.uptime));
+                envelope.send = Some(shard.bursts.join(&BurstKind::of(&envelope), now.uptime));
             }
+            act_times.extend(envelope.send.zip(envelope.act_at));
             arrivals.push(Arrival { envelope, salt: rng.random(), id_status });
+        }
+        for (send, act_at) in act_times {
+            // It goes into the same commit as the messages, whose answer covers it.
+            let (unheeded, _) = Responder::new();
+            shard.write(unheeded, move |control| control.set_act_time(send, act_at).map(Ok))?;
         }
         let ticket = shard.ticket_for(responder);
         shard.core.handle(Event::Submitted(Submission { ticket, arrivals, whole: self.whole }), now);
@@ -72,8 +81,7 @@ impl Request for Submit {
             // An id makes it safe to try again, which a Xibo CMS never does itself.
             envelope.id.get_or_insert_with(|| MessageId(rand::random()));
             if envelope.send.is_none() {
-                let burst = JoinBurst { label: envelope.label.clone(), qos: envelope.qos };
-                envelope.send = Some(burst.route(shards).await?);
+                envelope.send = Some(JoinBurst(BurstKind::of(envelope)).route(shards).await?);
             }
         }
         let announcing = announce_sends(self.envelopes.iter(), shards);
@@ -150,21 +158,18 @@ impl BatchOutcome {
 /// Which send an envelope joins, if it names none. The control shard decides, since a load balancer spreads
 /// a burst over all relays.
 #[derive(Clone, Serialize, Deserialize)]
-struct JoinBurst {
-    label: Option<Code>,
-    qos: Qos,
-}
+struct JoinBurst(BurstKind);
 
 impl Request for JoinBurst {
     type Reply = SendId;
 
     fn serve(self, shard: &mut Shard, responder: Responder<SendId>, now: Now) -> rusqlite::Result<()> {
-        responder.respond(Ok(shard.bursts.join(&self.label, self.qos, now.uptime)));
+        responder.respond(Ok(shard.bursts.join(&self.0, now.uptime)));
         Ok(())
     }
 
     async fn route(self, shards: &Shards) -> Result<SendId, Refusal> {
-        let key = (self.label.clone(), self.qos.level());
+        let key = self.0.clone();
         if let Some(&(send, named_at)) = lock(&shards.recent_sends).bursts.get(&key)
             && named_at.elapsed() < BURST_LEASE
         {

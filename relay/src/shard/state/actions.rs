@@ -7,7 +7,8 @@ use beckon_proto::{Body, Envelope, Now};
 use rusqlite::Result;
 
 use super::outputs::Outputs;
-use super::shard::{Shard, UNREADABLE, survive};
+use super::shard::{Shard, survive};
+use crate::delivery::relay_faults::UNREADABLE;
 use crate::delivery::{Action, Delivery, Event, ForwardResult, Notice, SessionId};
 use crate::metrics::METRICS;
 use crate::shard::connection::ConnectionCommand;
@@ -41,8 +42,18 @@ impl Shard {
                     return Ok(());
                 };
                 let body = Arc::unwrap_or_clone(body);
-                let envelope =
-                    Envelope { channel, body, qos, transport, id, ttl, harmless, send: None, label: None };
+                let envelope = Envelope {
+                    channel,
+                    body,
+                    qos,
+                    transport,
+                    id,
+                    ttl,
+                    harmless,
+                    send: None,
+                    label: None,
+                    act_at: None,
+                };
                 self.outputs.forwards.push(envelope);
             }
         }

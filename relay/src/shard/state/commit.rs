@@ -3,8 +3,8 @@
 use std::mem::take;
 use std::time::Duration;
 
-use beckon_proto::Now;
 use beckon_proto::api::Refusal;
+use beckon_proto::{Channel, Now, State, Timestamp};
 use rusqlite::Result;
 
 use super::outputs::Outputs;
@@ -14,6 +14,8 @@ use crate::metrics::METRICS;
 use crate::store::{CommitEffects, FinishedMessage};
 
 const UPKEEP_RETRY: Duration = Duration::from_secs(5);
+/// After a crash, the last commit is when its connections are taken to have ended.
+const KEEPALIVE_EVERY: Duration = Duration::from_secs(10);
 
 /// A commit that has been tried, and of which nobody has been told.
 pub struct Committed {
@@ -35,19 +37,41 @@ impl Shard {
 
     /// Waits for the disk. Returns nothing if there was nothing to write.
     pub fn commit(&mut self, now: Now) -> Result<Option<Committed>> {
-        if self.gathering.records.is_none() && !self.has_writes() {
+        if self.gathering.records.is_none() && !self.has_writes() && now.uptime < self.keepalive_due_at() {
             return Ok(None);
         }
+        self.keepalive_at = now.uptime + KEEPALIVE_EVERY;
         let mut parts = take(&mut self.gathering);
         let mut records = parts.records.take().unwrap_or_default();
         records.at = now.wall;
+        let absent = self.absent_recipients(&records);
         let written = self.store.commit(&mut records, |control| {
+            if !self.has_begun_run {
+                control.begin_run()?;
+            }
+            control.add_displays(absent)?;
             control.write_slots(take(&mut parts.slot_writes))?;
             parts.control_writes.iter_mut().try_for_each(|write| write.run(control))
         });
         let mut result = survive(written)?;
         let log_entry = result.as_mut().map(|effects| take(&mut effects.log_entry)).unwrap_or_default();
         Ok(Some(Committed { log_entry, records, parts, result }))
+    }
+
+    /// The channels that were sent to and are not connected, each with its message's timeout. The others get on
+    /// record through their presence.
+    fn absent_recipients(&self, records: &Records) -> Vec<(Channel, Timestamp)> {
+        let mut absent = Vec::new();
+        for message in &records.accepted {
+            if message.progress.state != State::Sent && !self.core.is_online(&message.channel) {
+                absent.push((message.channel.clone(), message.expires));
+            }
+        }
+        absent
+    }
+
+    fn keepalive_due_at(&self) -> Duration {
+        if self.core.has_sessions() || !self.has_begun_run { self.keepalive_at } else { Duration::MAX }
     }
 
     pub fn finish_commit(&mut self, committed: Committed, now: Now) -> Result<Outputs> {
@@ -87,6 +111,7 @@ impl Shard {
     }
 
     fn note_success(&mut self, mut effects: CommitEffects, records: &Records) -> Result<()> {
+        self.has_begun_run = true;
         // Only new rows prove that there is room again.
         if !records.accepted.is_empty() && self.failure.take().is_some() {
             tracing::info!("the outbox can be written again");
@@ -143,6 +168,6 @@ impl Shard {
         if self.has_writes() {
             return Duration::ZERO;
         }
-        self.core.wake_at().unwrap_or(Duration::MAX).min(self.upkeep_due_at())
+        self.core.wake_at().unwrap_or(Duration::MAX).min(self.upkeep_due_at()).min(self.keepalive_due_at())
     }
 }

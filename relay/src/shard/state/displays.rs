@@ -5,7 +5,8 @@ use beckon_proto::{Channel, Now};
 use foldhash::HashSet;
 use rusqlite::Result;
 
-use super::shard::{Shard, UNREADABLE, survive};
+use super::shard::{Shard, survive};
+use crate::delivery::relay_faults::UNREADABLE;
 use crate::delivery::{Connected, Event, SessionId};
 use crate::shard::connection::{ConnectionCommand, ConnectionEvent};
 use crate::shard::responder::Responder;

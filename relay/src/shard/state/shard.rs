@@ -11,6 +11,7 @@ use rusqlite::Result;
 use slab::Slab;
 
 use super::outputs::{Outputs, Query};
+use crate::delivery::relay_faults::UNREADABLE;
 use crate::delivery::{Core, Records, SessionId, Ticket};
 use crate::shard::activity::Activity;
 use crate::shard::bursts::Bursts;
@@ -18,8 +19,6 @@ use crate::shard::config::ShardConfig;
 use crate::shard::control_write::{self, ControlWrite};
 use crate::shard::responder::Responder;
 use crate::store::{Control, Cost, Decision, Reader, SlotWrite, Store};
-
-pub(super) const UNREADABLE: &str = "the relay cannot read its outbox";
 
 #[derive(Default)]
 pub(super) struct CommitParts {
@@ -57,6 +56,10 @@ pub struct Shard {
     pub(super) outputs: Outputs,
     pub(super) failure: Option<String>,
     pub(super) upkeep_not_before: Duration,
+    /// Whether the store has been told that the connections which it has on record are over.
+    pub(super) has_begun_run: bool,
+    /// The uptime at which to commit even with nothing to write, to show that the relay still ran.
+    pub(super) keepalive_at: Duration,
 }
 
 impl Shard {
@@ -66,7 +69,7 @@ impl Shard {
         Ok(Self {
             core,
             store,
-            activity: Activity::new(config.max_events),
+            activity: Activity::new(config.max_events, now.wall),
             config,
             bursts: Bursts::default(),
             askers: Slab::new(),
@@ -76,6 +79,8 @@ impl Shard {
             outputs: Outputs::default(),
             failure: None,
             upkeep_not_before: Duration::ZERO,
+            has_begun_run: false,
+            keepalive_at: Duration::ZERO,
         })
     }
 

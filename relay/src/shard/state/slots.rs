@@ -9,8 +9,10 @@ use beckon_proto::standing::{AgentReport, MAX_KNOWN_SLOTS};
 use beckon_proto::{Channel, Envelope, MessageId, Now, Timestamp, Ttl};
 use rusqlite::Result;
 
-use super::shard::{Shard, UNREADABLE, survive};
+use super::shard::{Shard, survive};
 use crate::delivery::SessionId;
+use crate::delivery::relay_faults::{SLOTS_NOT_STORED, UNREADABLE};
+use crate::shard::bursts::BurstKind;
 use crate::shard::responder::Responder;
 use crate::store::{Decision, SlotWrite, StoredSlot};
 
@@ -269,9 +271,8 @@ impl Shard {
         };
         let Some(envelope) = envelope else { return Ok(false) };
         // If it cannot be stored, the display's next connection is the next try.
-        const NOT_STORED: &str = "the relay cannot store its standing instructions";
         if self.core.is_stalled() {
-            self.close(session, NOT_STORED);
+            self.close(session, SLOTS_NOT_STORED);
             return Ok(false);
         }
         match self.add_message(envelope, stored.expires, now) {
@@ -280,11 +281,11 @@ impl Shard {
                     self.core.give_up(earlier);
                 }
                 self.write_slot(channel.clone(), SlotWrite::offer(channel, stored, id, now.wall));
-                self.gathering.close_on_failure.push((session, NOT_STORED));
+                self.gathering.close_on_failure.push((session, SLOTS_NOT_STORED));
                 return Ok(true);
             }
             Ok(None) => {}
-            Err(_) => self.close(session, NOT_STORED),
+            Err(_) => self.close(session, SLOTS_NOT_STORED),
         }
         Ok(false)
     }
@@ -302,7 +303,7 @@ impl Shard {
         envelope.ttl = ttl;
         envelope.harmless = true;
         if envelope.send.is_none() {
-            envelope.send = Some(self.bursts.join(&envelope.label, envelope.qos, now.uptime));
+            envelope.send = Some(self.bursts.join(&BurstKind::of_slot(&envelope), now.uptime));
         }
         self.core.add(envelope, rand::random(), now).map(Some)
     }

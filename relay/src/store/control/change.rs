@@ -3,6 +3,8 @@
 use rusqlite::{Connection, Result, params};
 use serde::{Deserialize, Serialize};
 
+use crate::store::history::{displays, runs};
+
 /// Part of the format of a cluster's log, so a new variant goes at the end. Times are milliseconds since 1970.
 /// A signed message is kept as the JSON that was signed for.
 #[derive(Serialize, Deserialize)]
@@ -84,6 +86,15 @@ pub enum ControlChange {
         channel: String,
         report: String,
     },
+    BeginRun,
+    /// Each channel with the time until which its message waits.
+    AddDisplays {
+        channels: Vec<(String, i64)>,
+    },
+    SetActTime {
+        send: [u8; 8],
+        act_at: i64,
+    },
 }
 
 impl ControlChange {
@@ -154,6 +165,11 @@ impl ControlChange {
             }
             Self::SetReport { channel, report } => {
                 run("UPDATE displays SET report = ? WHERE channel = ?", params![report, channel])
+            }
+            Self::BeginRun => runs::begin(connection),
+            Self::AddDisplays { channels } => displays::add(connection, channels),
+            Self::SetActTime { send, act_at } => {
+                run("INSERT OR IGNORE INTO act_times VALUES (?, ?)", params![send, act_at])
             }
         }
     }

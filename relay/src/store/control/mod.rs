@@ -6,6 +6,7 @@
 mod admission;
 mod change;
 mod claims;
+mod history;
 mod rotation;
 mod sharing;
 mod slots;

@@ -1,23 +1,30 @@
 //! Displays' connections: recording them, and reading them back.
 
-use std::time::Duration;
-
-use beckon_proto::api::{MessageStatus, Presence, Tag};
+use beckon_proto::api::{Presence, Tag};
 use beckon_proto::{Channel, Name, Timestamp};
 use beckon_sys::store::{Json, Parsed};
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
-use crate::delivery::{EndedSession, PresenceUpdate, Records};
+use super::runs;
+use crate::delivery::{EndedSession, PresenceUpdate, Records, relay_faults};
 use crate::store::effects::{CommitEffects, PresenceEvent};
 use crate::store::format::damage;
 use crate::store::reader::Reader;
 use crate::store::rows::{MAX_ROWS, PresenceRecord, Totals};
 
 const ENDED_SESSIONS_KEPT: u32 = 50;
-/// A connection that ends later than this after a message is not put down to it.
-const AFTERMATH: Duration = Duration::from_mins(10);
-/// The relay may hear that a message arrived only as the connection ends.
-const LATE_ACKNOWLEDGEMENT: Duration = Duration::from_secs(1);
+
+/// Each channel comes with its message's timeout. If it never connects, its age counts from the last of those.
+pub fn add(connection: &Connection, channels: &[(String, i64)]) -> Result<()> {
+    let mut upsert = connection.prepare_cached(
+        "INSERT INTO displays (channel, updated) VALUES (?1, ?2)
+         ON CONFLICT DO UPDATE SET updated = ?2 WHERE updated < ?2 AND coalesce(presence, fleet) IS NULL",
+    )?;
+    for (channel, expires) in channels {
+        upsert.execute(params![channel, expires])?;
+    }
+    Ok(())
+}
 
 /// Once the table is full, only the displays that are in it are kept up to date.
 pub fn record(connection: &Connection, records: &Records, effects: &mut CommitEffects) -> Result<()> {
@@ -50,20 +57,31 @@ fn record_presence(
     let PresenceUpdate { channel, presence, vouched_for, has_arrived, ended_sessions } = update;
     let mut announce = |at, event| effects.presence.push((channel.clone(), at, event));
     for ended in ended_sessions {
-        announce(ended.until, PresenceEvent::WentOffline(ended.reason.as_str().into()));
+        if !is_end_on_record(connection, channel, ended)? {
+            announce(ended.until, PresenceEvent::WentOffline(ended.reason.as_str().into()));
+        }
     }
     if *has_arrived && presence.online {
         announce(presence.since, PresenceEvent::CameOnline(presence.address));
     }
 
+    let mut last_end = presence.last_end.as_deref();
+    // The update is about to overwrite all that is known of a connection that a crash ended.
+    if let Some(Unended::Lost(lost)) = Reader(connection).unended_session(channel)?
+        && lost.since != presence.since
+    {
+        record_ended_sessions(connection, channel, &[lost])?;
+        last_end.get_or_insert(relay_faults::CRASHED);
+    }
     let statement = if *vouched_for && has_room {
-        "INSERT INTO displays (channel, updated, presence, last_end) VALUES (?1, ?2, ?3, ?4)
-         ON CONFLICT DO UPDATE SET updated = ?2, presence = ?3, last_end = coalesce(?4, last_end)"
+        "INSERT INTO displays (channel, updated, presence, last_end, run) VALUES (?1, ?2, ?3, ?4, ?5)
+         ON CONFLICT DO UPDATE SET updated = ?2, presence = ?3, last_end = coalesce(?4, last_end), run = ?5"
     } else {
-        "UPDATE displays SET updated = ?2, presence = ?3, last_end = coalesce(?4, last_end) WHERE channel = ?1"
+        "UPDATE displays SET updated = ?2, presence = ?3, last_end = coalesce(?4, last_end), run = ?5
+         WHERE channel = ?1"
     };
     let record = Json(PresenceRecord::from(presence));
-    let values = params![channel.as_str(), at.0, record, presence.last_end];
+    let values = params![channel.as_str(), at.0, record, last_end, runs::current(connection)?];
     let is_on_record = connection.prepare_cached(statement)?.execute(values)? > 0;
     if !is_on_record {
         return Ok(());
@@ -78,6 +96,14 @@ fn record_presence(
         }
     }
     Ok(())
+}
+
+/// An end is told a second time if a better reason for it turns up.
+fn is_end_on_record(connection: &Connection, channel: &Channel, ended: &EndedSession) -> Result<bool> {
+    let mut select = connection.prepare_cached(
+        "SELECT 1 FROM departures WHERE channel = ? AND since = ? AND until = ? AND address = ?",
+    )?;
+    select.exists(params![channel.as_str(), ended.since.0, ended.until.0, ended.address.to_string()])
 }
 
 fn record_ended_sessions(connection: &Connection, channel: &Channel, ended: &[EndedSession]) -> Result<()> {
@@ -104,12 +130,13 @@ pub struct ListedDisplay<'a> {
     /// As JSON.
     groups: Option<&'a str>,
     presence: Option<&'a str>,
+    run: i64,
 }
 
 impl<'a> ListedDisplay<'a> {
     /// One that is connected, and of which nothing is on record.
     pub fn unrecorded(channel: &'a str) -> Self {
-        Self { channel, name: None, groups: None, presence: None }
+        Self { channel, name: None, groups: None, presence: None, run: 0 }
     }
 
     pub fn groups(&self) -> Result<Vec<String>> {
@@ -117,18 +144,20 @@ impl<'a> ListedDisplay<'a> {
     }
 
     /// For a display that is not connected now.
-    pub fn last_presence(&self) -> Result<Option<Presence>> {
+    pub fn last_presence(&self, reader: Reader<'_>) -> Result<Option<Presence>> {
         let Some(json) = self.presence else { return Ok(None) };
         let record: PresenceRecord = serde_json::from_str(json).map_err(damage)?;
-        Ok(Some(Presence { online: false, ..record.into() }))
+        reader.absence(record, self.run).map(Some)
     }
 }
 
-/// What a display's connection did after a message.
-#[derive(Clone, Copy, Default)]
-pub struct Reconnection {
-    pub dropped_off: Option<Timestamp>,
-    pub came_back: Option<Timestamp>,
+/// A connection whose end is not on record.
+pub(super) enum Unended {
+    Open {
+        since: Timestamp,
+    },
+    /// Its relay crashed.
+    Lost(EndedSession),
 }
 
 impl Reader<'_> {
@@ -147,20 +176,19 @@ impl Reader<'_> {
 
     /// Completes `known`, which is the core's view of the channel, with what is on record.
     pub fn presence(self, channel: &Channel, known: Option<Presence>) -> Result<Option<Presence>> {
-        let mut select =
-            self.0.prepare_cached(
-            "SELECT presence, last_end, name, report ->> '$.releases.current' FROM displays WHERE channel = ?",
-)?;
-        let (recorded, last_end, name, release): (Option<Json<PresenceRecord>>, Option<String>, _, _) =
-            select.query_row([channel.as_str()], |row| row.try_into()).optional()?.unwrap_or_default();
-        let recorded = recorded.map(|Json(record)| Presence::from(record));
+        let mut select = self.0.prepare_cached(
+            "SELECT presence, run, last_end, name, report ->> '$.releases.current' FROM displays WHERE channel = ?",
+        )?;
+        let (recorded, run, last_end, name, release): (
+            Option<Json<PresenceRecord>>,
+            i64,
+            Option<String>,
+            _,
+            _,
+        ) = select.query_row([channel.as_str()], |row| row.try_into()).optional()?.unwrap_or_default();
         let presence = match (known, recorded) {
             (Some(known), _) => Presence { last_end: known.last_end.clone().or(last_end), ..known },
-            (None, Some(stale)) if stale.online => {
-                let last_end = Some("the relay stopped without warning".into());
-                Presence { online: false, last_end, ..stale }
-            }
-            (None, Some(offline)) => offline,
+            (None, Some(Json(record))) => self.absence(record, run)?,
             (None, None) => return Ok(None),
         };
         Ok(Some(Presence { name, release, ..presence }))
@@ -168,7 +196,7 @@ impl Reader<'_> {
 
     pub fn visit_displays(self, mut visit: impl FnMut(ListedDisplay<'_>) -> Result<()>) -> Result<()> {
         let mut select = self.0.prepare_cached(
-            "SELECT channel, name, groups, presence FROM displays WHERE name NOT NULL OR fleet IS NULL",
+            "SELECT channel, name, groups, presence, run FROM displays WHERE name NOT NULL OR fleet IS NULL",
         )?;
         let mut rows = select.query([])?;
         while let Some(row) = rows.next()? {
@@ -177,9 +205,15 @@ impl Reader<'_> {
                 name: row.get_ref(1)?.as_str_or_null()?,
                 groups: row.get_ref(2)?.as_str_or_null()?,
                 presence: row.get_ref(3)?.as_str_or_null()?,
+                run: row.get(4)?,
             })?;
         }
         Ok(())
+    }
+
+    /// Whether a CMS has ever named it or sent to it, as far as the records reach.
+    pub fn knows_display(self, channel: &Channel) -> Result<bool> {
+        self.0.prepare_cached("SELECT 1 FROM displays WHERE channel = ?")?.exists([channel.as_str()])
     }
 
     pub fn groups_of(self, channel: &Channel) -> Result<Vec<String>> {
@@ -191,53 +225,57 @@ impl Reader<'_> {
 
     /// Newest first.
     pub fn ended_sessions(self, channel: &Channel) -> Result<Vec<EndedSession>> {
+        let mut ended = self.departures(channel, Timestamp(i64::MIN))?;
+        if let Some(Unended::Lost(lost)) = self.unended_session(channel)? {
+            ended.insert(ended.partition_point(|other| other.since > lost.since), lost);
+        }
+        Ok(ended)
+    }
+
+    /// The connections whose end is on record, and not before `from`. Newest first.
+    pub(super) fn departures(self, channel: &Channel, from: Timestamp) -> Result<Vec<EndedSession>> {
         let read = |row: &Row<'_>| {
             let (since, until, Parsed(address), reason) = row.try_into()?;
             Ok(EndedSession { since: Timestamp(since), until: Timestamp(until), address, reason })
         };
         let mut select = self.0.prepare_cached(
-            "SELECT since, until, address, reason FROM departures WHERE channel = ? ORDER BY since DESC",
+            "SELECT since, until, address, reason FROM departures WHERE channel = ? AND until >= ? ORDER BY since DESC",
         )?;
-        select.query_map([channel.as_str()], read)?.collect()
+        select.query_map(params![channel.as_str(), from.0], read)?.collect()
     }
 
-    pub(super) fn reconnection_after(
-        self,
-        channel: &Channel,
-        status: &MessageStatus,
-    ) -> Result<Reconnection> {
-        // An agent reports on a reboot only afterwards.
-        let earliest = if channel.is_agent() {
-            status.accepted
-        } else {
-            status.accepted.max(status.updated - LATE_ACKNOWLEDGEMENT)
-        };
-        let latest = status.updated + AFTERMATH;
-        let mut select_ended = self.0.prepare_cached(
-            "SELECT since, until FROM departures WHERE channel = ? AND since <= ? AND until BETWEEN ? AND ?
-             ORDER BY since LIMIT 1",
+    /// The connection that is on record as open, and whether it still is.
+    pub(super) fn unended_session(self, channel: &Channel) -> Result<Option<Unended>> {
+        let mut select = self.0.prepare_cached(
+            "SELECT presence, run, run < (SELECT max(number) FROM runs) FROM displays
+             WHERE channel = ? AND presence ->> 'online'",
         )?;
-        let bounds = params![channel.as_str(), status.updated.0, earliest.0, latest.0];
-        let ended: Option<(i64, i64)> = select_ended.query_row(bounds, |row| row.try_into()).optional()?;
-        let (began, ended) = ended.unzip();
+        let found: Option<(Json<PresenceRecord>, i64, bool)> =
+            select.query_row([channel.as_str()], |row| row.try_into()).optional()?;
+        let Some((Json(record), run, is_run_over)) = found else { return Ok(None) };
+        let presence = Presence::from(record);
+        if !is_run_over {
+            return Ok(Some(Unended::Open { since: presence.since }));
+        }
+        Ok(Some(Unended::Lost(EndedSession {
+            since: presence.since,
+            until: self.end_of_run(run, &presence)?,
+            address: presence.address,
+            reason: relay_faults::CRASHED.into(),
+        })))
+    }
 
-        let mut select_next = self.0.prepare_cached(
-            "SELECT min(since) FROM (
-                 SELECT since FROM departures WHERE channel = ?1 UNION ALL
-                 SELECT presence ->> 'since' FROM displays WHERE channel = ?1 AND presence ->> 'online'
-             ) WHERE since > ?2",
-        )?;
-        let after = began.unwrap_or(status.updated.0);
-        let came_back: Option<i64> =
-            select_next.query_row(params![channel.as_str(), after], |row| row.get(0))?;
+    /// The recorded presence of a display that is known not to be connected.
+    fn absence(self, record: PresenceRecord, run: i64) -> Result<Presence> {
+        let presence = Presence::from(record);
+        if !presence.online {
+            return Ok(presence);
+        }
+        let since = self.end_of_run(run, &presence)?;
+        Ok(Presence { online: false, since, last_end: Some(relay_faults::CRASHED.into()), ..presence })
+    }
 
-        // A player that loses power closes nothing, so its return may be the first sign that it was gone.
-        let first_sign = [ended, came_back].into_iter().flatten().min();
-        Ok(match first_sign {
-            Some(at) if at <= latest.0 => {
-                Reconnection { dropped_off: Some(Timestamp(at)), came_back: came_back.map(Timestamp) }
-            }
-            _ => Reconnection::default(),
-        })
+    fn end_of_run(self, run: i64, presence: &Presence) -> Result<Timestamp> {
+        Ok(runs::last_commit(self.0, run)?.unwrap_or_default().max(presence.last_seen))
     }
 }

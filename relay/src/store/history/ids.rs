@@ -3,7 +3,7 @@
 //! That time is judged by running time, which counts only while a relay has the outbox open. It can be
 //! slow, and so keep an id too long, but no step of the wall clock can make it fast.
 
-use beckon_proto::{Envelope, MessageId};
+use beckon_proto::{Channel, MessageId};
 use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use crate::delivery::{IdStatus, Position};
@@ -17,16 +17,20 @@ fn channel_crc(channel: &str) -> u32 {
 }
 
 impl Reader<'_> {
-    /// One for each envelope.
-    pub fn id_statuses(self, envelopes: &[Envelope], max_remembered: i64) -> Result<Vec<IdStatus>> {
-        if envelopes.iter().all(|envelope| envelope.id.is_none()) {
-            return Ok(vec![IdStatus::New; envelopes.len()]);
+    /// One for each message, of which `ids` has any id and the channel.
+    pub fn id_statuses<'m>(
+        self,
+        ids: impl ExactSizeIterator<Item = (Option<MessageId>, &'m Channel)> + Clone,
+        max_remembered: i64,
+    ) -> Result<Vec<IdStatus>> {
+        if ids.clone().all(|(id, _)| id.is_none()) {
+            return Ok(vec![IdStatus::New; ids.len()]);
         }
         let snapshot = self.0.unchecked_transaction()?;
         let remembered = Totals::read(&snapshot)?.remembered_ids;
-        let status = |envelope: &Envelope| {
-            let Some(id) = envelope.id else { return Ok(IdStatus::New) };
-            let channel = envelope.channel.as_str();
+        let status = |(id, channel): (Option<MessageId>, &Channel)| {
+            let Some(id) = id else { return Ok(IdStatus::New) };
+            let channel = channel.as_str();
             let is_same_channel = match PackedRow::with_id(&snapshot, id)? {
                 Some((row, index)) => Some(row.messages()?[index].channel == channel),
                 None if remembered == 0 => None,
@@ -39,7 +43,7 @@ impl Reader<'_> {
                 None => IdStatus::New,
             })
         };
-        envelopes.iter().map(status).collect()
+        ids.map(status).collect()
     }
 }
 

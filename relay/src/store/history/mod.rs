@@ -3,13 +3,17 @@
 pub mod displays;
 pub mod finished;
 pub mod ids;
+pub mod runs;
 pub mod sends;
 pub mod skip_index;
 
+mod aftermath;
+mod found;
 mod retention;
 mod search;
 
 pub use displays::ListedDisplay;
+pub use found::FoundMessage;
 pub use retention::{Retention, Upkeep};
-pub use search::{FoundMessage, MessageFilter};
+pub use search::MessageFilter;
 pub use sends::SendRecord;

@@ -62,7 +62,7 @@ impl Upkeep {
         if self.sweep_at <= now.uptime {
             self.sweep_at = now.uptime + retention.age.min(SWEEP_EVERY);
             self.begin_sweep();
-            forget_idle(connection, now.wall, running_time)?;
+            forget_idle(connection, retention, now.wall, running_time)?;
         }
         if let Some(cursor) = self.sweep_cursor {
             let is_too_large = Reader(connection).history_bytes()? > retention.bytes;
@@ -140,12 +140,23 @@ fn sweep_block(
     transaction.commit()
 }
 
-fn forget_idle(connection: &Connection, now: Timestamp, running_time: i64) -> Result<()> {
+fn forget_idle(
+    connection: &Connection,
+    retention: Retention,
+    now: Timestamp,
+    running_time: i64,
+) -> Result<()> {
     let idle_since = now - KEEP_IDLE;
     let transaction = connection.unchecked_transaction()?;
     ids::store_running_time(&transaction, running_time)?;
     transaction.execute("DELETE FROM websocket_keys WHERE expires <= ?", [now.0])?;
     transaction.execute("DELETE FROM invites WHERE expires < ?", [idle_since.0])?;
-    transaction.execute("DELETE FROM displays WHERE updated < ? AND name IS NULL", [idle_since.0])?;
+    // A channel that was only ever sent to goes with its messages.
+    transaction.execute(
+        "DELETE FROM displays WHERE name IS NULL AND updated < iif(coalesce(presence, fleet, missed) IS NULL, ?, ?)",
+        [(now - retention.age).0, idle_since.0],
+    )?;
+    transaction
+        .execute("DELETE FROM act_times WHERE NOT EXISTS (SELECT 1 FROM sends WHERE id = send)", [])?;
     transaction.commit()
 }

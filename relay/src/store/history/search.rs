@@ -2,12 +2,13 @@
 
 use std::ops::{ControlFlow, Range, RangeInclusive};
 
+use beckon_proto::admin::MessageDetail;
 use beckon_proto::api::MessageStatus;
 use beckon_proto::{Channel, MessageId, SendId, State, Timestamp};
 use foldhash::HashSet;
-use rusqlite::{CachedStatement, Connection, Result};
+use rusqlite::{CachedStatement, Connection, Error, Result};
 
-use super::displays::Reconnection;
+use super::found::FoundMessage;
 use super::sends;
 use super::skip_index::{self, BLOCK_MESSAGES};
 use crate::delivery::Position;
@@ -27,16 +28,9 @@ pub struct MessageFilter<'a> {
     pub states: &'a [State],
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    /// Whether `since` and `until` are times of the last change of state, and not of acceptance.
+    pub is_by_update: bool,
     pub before: Option<Position>,
-}
-
-pub struct FoundMessage {
-    /// With its channel.
-    pub status: MessageStatus,
-    pub display_name: Option<String>,
-    pub send: Option<SendId>,
-    pub label: Option<String>,
-    pub reconnection: Reconnection,
 }
 
 /// A filter in the terms of the rows.
@@ -45,6 +39,7 @@ struct Criteria<'a> {
     send_key: Option<Position>,
     state_bits: u16,
     times: Range<i64>,
+    update_times: Range<i64>,
     positions: RangeInclusive<Position>,
 }
 
@@ -71,7 +66,8 @@ impl<'a> Criteria<'a> {
             channels: filter.channels.map(|channels| channels.iter().map(Channel::as_str).collect()),
             send_key,
             state_bits: state_bits(states.iter().copied()),
-            times: since..until,
+            times: if filter.is_by_update { i64::MIN..i64::MAX } else { since..until },
+            update_times: if filter.is_by_update { since..until } else { i64::MIN..i64::MAX },
             positions: first..=last,
         }))
     }
@@ -79,6 +75,7 @@ impl<'a> Criteria<'a> {
     fn matches(&self, message: &PackedMessage<'_>, position: Position) -> bool {
         state_bits([message.state()]) & self.state_bits != 0
             && self.times.contains(&message.accepted().0)
+            && self.update_times.contains(&message.updated().0)
             && self.send_key.is_none_or(|key| message.send(position) == Some(key))
             && self.channels.as_ref().is_none_or(|channels| channels.contains(message.channel))
     }
@@ -96,7 +93,7 @@ impl<'a> Criteria<'a> {
         };
         format!(
             "SELECT first, entries FROM pending WHERE first BETWEEN ?1 AND ?2 UNION ALL
-             SELECT first, entries FROM history {finished} AND first BETWEEN ?1 AND ?2 AND states & ?3
+             SELECT first, entries FROM history {finished} AND first BETWEEN ?1 AND ?2 AND updated >= ?4 AND states & ?3
              ORDER BY first DESC"
         )
     }
@@ -118,7 +115,7 @@ struct Scan<'a, V> {
     visit: V,
 }
 
-impl<V: FnMut(FoundMessage) -> ControlFlow<()>> Scan<'_, V> {
+impl<V: FnMut(FoundMessage<'_>) -> Result<ControlFlow<()>>> Scan<'_, V> {
     fn run(mut self) -> Result<()> {
         let connection = self.reader.0;
         if self.read(skip_index::end(connection)?..=Position::MAX)?.is_break() {
@@ -146,7 +143,12 @@ impl<V: FnMut(FoundMessage) -> ControlFlow<()>> Scan<'_, V> {
     fn read(&mut self, positions: RangeInclusive<Position>) -> Result<ControlFlow<()>> {
         let first = *positions.start().max(self.criteria.positions.start());
         let last = *positions.end().min(self.criteria.positions.end());
-        let bounds = (*possible_starts(first).start(), last, self.criteria.state_bits);
+        let bounds = (
+            *possible_starts(first).start(),
+            last,
+            self.criteria.state_bits,
+            self.criteria.update_times.start,
+        );
         for row in self.select.query_map(bounds, PackedRow::read)? {
             let row = row?;
             for (index, message) in row.messages()?.iter().enumerate().rev() {
@@ -154,7 +156,7 @@ impl<V: FnMut(FoundMessage) -> ControlFlow<()>> Scan<'_, V> {
                 if !(first..=last).contains(&position) || !self.criteria.matches(message, position) {
                     continue;
                 }
-                if (self.visit)(describe(self.reader, message, position)?).is_break() {
+                if (self.visit)(FoundMessage { reader: self.reader, message, position })?.is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
             }
@@ -182,35 +184,24 @@ fn likely_positions(block: i64, hashes: &[u8], wanted: &[bool]) -> Vec<RangeIncl
     likely
 }
 
-fn describe(reader: Reader<'_>, message: &PackedMessage<'_>, position: Position) -> Result<FoundMessage> {
-    let (send, label) = sends::identify(reader.0, message.send(position))?;
-    let channel = message.channel()?;
-    let status = message.status(position)?;
-    let reconnection = if status.state.may_have_arrived() {
-        reader.reconnection_after(&channel, &status)?
-    } else {
-        Reconnection::default()
-    };
-    Ok(FoundMessage {
-        status: MessageStatus { channel: Some(channel), ..status },
-        display_name: reader.name_of(message.channel)?,
-        send,
-        label,
-        reconnection,
-    })
-}
-
 impl Reader<'_> {
-    /// Newest first, until `visit` breaks.
+    /// Newest first, until `visit` breaks. Call it within a snapshot.
     pub fn visit_messages(
         self,
         filter: &MessageFilter<'_>,
-        visit: impl FnMut(FoundMessage) -> ControlFlow<()>,
+        visit: impl FnMut(FoundMessage<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let snapshot = self.0.unchecked_transaction()?;
-        let Some(criteria) = Criteria::new(&snapshot, filter)? else { return Ok(()) };
-        let select = snapshot.prepare_cached(&criteria.select())?;
-        Scan { reader: Reader(&snapshot), select, criteria, visit }.run()
+        let Some(criteria) = Criteria::new(self.0, filter)? else { return Ok(()) };
+        let select = self.0.prepare_cached(&criteria.select())?;
+        Scan { reader: self, select, criteria, visit }.run()
+    }
+
+    /// For a position that a search has found in the same snapshot.
+    pub fn message_at(self, position: Position) -> Result<MessageDetail> {
+        let row = PackedRow::near(self.0, position)?.ok_or(Error::QueryReturnedNoRows)?;
+        let messages = row.messages()?;
+        let message = messages.get((position - row.first) as usize).ok_or(Error::QueryReturnedNoRows)?;
+        FoundMessage { reader: self, message, position }.describe()
     }
 
     /// Ids that are not on record are left out.

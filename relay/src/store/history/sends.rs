@@ -1,7 +1,7 @@
 //! Sends: which messages belong together, and how many of them are in each state.
 
 use beckon_proto::{Qos, SendId, Timestamp};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use crate::delivery::{Accepted, Position};
@@ -10,7 +10,8 @@ use crate::store::format::damage;
 use crate::store::reader::Reader;
 use crate::store::rows::{PackedMessage, StateCounts};
 
-const COLUMNS: &str = "id, label, qos, started, updated, states";
+const COLUMNS: &str =
+    "id, label, qos, started, updated, states, (SELECT act_at FROM act_times WHERE send = id)";
 
 pub struct SendRecord {
     pub id: SendId,
@@ -19,6 +20,7 @@ pub struct SendRecord {
     pub started: Timestamp,
     pub updated: Timestamp,
     pub counts: StateCounts,
+    pub act_at: Option<Timestamp>,
 }
 
 /// What a send needs to know of a message, in case it is the first.
@@ -43,6 +45,7 @@ impl<'a> From<&'a Accepted> for SendMember<'a> {
 pub struct SendUpdates {
     keys: HashMap<SendId, Position>,
     by_key: HashMap<Position, SendUpdate>,
+    labelled: HashSet<SendId>,
 }
 
 #[derive(Default)]
@@ -60,6 +63,14 @@ impl SendUpdates {
         effects: &mut CommitEffects,
     ) -> Result<Option<Position>> {
         let Some(send) = message.send else { return Ok(None) };
+        // A burst may have begun with sealed messages, which have no label.
+        if let Some(label) = message.label
+            && self.labelled.insert(send)
+        {
+            let mut update =
+                connection.prepare_cached("UPDATE sends SET label = ? WHERE id = ? AND label IS NULL")?;
+            update.execute(params![label, send.0])?;
+        }
         if let Some(&key) = self.keys.get(&send) {
             return Ok(Some(key));
         }
@@ -127,6 +138,13 @@ pub fn identify(connection: &Connection, key: Option<Position>) -> Result<(Optio
     Ok(found.unwrap_or_default())
 }
 
+/// When the send with this key is to run, if it has a set time.
+pub fn act_time(connection: &Connection, key: Option<Position>) -> Result<Option<Timestamp>> {
+    let mut select =
+        connection.prepare_cached("SELECT act_at FROM sends JOIN act_times ON send = id WHERE first = ?")?;
+    select.query_row([key], |row| row.get(0).map(Timestamp)).optional()
+}
+
 fn read(row: &Row<'_>) -> Result<SendRecord> {
     Ok(SendRecord {
         id: SendId(row.get(0)?),
@@ -135,6 +153,7 @@ fn read(row: &Row<'_>) -> Result<SendRecord> {
         started: Timestamp(row.get(3)?),
         updated: Timestamp(row.get(4)?),
         counts: StateCounts::unpack(row.get_ref(5)?.as_blob()?)?,
+        act_at: row.get::<_, Option<i64>>(6)?.map(Timestamp),
     })
 }
 

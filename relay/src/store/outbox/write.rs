@@ -68,10 +68,15 @@ impl MessageWriter<'_> {
             let send = self.sends.key_for(self.connection, accepted.into(), self.effects)?;
             let message = PackedMessage::new(accepted, send);
             self.sends.count(&message, accepted.position, 1);
+            self.note_if_finished(&message)?;
             messages.push(message);
             bodies.push((&accepted.body.key, &accepted.body.message));
         }
-        insert_row(self.connection, neighbours[0].position, &messages, &bodies)
+        let first = neighbours[0].position;
+        if messages.iter().all(|message| message.is_final) {
+            return finished::write(self.connection, first, &messages, self.at);
+        }
+        insert_row(self.connection, first, &messages, &bodies)
     }
 
     /// Applies the changes that belong to the same row as the first, and returns the rest.
@@ -112,6 +117,10 @@ impl MessageWriter<'_> {
             };
             self.connection.prepare_cached(statement)?.execute([position])?;
         }
+        self.note_if_finished(message)
+    }
+
+    fn note_if_finished(&mut self, message: &PackedMessage<'_>) -> Result<()> {
         if message.is_final {
             self.effects.finished.push(FinishedMessage {
                 id: MessageId(message.id),

@@ -57,6 +57,7 @@ impl<'a> SlotRecord<'a> {
             harmless: true,
             send: None,
             label: packed.label.map(str::parse).transpose().map_err(damage)?,
+            act_at: None,
         }))
     }
 }

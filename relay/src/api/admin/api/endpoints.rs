@@ -13,7 +13,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::failure::Failure;
-use super::parameters;
+use super::parameters::{self, MessagesRequest};
 use crate::api::admin::state::Admin;
 use crate::shard::requests::{FindSends, ReadOverview, ReadTimeline, SearchMessages};
 
@@ -68,13 +68,17 @@ async fn display(admin: Relay, channel: Path<Channel>) -> Answer<Timeline> {
     timeline.map(Json).ok_or(Failure::unknown("display"))
 }
 
-/// Messages, newest first
+/// Messages, newest first unless sorted
 #[utoipa::path(
     get, path = "/messages", params(parameters::Messages),
     responses((status = OK, description = "A page", body = Page<MessageDetail>), Failure)
 )]
 async fn messages(admin: Relay, query: Query<parameters::Messages>) -> Answer<Page<MessageDetail>> {
-    Ok(Json(admin.router.send(query?.0.into_request()?).await?))
+    let page = match query?.0.into_request()? {
+        MessagesRequest::NewestFirst(request) => admin.router.send(request).await?,
+        MessagesRequest::Sorted(request) => admin.router.send(request).await?.into_page(),
+    };
+    Ok(Json(page))
 }
 
 /// One message

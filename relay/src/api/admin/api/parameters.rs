@@ -4,10 +4,14 @@ use beckon_proto::admin::LinkState;
 use beckon_proto::api::MAX_PAGE;
 use beckon_proto::{Channel, SendId, Timestamp};
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use utoipa::IntoParams;
 
 use super::failure::Failure;
-use crate::shard::requests::{DisplayKey, ListDisplays, ListSends, ReadEvents, SearchMessages, SendKey};
+use crate::shard::paging::{Paging, SortKey};
+use crate::shard::requests::{
+    DisplayKey, ListDisplays, ListSends, ReadEvents, SearchMessages, SendKey, SortMessages,
+};
 
 const USUAL_PAGE: u32 = 100;
 const MAX_EVENTS: usize = 5000;
@@ -22,6 +26,19 @@ fn page_size(limit: Option<u32>) -> Result<usize, Failure> {
 fn cursor<T>(after: Option<String>, read: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, Failure> {
     let invalid = || Failure::invalid("after is not the next of an earlier page");
     after.map(|text| read(&text).ok_or_else(invalid)).transpose()
+}
+
+/// An empty cursor is below every key, and so stands for the first page.
+fn paging(after: Option<String>, limit: Option<u32>) -> Result<Paging, Failure> {
+    Ok(Paging { after: cursor(after, SortKey::from_cursor)?, limit: page_size(limit)? })
+}
+
+/// Reads `name` or `-name` as a column, and whether its order is descending.
+fn sort_order<C: DeserializeOwned>(sort: &str) -> Result<(C, bool), Failure> {
+    let descending = sort.strip_prefix('-');
+    let column: Result<C, value::Error> = C::deserialize(descending.unwrap_or(sort).into_deserializer());
+    let column = column.map_err(|error| Failure::invalid(format!("sort: {error}")))?;
+    Ok((column, descending.is_some()))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -64,18 +81,38 @@ pub struct Messages {
     state: Option<String>,
     /// What the display's connection did after it got the message.
     link: Option<LinkState>,
-    /// Accepted at this time or later.
+    /// Accepted at this time or later. When sorting by `updated`: updated at this time or later.
     since: Option<Timestamp>,
-    /// Accepted before this time.
+    /// Accepted before this time. When sorting by `updated`: updated before it.
     until: Option<Timestamp>,
-    /// The `next` of the page before.
+    /// `accepted` or `updated`, with `-` in front for descending order. It reads and counts every match.
+    #[param(example = "-updated")]
+    sort: Option<String>,
+    /// The `next` or `previous` of another page.
     after: Option<String>,
     #[param(minimum = 1, maximum = 1000, default = 100)]
     limit: Option<u32>,
 }
 
+pub enum MessagesRequest {
+    NewestFirst(SearchMessages),
+    Sorted(SortMessages),
+}
+
 impl Messages {
-    pub fn into_request(self) -> Result<SearchMessages, Failure> {
+    pub fn into_request(mut self) -> Result<MessagesRequest, Failure> {
+        let Some(sort) = &self.sort else { return self.into_search().map(MessagesRequest::NewestFirst) };
+        let (column, is_descending) = sort_order(sort)?;
+        let paging = paging(self.after.take(), self.limit)?;
+        Ok(MessagesRequest::Sorted(SortMessages {
+            search: self.into_search()?,
+            column,
+            is_descending,
+            paging,
+        }))
+    }
+
+    fn into_search(self) -> Result<SearchMessages, Failure> {
         if self.link.is_some() && self.send.is_none() && self.channel.is_none() {
             return Err(Failure::invalid("link needs a send or a channel"));
         }
