@@ -80,6 +80,15 @@ impl Overlay {
         table.to_string()
     }
 
+    /// `text`, with the relay's address from `earlier` if it has none. The device's own may be long out of date.
+    pub fn keeping_relay(text: String, earlier: &str) -> String {
+        if Self::only_relay_of(&text).is_empty() { Self::only_relay_of(earlier) + &text } else { text }
+    }
+
+    pub fn is_blank(text: &str) -> bool {
+        text.parse().is_ok_and(|table: toml::Table| table.is_empty())
+    }
+
     /// Every program that it names.
     pub fn programs(&self) -> Vec<CommandLine> {
         self.over(&Config::default()).programs().cloned().collect()

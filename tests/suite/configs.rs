@@ -74,11 +74,16 @@ fn a_mistake_in_the_file_is_found_before_it_is_sent() {
         ("relay = 'relay.example'", "malformed"),
         ("serial_file = '/dev/null'", "unknown field `serial_file`"),
         ("remote_config = false", "beckon unset config"),
+        ("# Nothing yet.", "has no settings"),
         ("actions.dance = ['true']", "actions.dance is none of"),
         (&"#".repeat(300_000), "over the limit"),
     ] {
         sandbox.write("pushed.toml", text);
         cli.run("config push pushed.toml --store www --all").fails_with(cause);
+    }
+    sandbox.write("pushed.toml", SAY_SECRET);
+    for remote in ["https://cdn.example/beckon/", "cdn.example:/www/beckon"] {
+        cli.run(&format!("config add pushed.toml --store {remote}")).fails_with("a folder on this machine");
     }
     assert_eq!(cli.json("standing", 0), json!([]));
     assert!(!sandbox.path("www").exists());
@@ -141,6 +146,18 @@ fn a_right_address_is_kept_and_is_all_that_outlasts_a_revoked_key() {
     running.kill();
     running = agent.start();
     assert_eq!(cli.json("display show lobby", 0)["transport"], "websocket");
+
+    // Neither a file with no address, nor having no file, sends it back to a relay that may have been left.
+    cli.run("unset config --all --wait").ok();
+    assert_eq!(
+        (says(&cli).as_str(), &cli.json("display show lobby", 0)["transport"]),
+        ("own", &json!("websocket"))
+    );
+    assert_outcome(&push(&cli, SAY_SECRET, 0), "applied", "");
+    assert_eq!(
+        (says(&cli).as_str(), &cli.json("display show lobby", 0)["transport"]),
+        ("hunter2", &json!("websocket"))
+    );
 
     // As if a thief had pushed it: the owner's home has no such rule.
     let registry = rusqlite::Connection::open(cli.home.join("registry.db")).unwrap();

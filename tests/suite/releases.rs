@@ -126,14 +126,53 @@ fn a_bad_release_undoes_itself_and_is_not_tried_again() {
     assert!(cli.run("display list").ok().contains("good (assigned bad)"));
 
     running.kill();
-    let _running = agent.start();
+    running = agent.start();
     assert_outcome(&cli.outcome("collect-now", "lobby"), "done", "");
     assert_outcome(&wait_for_slot(&cli, "lobby", "content", "failed"), "failed", "undone");
     assert_eq!(agent.lines("told"), ["good", "bad", "good"]);
 
+    // The agent forgets its slots, and is given the same rule anew.
+    cli.run("key rotate --revoke").ok();
+    running.wait_for(r#""event":"standing""#);
+    assert_outcome(&wait_for_slot(&cli, "lobby", "content", "failed"), "failed", "undone");
+
     cli.run("release assign better --all --wait").ok();
     cli.run("release rollback --all --wait").ok();
     assert_eq!(agent.lines("told"), ["good", "bad", "good", "better", "good"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_full_disk_stops_no_undoing_and_a_release_that_cannot_fit_costs_nothing() {
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let web = WebServer::start(&sandbox, "www");
+    let cli = Cli::init(&sandbox, &relay);
+    let after = "if grep bad card/menu.txt; then cat /dev/zero > card/ballast; exit 1; fi";
+    let config =
+        format!("[collect]\nstore = '{}'\nlibrary = 'card'\nafter = ['sh', '-c', '{after}']", web.url(""));
+    let agent = Agent::join(&cli, "lobby", &config);
+    let script = "mkdir -p card; mount -t tmpfs -o size=32m card card; exec $0 run --state-dir state --config agent.toml";
+    let mut command = sandbox.command("unshare");
+    command.current_dir(&agent.folder).args(["--mount", "sh", "-ec", script]).arg(Program::Agent.path());
+    let running = Process::start(&mut command);
+    let shown = || fs::read_to_string(format!("/proc/{}/cwd/card/menu.txt", running.id())).unwrap();
+    add_menus(&cli, &["soup", "pie", "bad"]);
+    add(&cli, "huge", &[("film", &"x".repeat(20_000_000))]);
+    cli.run("release assign soup --all --wait").ok();
+    cli.run("release assign pie --all --wait").ok();
+
+    assert_outcome(
+        &cli.json("release assign huge --all --wait", 3)["displays"][0],
+        "failed",
+        "not enough space",
+    );
+    web.take_requests();
+    cli.run("release assign soup --all --wait").ok();
+    assert_eq!(paths(&web), [""; 0]);
+
+    assert_outcome(&cli.json("release assign bad --all --wait", 3)["displays"][0], "failed", "undone, since");
+    assert_eq!(shown(), "soup");
 }
 
 #[test]
@@ -383,6 +422,7 @@ fn pruning_keeps_what_a_display_is_assigned_has_or_could_go_back_to() {
     assert_eq!(run(cli.command("release prune").args(["--deadline", "1s"])).status, Some(1));
     relay.revive();
     let files = tree(&sandbox.path("www")).len();
+    assert_eq!(cli.json("release prune --store mistyped", 0)["releases"], json!([]));
     assert_eq!(cli.json("release prune --dry-run", 0)["releases"], json!(["r1", "r4"]));
     assert_eq!(tree(&sandbox.path("www")).len(), files);
     assert_eq!(cli.json("release prune", 0), json!({"releases": ["r1", "r4"], "files": 1, "bytes": 2}));

@@ -195,7 +195,11 @@ fn until_it_is_admitted_a_display_keeps_what_it_had_in_every_home() {
     let is_canary = |display: &Value| display["stage"] == 1;
     let canary = &agents[report["displays"].as_array().unwrap().iter().position(is_canary).unwrap()];
     assert_runs(canary, &["on", "off"]);
-    assert_eq!(cli.json(staged, 0)["id"], report["id"]);
+    let paused = beckon_tests::until("the pause", || {
+        Some(cli.json(staged, 0)).filter(|again| again["paused_until"].is_string())
+    });
+    assert_eq!(paused["id"], report["id"]);
+    cli.run("set screen command off --all --stages 1 --pause 1s").fails_with("other stages or limits");
 
     let newcomer = Agent::join(&runner, "newcomer", SWITCHES);
     let _joined = newcomer.start();

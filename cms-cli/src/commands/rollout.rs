@@ -16,9 +16,9 @@ pub fn run(cli: &Invocation, command: RolloutCommand) -> Result<Exit> {
             list(cli, &rollouts::list(home)?)?;
             Ok(Exit::AllWell)
         }
-        RolloutCommand::Resume { id, max_failures, wait } => {
+        RolloutCommand::Resume { id, max_failures, pause, wait } => {
             let wait = wait.wait_for.map_or(Wait::UntilFinal, Wait::AtMost);
-            print(cli, &rollouts::resume(home, id.as_deref(), max_failures, wait)?, wait)
+            print(cli, &rollouts::resume(home, id.as_deref(), max_failures, pause, wait)?, wait)
         }
         RolloutCommand::Abort { id } => {
             let report = rollouts::abort(home, id.as_deref())?;
@@ -32,7 +32,22 @@ pub fn summary(report: &RolloutReport) -> String {
     let RolloutReport { id, change, state, stage, stages, .. } = report;
     let place =
         if *state == RolloutState::Done { String::new() } else { format!(" at stage {stage} of {stages}") };
-    format!("Roll-out {id} of {change} is {}{place}: {}.", state.as_str(), report.tally())
+    format!("Roll-out {id} of {change} is {}{place}: {}.", state_of(report), tally(report))
+}
+
+fn state_of(report: &RolloutReport) -> String {
+    match report.paused_until {
+        Some(until) => format!("paused until {}", local_time(until)),
+        None => report.state.as_str().into(),
+    }
+}
+
+/// Nobody follows the displays of one that was cut off.
+fn tally(report: &RolloutReport) -> String {
+    match report.state {
+        RolloutState::Aborted | RolloutState::Replaced => format!("{} at that time", report.tally()),
+        _ => report.tally(),
+    }
 }
 
 pub fn print(cli: &Invocation, report: &RolloutReport, wait: Wait) -> Result<Exit> {
@@ -93,9 +108,9 @@ fn list(cli: &Invocation, reports: &[RolloutReport]) -> Result<()> {
             report.id.to_string(),
             local_time(report.began),
             report.change.clone(),
-            report.state.as_str().into(),
+            state_of(report),
             format!("{} of {}", report.stage, report.stages),
-            report.tally(),
+            tally(report),
         ]
     };
     print::table(["ID", "BEGAN", "CHANGE", "STATE", "STAGE", "DISPLAYS"], reports.iter().map(row))?;

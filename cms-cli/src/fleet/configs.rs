@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use beckon_agent_config::Overlay;
 use beckon_proto::Code;
 use beckon_proto::store::{ConfigKey, PushedConfig};
@@ -21,6 +21,11 @@ pub struct PreparedConfig {
 pub fn prepare(home: &Home, file: &Path) -> Result<PreparedConfig> {
     let text = files::read_text(file)?;
     Overlay::parse(&text, file)?;
+    ensure!(
+        !Overlay::is_blank(&text),
+        "{} has no settings; `beckon unset config` takes a pushed file away",
+        file.display()
+    );
     let key = ConfigKey(home.cms.derive_lasting(&[b"config", text.as_bytes()]));
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let label = Code::clipped(&printable(&name).to_string());

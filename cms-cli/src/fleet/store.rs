@@ -24,15 +24,28 @@ pub struct Store {
 impl Store {
     /// With no `folder`, it is the one that this home last used.
     pub fn open(home: &Home, folder: Option<&Path>) -> Result<Self> {
+        let last_used = home.registry.store_folder()?;
         let folder = match folder {
             Some(folder) => {
+                ensure!(
+                    folder.exists() || !looks_remote(folder),
+                    "--store is a folder on this machine, which you then copy to {}",
+                    folder.display()
+                );
                 fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
                 folder.to_owned()
             }
-            None => home.registry.store_folder()?.context("give the store's folder, as --store DIR")?,
+            None => last_used.clone().context("give the store's folder, as --store DIR")?,
         };
         let unusable = || format!("cannot use the store {}; see --store", folder.display());
         let folder = folder.canonicalize().with_context(unusable)?;
+        if let Some(last_used) = last_used.filter(|last_used| *last_used != folder) {
+            home.notice(format_args!(
+                "this store is {}, and the last was {}",
+                folder.display(),
+                last_used.display()
+            ));
+        }
         let lock = File::open(&folder)?;
         lock.lock().context("cannot lock the store")?;
         for entry in folder.read_dir()? {
@@ -101,4 +114,9 @@ impl Store {
         let json = fs::read(self.folder.join(store::manifest_path(hash))).unwrap_or_default();
         Manifest::with_hash(&json, hash).is_some()
     }
+}
+
+/// As a URL does, or a target for `rsync`.
+fn looks_remote(folder: &Path) -> bool {
+    folder.iter().next().is_some_and(|first| first.as_encoded_bytes().contains(&b':'))
 }

@@ -74,6 +74,11 @@ impl Library {
         files::claim_folder(&self.root.join(OWN_FOLDER), "beckon-agent")
     }
 
+    /// So that a release can be undone even if it has filled the disk.
+    pub fn keep_room(root: &Path) {
+        crate::state::keep_room(&root.join(OWN_FOLDER));
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }

@@ -67,6 +67,7 @@ impl Collector {
 
     /// Finishes a switch of releases that was cut short. It needs no link.
     pub fn recover(&self) -> Result<()> {
+        Library::keep_room(&self.folder);
         let library = Library::open(&self.folder)?;
         let mut releases = Releases::open(&library, None)?;
         if matches!(self.origin, Origin::Store(_)) && releases.is_switching() {
@@ -80,6 +81,7 @@ impl Collector {
     pub fn end_trial(&self, has_passed: bool) -> (Option<HeldReleases>, Result<()>) {
         let end = || {
             let Origin::Store(url) = &self.origin else { return Ok(()) };
+            Library::keep_room(&self.folder);
             let library = Library::open(&self.folder)?;
             let _claim = library.claim()?;
             let store = StoreClient::new(url)?;
@@ -152,6 +154,7 @@ impl Collector {
 
 /// With no assignment, it only mends the release that the library has.
 fn collect_release(url: &Url, library: &Library, request: &CollectRequest) -> Result<()> {
+    Library::keep_room(library.root());
     let store = StoreClient::new(url)?;
     let mut releases = Releases::open(library, Some(&store))?;
     match &request.assignment {

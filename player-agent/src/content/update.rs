@@ -244,7 +244,10 @@ impl<'a> Update<'a> {
             let downloaded = path.metadata().map_or(0, |found| found.len());
             to_come = to_come.saturating_add(file.size.saturating_sub(downloaded));
         }
-        if library.free_bytes()? < to_come.saturating_add(RESERVE_BYTES) {
+        let lacking = to_come.saturating_add(RESERVE_BYTES).saturating_sub(library.free_bytes()?);
+        let kept_bytes: u64 =
+            kept.iter().filter_map(|path| path.metadata().ok()).map(|found| found.len()).sum();
+        if (1..=kept_bytes).contains(&lacking) {
             kept.iter().try_for_each(fs::remove_file)?;
         }
         let fits =

@@ -12,6 +12,12 @@ use super::{Device, JobResult, Output};
 use crate::state::Component;
 
 impl Device {
+    /// What would be in use after this push, unless that is in use already.
+    pub(super) fn changed_config(&self, pushed: String) -> Option<String> {
+        let text = Overlay::keeping_relay(pushed, &self.pushed_config);
+        (text != self.pushed_config).then_some(text)
+    }
+
     /// For a configuration that has been fetched and checked. Its slot counts as running until the trial ends.
     pub(super) fn begin_trial(&mut self, text: String, now: Now) {
         let limit = self.scheduler.config().trial_time();

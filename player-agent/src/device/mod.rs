@@ -211,10 +211,8 @@ impl Device {
                 }
                 self.scheduler.note_result(lane, result, now);
             }
-            Worker::Slot(slot) => match result.config.take() {
-                Some(text) if text != self.pushed_config && self.slots.is_job_current(&slot) => {
-                    self.begin_trial(text, now)
-                }
+            Worker::Slot(slot) => match result.config.take().and_then(|text| self.changed_config(text)) {
+                Some(text) if self.slots.is_job_current(&slot) => self.begin_trial(text, now),
                 _ => self.slots.note_result(&slot, result, now, &mut self.outputs),
             },
         }

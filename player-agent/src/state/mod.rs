@@ -22,7 +22,7 @@ use crate::hardware::Hardware;
 
 pub use ledger::{Admission, Lane, LedgerEntry, Report, VERSION};
 pub use reserve::keep_room;
-pub use slots::SlotAdmission;
+pub use slots::{SlotAdmission, StoredSlot};
 
 pub const FORMAT: Format = Format {
     name: "the agent's state",

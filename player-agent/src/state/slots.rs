@@ -3,17 +3,20 @@
 use beckon_proto::standing::{Application, MAX_KNOWN_SLOTS, Slot, Standing};
 use beckon_proto::{MessageId, Outcome, Verdict};
 use beckon_sys::store::Json;
-use rusqlite::{Connection, Result, params};
+use rusqlite::{Connection, OptionalExtension, Result, params};
 use sha2::{Digest, Sha256};
 
 use super::Store;
 use super::ledger::owe_report;
 
+const UNDONE_KEPT: u32 = 64;
+
 pub struct StoredSlot {
     pub standing: Standing,
     pub state: Application,
     pub reason: Option<String>,
-    pub is_undone: bool,
+    /// Why its rule was undone, if it ever was.
+    pub undone_because: Option<String>,
 }
 
 pub enum SlotAdmission {
@@ -61,20 +64,24 @@ impl Store {
         state: Application,
         reason: Option<&str>,
         outcome: Option<&Outcome>,
-        is_undone: bool,
     ) -> Result<()> {
         let transaction = self.connection.transaction()?;
-        let update = "UPDATE slots SET state = ?1, reason = ?2, is_undone = ?4 WHERE slot = ?3 AND (state != ?1 OR reason IS NOT ?2)";
-        transaction.prepare_cached(update)?.execute(params![
-            Json(state),
-            reason,
-            slot.as_str(),
-            is_undone
-        ])?;
+        let update =
+            "UPDATE slots SET state = ?1, reason = ?2 WHERE slot = ?3 AND (state != ?1 OR reason IS NOT ?2)";
+        transaction.prepare_cached(update)?.execute(params![Json(state), reason, slot.as_str()])?;
         if let Some(outcome) = outcome {
             settle_reports(&transaction, slot, outcome)?;
         }
         transaction.commit()
+    }
+
+    pub fn note_undone(&self, standing: &Standing, reason: &str) -> Result<()> {
+        let values = params![standing.version.rule, Json(&standing.value), reason];
+        if self.connection.execute("INSERT OR IGNORE INTO undone VALUES (?, ?, ?)", values)? > 0 {
+            self.connection
+                .execute("DELETE FROM undone WHERE rowid <= last_insert_rowid() - ?", [UNDONE_KEPT])?;
+        }
+        Ok(())
     }
 
     /// For when the key that signed them is revoked. Its thief could have set any version.
@@ -91,11 +98,15 @@ impl Store {
 }
 
 fn read_slots(connection: &Connection) -> Result<Vec<StoredSlot>> {
-    let mut select = connection.prepare_cached("SELECT standing, state, reason, is_undone FROM slots")?;
+    let mut select = connection.prepare_cached("SELECT standing, state, reason FROM slots")?;
+    let mut find_undone =
+        connection.prepare_cached("SELECT reason FROM undone WHERE rule = ? AND value = ?")?;
     let mut slots = Vec::new();
     for row in select.query_map([], |row| row.try_into())? {
-        let (Json(standing), Json(state), reason, is_undone) = row?;
-        slots.push(StoredSlot { standing, state, reason, is_undone });
+        let (Json::<Standing>(standing), Json(state), reason) = row?;
+        let rule = params![standing.version.rule, Json(&standing.value)];
+        let undone_because = find_undone.query_row(rule, |row| row.get(0)).optional()?;
+        slots.push(StoredSlot { standing, state, reason, undone_because });
     }
     slots.sort_by_key(|stored| stored.standing.version.rule);
     Ok(slots)
@@ -132,7 +143,7 @@ fn put(connection: &Connection, standing: &Standing) -> Result<SlotAdmission> {
         }
     }
     let values = params![slot.as_str(), Json(standing), Json(Application::Applying)];
-    connection.execute("INSERT OR REPLACE INTO slots VALUES (?, ?, ?, NULL, 0)", values)?;
+    connection.execute("INSERT OR REPLACE INTO slots VALUES (?, ?, ?, NULL)", values)?;
     Ok(SlotAdmission::New)
 }
 

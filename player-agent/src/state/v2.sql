@@ -13,9 +13,10 @@ CREATE TABLE slots (
     slot      TEXT PRIMARY KEY,
     standing  TEXT NOT NULL,
     state     TEXT NOT NULL,
-    reason    TEXT,
-    is_undone INTEGER NOT NULL
+    reason    TEXT
 ) WITHOUT ROWID;
+-- The rules that failed and were undone. A slot may come back to one, as when a later rule is aborted.
+CREATE TABLE undone (rule INTEGER NOT NULL, value TEXT NOT NULL, reason TEXT NOT NULL, UNIQUE (rule, value));
 -- The latest stamp in the version of an empty slot that was forgotten.
 ALTER TABLE agent ADD COLUMN slot_floor INTEGER NOT NULL DEFAULT 0;
 

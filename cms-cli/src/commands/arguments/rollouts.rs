@@ -1,5 +1,8 @@
 //! The arguments of `rollout`.
 
+use std::time::Duration;
+
+use beckon_proto::text::parse_with_unit;
 use clap::Subcommand;
 
 use super::send::WaitFlags;
@@ -15,6 +18,9 @@ pub(crate) enum RolloutCommand {
         /// From now on, halt only once more displays than this have failed
         #[arg(long, value_name = "N")]
         max_failures: Option<usize>,
+        /// From now on, wait this long after a stage has succeeded
+        #[arg(long, value_name = "TIME", value_parser = parse_with_unit)]
+        pause: Option<Duration>,
         #[command(flatten)]
         wait: WaitFlags,
     },

@@ -38,7 +38,8 @@ pub fn prune(home: &mut Home, folder: Option<&Path>, is_dry_run: bool, force: bo
     let (kept, unneeded): (Vec<_>, Vec<_>) = records
         .into_iter()
         .partition(|record| needed.contains(&folded(&record.release.name)) || record.stored > last_assigned);
-    let stored = unneeded.iter().filter(|record| record.stored.is_some());
+    let stored =
+        unneeded.iter().filter(|record| record.stored.is_some() && store.has_manifest(record.release.hash));
     let releases: Vec<_> = stored.map(|record| record.release.name.clone()).collect();
 
     // Two names may be for the same files.

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use beckon_proto::api::{FleetRequest, KeyClaim, Tag};
+use beckon_proto::text::show_duration;
 use beckon_proto::{SendId, Ttl};
 use beckon_sys::wall_clock;
 
@@ -46,12 +47,19 @@ fn step(home: &mut Home, rollout: &mut Rollout) -> Result<bool> {
     let can_repeat = || Ok(waiting(home, &members)?.iter().any(|(_, is_online)| *is_online));
     let verdict = verdict::judge(rollout, &members, &changed, can_repeat, now)?;
     match &verdict {
-        Verdict::Pause => _ = last_batch(rollout).passed.get_or_insert(now),
+        Verdict::Pause if last_batch(rollout).passed.is_none() => {
+            last_batch(rollout).passed = Some(now);
+            home.notice(format_args!(
+                "roll-out {} pauses for {}",
+                rollout.id,
+                show_duration(rollout.limits.pause)
+            ));
+        }
         Verdict::Stop(state, reason) => {
             rollout.state = *state;
             rollout.reason.clone_from(reason);
         }
-        Verdict::Wait | Verdict::Admit(_) => {}
+        Verdict::Pause | Verdict::Wait | Verdict::Admit(_) => {}
     }
     // Together, since a verdict may rest on what has changed.
     home.registry.save_rollout(rollout, &changed)?;

@@ -1,5 +1,7 @@
 //! Following, listing, resuming and aborting roll-outs.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
 use beckon_proto::SendId;
 
@@ -106,6 +108,7 @@ pub fn resume(
     home: &mut Home,
     typed: Option<&str>,
     max_failures: Option<usize>,
+    pause: Option<Duration>,
     wait: Wait,
 ) -> Result<RolloutReport> {
     let lock = locks::rollouts(home)?;
@@ -114,6 +117,7 @@ pub fn resume(
         rollout.state = RolloutState::Running;
         rollout.reason = None;
         rollout.limits.max_failures = max_failures.unwrap_or(rollout.limits.max_failures);
+        rollout.limits.pause = pause.unwrap_or(rollout.limits.pause);
         home.registry.save_rollout(&rollout, &[])?;
     }
     drop(lock);

@@ -7,7 +7,7 @@ use beckon_proto::{Name, SendId, Timestamp};
 use serde::Serialize;
 
 use crate::fleet::home::Home;
-use crate::fleet::text::time_as_text;
+use crate::fleet::text::{optional_time_as_text, time_as_text};
 use crate::registry::{Change, MemberState, Rollout, RolloutState};
 
 #[derive(Serialize)]
@@ -23,6 +23,9 @@ pub struct RolloutReport {
     /// The last that has begun, from 1.
     pub stage: usize,
     pub stages: usize,
+    /// While it waits for its `--pause` to pass.
+    #[serde(serialize_with = "optional_time_as_text", skip_serializing_if = "Option::is_none")]
+    pub paused_until: Option<Timestamp>,
     /// For a send: that of each batch.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sends: Vec<SendId>,
@@ -44,7 +47,7 @@ pub struct MemberReport {
 impl RolloutReport {
     /// As it was last seen. With `only`, it lists only the displays in that state.
     pub(super) fn read(home: &Home, rollout: Rollout, only: Option<MemberState>) -> Result<Self> {
-        let Rollout { id, created, change, sizes, batches, state, reason, .. } = rollout;
+        let Rollout { id, created, change, sizes, limits, batches, state, reason, .. } = rollout;
         let states = home.registry.member_states(id)?;
         let mut displays = Vec::new();
         for member in home.registry.members_in(id, only)? {
@@ -61,6 +64,8 @@ impl RolloutReport {
             Change::Rule { slot, value, .. } => format!("{value} in the slot {slot}"),
         };
         let stage = batches.last().map_or(0, |batch| batch.stage + 1);
+        let passed = batches.last().and_then(|batch| batch.passed).filter(|_| state == RolloutState::Running);
+        let paused_until = passed.map(|passed| passed + limits.pause);
         let sends = batches.iter().filter_map(|batch| batch.send).collect();
         Ok(Self {
             id,
@@ -70,6 +75,7 @@ impl RolloutReport {
             reason,
             stage,
             stages: sizes.len(),
+            paused_until,
             sends,
             states,
             displays,

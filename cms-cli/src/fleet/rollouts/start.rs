@@ -121,6 +121,13 @@ fn earlier(home: &Home, rollout: &Rollout, rows: &[i64]) -> Result<Option<Rollou
             "roll-out {id} is sending the same to some of these displays; resume or abort it first"
         );
         if is_the_same {
+            // Newcomers change the sizes of the same stages.
+            let has_same_stages = earlier.sizes == rollout.sizes || members != rows;
+            ensure!(
+                has_same_stages && earlier.limits == rollout.limits,
+                "the same is under way as roll-out {id}, with other stages or limits; \
+                 change them with `beckon rollout resume {id}`, or abort it first"
+            );
             home.notice(format_args!(
                 "the same is under way as roll-out {id}, so that one goes on; to begin again, `beckon rollout abort {id}`"
             ));

@@ -14,7 +14,7 @@ use jiff::tz::TimeZone;
 
 use super::plan::{Plan, Step, Turn, plan};
 use crate::device::{AgentEvent, Assignment, CollectRequest, Job, JobResult, Output, Task, Worker};
-use crate::state::Store;
+use crate::state::{Store, StoredSlot};
 
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_mins(5));
 /// How long one try waits for a player that is not listening. A slot's next instruction waits behind it.
@@ -83,6 +83,22 @@ impl KeptSlot {
             is_undone: false,
             is_replaced: Arc::default(),
         }
+    }
+
+    fn of(stored: StoredSlot, held_back_until: Option<Duration>) -> Self {
+        let mut kept = Self::new(stored.standing, held_back_until);
+        if let Some(reason) = stored.undone_because {
+            kept.is_undone = true;
+            kept.outcome = Some(Outcome::because(Verdict::Failed, &reason));
+            kept.state = Application::Failed;
+            kept.reason = Some(reason);
+            kept.is_saved = false;
+        } else if stored.state == Application::Empty {
+            kept.state = stored.state;
+            kept.reason = stored.reason;
+            kept.is_saved = false;
+        }
+        kept
     }
 
     fn settle(
@@ -231,18 +247,7 @@ impl SlotKeeper {
     pub fn load(&mut self, store: &Store, apply_by: Duration) -> rusqlite::Result<()> {
         if !self.is_loaded {
             for stored in store.slots()? {
-                let mut kept = KeptSlot::new(stored.standing, Some(apply_by));
-                if stored.is_undone {
-                    kept.is_undone = true;
-                    kept.outcome =
-                        stored.reason.as_ref().map(|reason| Outcome::because(Verdict::Failed, reason));
-                }
-                if stored.state == Application::Empty || stored.is_undone {
-                    kept.state = stored.state;
-                    kept.reason = stored.reason;
-                    kept.is_saved = false;
-                }
-                self.slots.push(kept);
+                self.slots.push(KeptSlot::of(stored, Some(apply_by)));
             }
             self.is_loaded = true;
         }
@@ -255,14 +260,15 @@ impl SlotKeeper {
 
     /// For an instruction that the store has just taken.
     pub fn replace(&mut self, standing: Standing, store: &Store) -> rusqlite::Result<()> {
+        let stored = store.slots()?;
         if let Some(is_current) = self.running.get_mut(&standing.slot) {
             *is_current = false;
         }
         self.slots.retain(|kept| kept.standing.slot != standing.slot);
-        self.slots.push(KeptSlot::new(standing, None));
         // It may have forgotten an empty slot to make room.
-        let stored = store.slots()?;
         self.slots.retain(|kept| stored.iter().any(|stored| stored.standing.slot == kept.standing.slot));
+        let taken = stored.into_iter().find(|stored| stored.standing.slot == standing.slot);
+        self.slots.extend(taken.map(|stored| KeptSlot::of(stored, None)));
         Ok(())
     }
 
@@ -343,12 +349,14 @@ impl SlotKeeper {
 
     pub fn save(&mut self, store: &mut Store) -> rusqlite::Result<()> {
         for kept in self.slots.iter_mut().filter(|kept| !kept.is_saved) {
+            if kept.is_undone {
+                store.note_undone(&kept.standing, kept.reason.as_deref().unwrap_or_default())?;
+            }
             store.note_application(
                 &kept.standing.slot,
                 kept.state,
                 kept.reason.as_deref(),
                 kept.outcome.as_ref(),
-                kept.is_undone,
             )?;
             kept.is_saved = true;
         }
