@@ -21,7 +21,7 @@ fn every_documented_endpoint_needs_the_token_that_the_relay_made() {
 
     let document: Value = serde_json::from_str(&relay.get("/api/v1/openapi.json").1).unwrap();
     let paths = document["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 8);
+    assert_eq!(paths.len(), 9);
     for path in paths.keys() {
         let id = "0".repeat(if path.contains("sends") { 16 } else { 32 });
         let filled = path.replace("{id}", &id).replace("{channel}", "none");
@@ -35,6 +35,8 @@ fn every_documented_endpoint_needs_the_token_that_the_relay_made() {
     for (query, cause) in [
         ("displays?limit=1001", "limit is from 1 to 1000"),
         ("displays?onlin=true", "unknown field `onlin`"),
+        ("displays?sort=size", "unknown variant `size`"),
+        ("messages?search=lobby", "search needs sort"),
         ("messages?state=lost", "a state is one of"),
         ("sends?after=x", "not the next of an earlier page"),
         ("sends/x", "Cannot parse `id`"),

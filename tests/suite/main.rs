@@ -28,6 +28,7 @@ mod inventory;
 mod jetstream;
 mod limits;
 mod link;
+mod lists;
 mod lockouts;
 mod memory;
 mod monitoring;

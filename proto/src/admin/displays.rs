@@ -37,3 +37,22 @@ pub struct PastConnection {
     pub address: SocketAddr,
     pub reason: String,
 }
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[schema(as = Group)]
+pub struct GroupSummary {
+    pub name: String,
+    pub online: usize,
+    pub offline: usize,
+    /// When the longest of its present outages began. Displays that have never connected are left out.
+    pub offline_since: Option<Timestamp>,
+}
+
+impl GroupSummary {
+    /// Takes in more of the same group's displays.
+    pub fn add(&mut self, other: &Self) {
+        self.online += other.online;
+        self.offline += other.offline;
+        self.offline_since = [self.offline_since, other.offline_since].into_iter().flatten().min();
+    }
+}

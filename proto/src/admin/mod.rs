@@ -7,7 +7,7 @@ mod overview;
 mod page;
 mod sends;
 
-pub use displays::{DisplaySummary, PastConnection, Timeline};
+pub use displays::{DisplaySummary, GroupSummary, PastConnection, Timeline};
 pub use events::{EventKind, Feed, FeedEvent};
 pub use messages::{LinkState, MessageDetail};
 pub use overview::{Backlog, Bucket, DELAY_BOUNDS_MS, Overview};

@@ -5,6 +5,7 @@
 
 pub mod paging;
 pub mod requests;
+pub mod search;
 
 mod activity;
 mod bursts;

@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use beckon_proto::admin::Page;
 use serde::{Deserialize, Serialize};
 
+use super::search::fold;
+
 /// An item's place in a list. Keys are compared as bytes, and no two items have the same.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SortKey(#[serde(with = "hex")] Vec<u8>);
@@ -26,12 +28,48 @@ impl SortKey {
         self.0.extend((number ^ i64::MIN).to_be_bytes());
     }
 
+    /// In natural order: `shop 2` comes before `Shop 10`, and `é` goes with `e`.
+    pub fn push_text(&mut self, text: &str) {
+        let folded = fold(text);
+        for run in folded.as_bytes().chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit()) {
+            if run[0].is_ascii_digit() {
+                let zeros = run.iter().take_while(|&&digit| digit == b'0').count();
+                let digits = &run[zeros..];
+                // Of two numbers, the one with more digits is the greater.
+                self.0.extend([b'0', digits.len().try_into().unwrap_or(u8::MAX)]);
+                self.0.extend(digits);
+            } else {
+                self.0.extend(run);
+            }
+        }
+        self.0.push(0);
+    }
+
+    /// Tells apart texts that have the same place in natural order.
+    pub fn push_exact(&mut self, text: &str) {
+        self.0.extend(text.bytes());
+        self.0.push(0);
+    }
+
+    /// By name, and then those with no name, by channel.
+    pub fn push_display(&mut self, name: Option<&str>, channel: &str) {
+        self.0.push(name.is_none().into());
+        self.push_text(name.unwrap_or_default());
+        self.push_exact(channel);
+    }
+
     /// Turns round the order of all that has been pushed so far.
     pub fn reverse(&mut self) {
         for byte in &mut self.0 {
             *byte = !*byte;
         }
     }
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct SortOrder<Column> {
+    pub column: Column,
+    pub is_descending: bool,
 }
 
 /// Which page is wanted.

@@ -2,7 +2,8 @@
 
 use super::names::{DecodedCall, Decoder};
 use super::{
-    admission, displays, events, fleet, messages, outbox, rejections, sends, slots, sorted_messages, submit,
+    admission, displays, events, fleet, groups, messages, outbox, rejections, sends, slots, sorted_messages,
+    submit,
 };
 
 fn decoders() -> impl Iterator<Item = &'static (&'static str, Decoder)> {
@@ -11,6 +12,7 @@ fn decoders() -> impl Iterator<Item = &'static (&'static str, Decoder)> {
         displays::DECODERS,
         events::DECODERS,
         fleet::DECODERS,
+        groups::DECODERS,
         messages::DECODERS,
         outbox::DECODERS,
         rejections::DECODERS,

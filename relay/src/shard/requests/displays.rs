@@ -1,8 +1,6 @@
 //! Which displays there are, and how they are connected.
 
-use std::collections::BTreeMap;
-
-use beckon_proto::admin::{DisplaySummary, Page, PastConnection, Timeline};
+use beckon_proto::admin::{DisplaySummary, PastConnection, Timeline};
 use beckon_proto::api::{Presence, Refusal};
 use beckon_proto::selector::{DisplayFacts, Selector, Term};
 use beckon_proto::{Channel, Now, Timestamp};
@@ -11,8 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::names::name_requests;
 use crate::delivery::EndedSession;
+use crate::shard::paging::{Paging, Selection, SortKey, SortOrder};
 use crate::shard::request::{Request, Shards};
 use crate::shard::responder::Responder;
+use crate::shard::search::Search;
 use crate::shard::state::Shard;
 use crate::store::{Cost, ListedDisplay, Reader, damage};
 
@@ -44,43 +44,33 @@ impl Request for ReadPresence {
     }
 }
 
-/// By name, and then those with no name.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DisplayColumn {
+    #[default]
+    Name,
+    /// Those that never connected, then the offline, then the online, each by `Since`.
+    Status,
+    Since,
+    Groups,
+    Address,
+    Kind,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ListDisplays {
-    /// In lower case: part of a name, a channel or an address.
-    pub text: String,
+    pub search: Search,
     pub online: Option<bool>,
     pub selector: Option<Selector>,
-    pub after: Option<DisplayKey>,
-    pub limit: usize,
+    pub order: SortOrder<DisplayColumn>,
+    pub paging: Paging,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct ListedDisplays {
-    pub page: Page<DisplaySummary>,
+    pub selection: Selection<DisplaySummary>,
     /// The selector's groups and displays of which nothing is known, as terms.
     pub unknown: Vec<String>,
-}
-
-/// A display's place in the list.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct DisplayKey(String);
-
-impl DisplayKey {
-    fn new(name: Option<&str>, channel: &str) -> Self {
-        match name {
-            Some(name) => Self(format!("0{}\0{channel}", name.to_lowercase())),
-            None => Self(format!("1{channel}")),
-        }
-    }
-
-    fn of(display: &DisplaySummary) -> Self {
-        Self::new(display.name.as_deref(), display.channel.as_str())
-    }
-
-    pub fn from_cursor(text: &str) -> Option<Self> {
-        String::from_utf8(hex::decode(text).ok()?).ok().map(Self)
-    }
 }
 
 impl Request for ListDisplays {
@@ -99,10 +89,11 @@ impl Request for ListDisplays {
         let parts = shards.ask_all(self.clone()).await?;
         let mut unknown = parts[0].unknown.clone();
         unknown.retain(|term| parts.iter().all(|part| part.unknown.contains(term)));
-        let total = parts.iter().filter_map(|part| part.page.total).sum();
-        let mut displays: Vec<_> = parts.into_iter().flat_map(|part| part.page.items).collect();
-        displays.sort_by_cached_key(DisplayKey::of);
-        Ok(ListedDisplays { page: self.page_of(displays, total), unknown })
+        let mut selection = Selection::new(self.paging);
+        for part in parts {
+            selection.add(part.selection);
+        }
+        Ok(ListedDisplays { selection, unknown })
     }
 }
 
@@ -115,21 +106,12 @@ impl ListDisplays {
     ) -> rusqlite::Result<ListedDisplays> {
         let mut unknown = self.selector.as_ref().map(Selector::terms).unwrap_or_default();
         unknown.retain(|term| term.names_something());
-        let mut first_channels = BTreeMap::new();
-        let mut total = 0;
+        let mut selection = Selection::new(self.paging.clone());
         let mut consider = |display: ListedDisplay<'_>| {
             let presence = online.get(display.channel).copied();
             let is_selected = self.selects(reader, display, presence, now, &mut unknown)?;
-            if !is_selected || !self.matches(reader, display, presence)? {
-                return Ok(());
-            }
-            total += 1;
-            let key = DisplayKey::new(display.name, display.channel);
-            if self.after.as_ref().is_none_or(|after| key > *after) {
-                first_channels.insert(key, display.channel.to_owned());
-            }
-            if first_channels.len() > self.limit {
-                first_channels.pop_last();
+            if is_selected && self.matches(reader, display, presence)? {
+                selection.offer(self.key_of(reader, display, presence)?, || display.channel.to_owned());
             }
             Ok(())
         };
@@ -142,13 +124,11 @@ impl ListDisplays {
             consider(ListedDisplay::unrecorded(channel))?;
         }
 
-        let mut displays = Vec::new();
-        for channel in first_channels.into_values() {
+        let selection = selection.try_map(|channel| {
             let known = online.get(channel.as_str()).copied().cloned();
-            displays.push(summarise(reader, channel.parse().map_err(damage)?, known)?);
-        }
-        let unknown = unknown.iter().map(ToString::to_string).collect();
-        Ok(ListedDisplays { page: self.page_of(displays, total), unknown })
+            summarise(reader, channel.parse().map_err(damage)?, known)
+        })?;
+        Ok(ListedDisplays { selection, unknown: unknown.iter().map(ToString::to_string).collect() })
     }
 
     /// It also strikes from `unknown` the terms that name this display or one of its groups.
@@ -192,20 +172,61 @@ impl ListDisplays {
         if self.online.is_some_and(|wanted| wanted != presence.is_some()) {
             return Ok(false);
         }
-        let holds_text = |text: &str| text.to_lowercase().contains(&self.text);
-        if self.text.is_empty() || holds_text(display.channel) || display.name.is_some_and(holds_text) {
+        if self.search.is_empty()
+            || self.search.matches_display(display.channel, display.name, &display.groups()?)
+        {
             return Ok(true);
         }
         let address = match presence {
             Some(presence) => Some(presence.address),
             None => display.last_presence(reader)?.map(|last| last.address),
         };
-        Ok(address.is_some_and(|address| holds_text(&address.to_string())))
+        Ok(address.is_some_and(|address| self.search.is_part_of(&address.to_string())))
     }
 
-    fn page_of(&self, displays: Vec<DisplaySummary>, total: usize) -> Page<DisplaySummary> {
-        let page = Page::of(displays, self.limit, |last| hex::encode(DisplayKey::of(last).0));
-        Page { total: Some(total), ..page }
+    fn key_of(
+        &self,
+        reader: Reader<'_>,
+        display: ListedDisplay<'_>,
+        presence: Option<&Presence>,
+    ) -> rusqlite::Result<SortKey> {
+        let column = self.order.column;
+        let needs_record =
+            presence.is_none() && !matches!(column, DisplayColumn::Name | DisplayColumn::Groups);
+        let recorded = if needs_record { display.last_presence(reader)? } else { None };
+        let presence = presence.or(recorded.as_ref());
+        let since = presence.map_or(i64::MIN, |presence| presence.since.0);
+
+        let mut key = SortKey::default();
+        match column {
+            DisplayColumn::Name => key.push_display(display.name, display.channel),
+            DisplayColumn::Status => {
+                key.push_number(presence.is_some_and(|presence| presence.online).into());
+                key.push_number(since);
+            }
+            DisplayColumn::Since => key.push_number(since),
+            DisplayColumn::Groups => key.push_text(&display.groups()?.join(" ")),
+            DisplayColumn::Address => {
+                key.push_text(
+                    &presence.map(|presence| presence.address.ip().to_string()).unwrap_or_default(),
+                );
+            }
+            DisplayColumn::Kind => key.push_text(&presence.map(kind_of).unwrap_or_default()),
+        }
+        if self.order.is_descending {
+            key.reverse();
+        }
+        if column != DisplayColumn::Name {
+            key.push_display(display.name, display.channel);
+        }
+        Ok(key)
+    }
+}
+
+fn kind_of(Presence { agent, transport, .. }: &Presence) -> String {
+    match agent {
+        Some(agent) => format!("agent {} {transport}", agent.version),
+        None => format!("stock {transport}"),
     }
 }
 
@@ -251,5 +272,5 @@ fn summarise(
 ) -> rusqlite::Result<DisplaySummary> {
     let presence = reader.presence(&channel, known)?.map(|presence| Presence { name: None, ..presence });
     let name = reader.name_of(channel.as_str())?;
-    Ok(DisplaySummary { name, groups: reader.groups_of(&channel)?, channel, presence })
+    Ok(DisplaySummary { name, groups: reader.groups_of(channel.as_str())?, channel, presence })
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::names::name_requests;
 use crate::shard::request::{Request, Shards};
 use crate::shard::responder::Responder;
+use crate::shard::search::Search;
 use crate::shard::state::Shard;
 use crate::store::{Cost, MessageFilter, Reader, SendRecord};
 
@@ -30,6 +31,11 @@ impl SendKey {
         Self(send.started, send.id)
     }
 
+    /// Below it are the sends that began before `time`.
+    pub fn first_at(time: Timestamp) -> Self {
+        Self(time, SendId([0; 8]))
+    }
+
     fn to_cursor(self) -> String {
         format!("{}.{}", self.0.0, self.1)
     }
@@ -43,18 +49,32 @@ impl SendKey {
 /// Newest first.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ListSends {
+    /// Of their labels, or the start of an id.
+    pub search: Search,
+    pub since: Option<Timestamp>,
     pub before: Option<SendKey>,
     /// At least 1.
     pub limit: usize,
+}
+
+impl ListSends {
+    fn matches(&self, send: &SendRecord) -> bool {
+        let label = send.label.as_deref().unwrap_or(send.qos.suggested_action());
+        self.search.is_empty()
+            || self.search.matches_words([label])
+            || self.search.is_start_of(&send.id.to_string())
+    }
 }
 
 impl Request for ListSends {
     type Reply = Page<SendSummary>;
 
     fn serve(self, shard: &mut Shard, responder: Responder<Self::Reply>, _: Now) -> rusqlite::Result<()> {
-        shard.query(Cost::Quick, responder, move |reader| {
+        let cost = if self.search.is_empty() { Cost::Quick } else { Cost::Scan };
+        shard.query(cost, responder, move |reader| {
             let before = self.before.map(|SendKey(started, id)| (started, id));
-            let sends = reader.sends(before, self.limit)?.into_iter().map(summarise).collect();
+            let records = reader.sends(before, self.since, |send| self.matches(send), self.limit)?;
+            let sends = records.into_iter().map(summarise).collect();
             Ok(Page::of(sends, self.limit, |last| SendKey::of(last).to_cursor()))
         })
     }

@@ -5,13 +5,15 @@ use std::ops::ControlFlow;
 use beckon_proto::Now;
 use beckon_proto::admin::MessageDetail;
 use beckon_proto::api::Refusal;
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::messages::SearchMessages;
 use super::names::name_requests;
-use crate::shard::paging::{Paging, Selection, SortKey};
+use crate::shard::paging::{Paging, Selection, SortKey, SortOrder};
 use crate::shard::request::{Request, Shards};
 use crate::shard::responder::Responder;
+use crate::shard::search::Search;
 use crate::shard::state::Shard;
 use crate::store::{Cost, FoundMessage, MessageFilter, Reader};
 
@@ -24,14 +26,18 @@ name_requests! {
 pub enum MessageColumn {
     Accepted,
     Updated,
+    /// Its display's.
+    Name,
+    State,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SortMessages {
     /// Its own cursor and limit are not used. If the column is `Updated`, its times are of that column.
     pub search: SearchMessages,
-    pub column: MessageColumn,
-    pub is_descending: bool,
+    /// Of their displays.
+    pub display_search: Search,
+    pub order: SortOrder<MessageColumn>,
     pub paging: Paging,
 }
 
@@ -53,28 +59,49 @@ impl Request for SortMessages {
 
 impl SortMessages {
     fn select(&self, reader: Reader<'_>) -> rusqlite::Result<Selection<MessageDetail>> {
-        let is_by_update = self.column == MessageColumn::Updated;
+        let is_by_update = self.order.column == MessageColumn::Updated;
         let filter = MessageFilter { is_by_update, before: None, ..self.search.filter() };
         let mut selection = Selection::new(self.paging.clone());
+        let mut displays: HashMap<String, RecipientFacts> = HashMap::default();
+        let needs_display = !self.display_search.is_empty() || self.order.column == MessageColumn::Name;
         reader.visit_messages(&filter, |found| {
-            if self.search.has_link_of(found)? {
-                selection.offer(self.key_of(found), || found.position);
+            if needs_display && !displays.contains_key(found.channel()) {
+                displays.insert(found.channel().into(), self.look_up(reader, found.channel())?);
+            }
+            let display = displays.get(found.channel());
+            if display.is_none_or(|display| display.is_wanted) && self.search.has_link_of(found)? {
+                let name = display.and_then(|display| display.name.as_deref());
+                selection.offer(self.key_of(found, name), || found.position);
             }
             Ok(ControlFlow::Continue(()))
         })?;
         selection.try_map(|position| reader.message_at(position))
     }
 
-    fn key_of(&self, found: FoundMessage<'_>) -> SortKey {
+    fn look_up(&self, reader: Reader<'_>, channel: &str) -> rusqlite::Result<RecipientFacts> {
+        let name = reader.name_of(channel)?;
+        let is_wanted = self.display_search.is_empty()
+            || self.display_search.matches_display(channel, name.as_deref(), &reader.groups_of(channel)?);
+        Ok(RecipientFacts { name, is_wanted })
+    }
+
+    fn key_of(&self, found: FoundMessage<'_>, name: Option<&str>) -> SortKey {
         let mut key = SortKey::default();
-        match self.column {
+        match self.order.column {
             MessageColumn::Accepted => key.push_number(found.accepted().0),
             MessageColumn::Updated => key.push_number(found.updated().0),
+            MessageColumn::Name => key.push_display(name, found.channel()),
+            MessageColumn::State => key.push_number(found.state() as i64),
         }
         key.push_number(found.position);
-        if self.is_descending {
+        if self.order.is_descending {
             key.reverse();
         }
         key
     }
+}
+
+struct RecipientFacts {
+    name: Option<String>,
+    is_wanted: bool,
 }

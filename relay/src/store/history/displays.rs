@@ -216,10 +216,10 @@ impl Reader<'_> {
         self.0.prepare_cached("SELECT 1 FROM displays WHERE channel = ?")?.exists([channel.as_str()])
     }
 
-    pub fn groups_of(self, channel: &Channel) -> Result<Vec<String>> {
+    pub fn groups_of(self, channel: &str) -> Result<Vec<String>> {
         let mut select =
             self.0.prepare_cached("SELECT groups FROM displays WHERE channel = ? AND groups NOT NULL")?;
-        let groups = select.query_row([channel.as_str()], |row| row.get(0)).optional()?;
+        let groups = select.query_row([channel], |row| row.get(0)).optional()?;
         Ok(groups.map(|Json(groups)| groups).unwrap_or_default())
     }
 

@@ -1,8 +1,8 @@
 //! A message that a search has found. A search may find millions, so nothing is looked up until it is asked for.
 
-use beckon_proto::Timestamp;
 use beckon_proto::admin::{LinkState, MessageDetail};
 use beckon_proto::api::MessageStatus;
+use beckon_proto::{State, Timestamp};
 use rusqlite::Result;
 
 use super::aftermath::Aftermath;
@@ -21,6 +21,10 @@ pub struct FoundMessage<'a> {
 impl<'a> FoundMessage<'a> {
     pub fn channel(self) -> &'a str {
         self.message.channel
+    }
+
+    pub fn state(self) -> State {
+        self.message.state()
     }
 
     pub fn accepted(self) -> Timestamp {

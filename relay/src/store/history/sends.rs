@@ -158,13 +158,20 @@ fn read(row: &Row<'_>) -> Result<SendRecord> {
 }
 
 impl Reader<'_> {
-    /// Newest first, from those that sort below `before` by their start and their id.
-    pub fn sends(self, before: Option<(Timestamp, SendId)>, limit: usize) -> Result<Vec<SendRecord>> {
+    /// Newest first, from those that sort below `before` by their start and their id, down to `since`.
+    pub fn sends(
+        self,
+        before: Option<(Timestamp, SendId)>,
+        since: Option<Timestamp>,
+        is_wanted: impl Fn(&SendRecord) -> bool,
+        limit: usize,
+    ) -> Result<Vec<SendRecord>> {
         let (time, id) = before.unwrap_or((Timestamp(i64::MAX), SendId([0; 8])));
         let mut select = self.0.prepare_cached(&format!(
-            "SELECT {COLUMNS} FROM sends WHERE (started, id) < (?, ?) ORDER BY started DESC, id DESC LIMIT ?"
+            "SELECT {COLUMNS} FROM sends WHERE (started, id) < (?, ?) AND started >= ? ORDER BY started DESC, id DESC"
         ))?;
-        select.query_map(params![time.0, id.0, limit as i64], read)?.collect()
+        let found = select.query_map(params![time.0, id.0, since.map_or(i64::MIN, |since| since.0)], read)?;
+        found.filter(|send| send.as_ref().map_or(true, &is_wanted)).take(limit).collect()
     }
 
     pub fn send(self, id: SendId) -> Result<Option<SendRecord>> {

@@ -6,7 +6,9 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{self, State};
-use beckon_proto::admin::{DisplaySummary, Feed, MessageDetail, Overview, Page, SendSummary, Timeline};
+use beckon_proto::admin::{
+    DisplaySummary, Feed, GroupSummary, MessageDetail, Overview, Page, SendSummary, Timeline,
+};
 use beckon_proto::{Channel, MessageId, SendId};
 use tokio::time::{Instant, sleep};
 use utoipa_axum::router::OpenApiRouter;
@@ -15,7 +17,7 @@ use utoipa_axum::routes;
 use super::failure::Failure;
 use super::parameters::{self, MessagesRequest};
 use crate::api::admin::state::Admin;
-use crate::shard::requests::{FindSends, ReadOverview, ReadTimeline, SearchMessages};
+use crate::shard::requests::{FindSends, ReadOverview, ReadTimeline, SearchMessages, page_of_groups};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(25);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -30,6 +32,7 @@ pub fn routes() -> OpenApiRouter<Arc<Admin>> {
         .routes(routes!(overview))
         .routes(routes!(displays))
         .routes(routes!(display))
+        .routes(routes!(groups))
         .routes(routes!(messages))
         .routes(routes!(message))
         .routes(routes!(sends))
@@ -43,7 +46,7 @@ async fn overview(admin: Relay) -> Answer<Overview> {
     Ok(Json(admin.router.send(ReadOverview).await?))
 }
 
-/// Displays, by name
+/// Displays, by name unless sorted
 #[utoipa::path(
     get, path = "/displays", params(parameters::Displays),
     responses((status = OK, description = "A page", body = Page<DisplaySummary>), Failure)
@@ -54,7 +57,7 @@ async fn displays(admin: Relay, query: Query<parameters::Displays>) -> Answer<Pa
         Some(term) => {
             Err(Failure::invalid(format!("where: the relay knows no group, display or release {term}")))
         }
-        None => Ok(Json(listed.page)),
+        None => Ok(Json(listed.selection.into_page())),
     }
 }
 
@@ -66,6 +69,16 @@ async fn displays(admin: Relay, query: Query<parameters::Displays>) -> Answer<Pa
 async fn display(admin: Relay, channel: Path<Channel>) -> Answer<Timeline> {
     let timeline = admin.router.send(ReadTimeline(channel?.0)).await?;
     timeline.map(Json).ok_or(Failure::unknown("display"))
+}
+
+/// Groups, with how many of their displays are online and offline
+#[utoipa::path(
+    get, path = "/groups", params(parameters::Groups),
+    responses((status = OK, description = "A page", body = Page<GroupSummary>), Failure)
+)]
+async fn groups(admin: Relay, query: Query<parameters::Groups>) -> Answer<Page<GroupSummary>> {
+    let (request, order, paging) = query?.0.into_request()?;
+    Ok(Json(page_of_groups(admin.router.send(request).await?, order, paging)))
 }
 
 /// Messages, newest first unless sorted

@@ -8,10 +8,11 @@ use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use utoipa::IntoParams;
 
 use super::failure::Failure;
-use crate::shard::paging::{Paging, SortKey};
+use crate::shard::paging::{Paging, SortKey, SortOrder};
 use crate::shard::requests::{
-    DisplayKey, ListDisplays, ListSends, ReadEvents, SearchMessages, SendKey, SortMessages,
+    CountGroups, GroupColumn, ListDisplays, ListSends, ReadEvents, SearchMessages, SendKey, SortMessages,
 };
+use crate::shard::search::Search;
 
 const USUAL_PAGE: u32 = 100;
 const MAX_EVENTS: usize = 5000;
@@ -33,25 +34,28 @@ fn paging(after: Option<String>, limit: Option<u32>) -> Result<Paging, Failure> 
     Ok(Paging { after: cursor(after, SortKey::from_cursor)?, limit: page_size(limit)? })
 }
 
-/// Reads `name` or `-name` as a column, and whether its order is descending.
-fn sort_order<C: DeserializeOwned>(sort: &str) -> Result<(C, bool), Failure> {
+/// Reads `name` or `-name`.
+fn sort_order<C: DeserializeOwned>(sort: &str) -> Result<SortOrder<C>, Failure> {
     let descending = sort.strip_prefix('-');
     let column: Result<C, value::Error> = C::deserialize(descending.unwrap_or(sort).into_deserializer());
     let column = column.map_err(|error| Failure::invalid(format!("sort: {error}")))?;
-    Ok((column, descending.is_some()))
+    Ok(SortOrder { column, is_descending: descending.is_some() })
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Displays {
-    /// Part of a name, a channel or an address, in any letter case.
+    /// Words from its name and its groups, or part of its channel or address. Letter case and accents do not count.
     search: Option<String>,
     online: Option<bool>,
     /// A selector.
     #[param(example = "north and not is:online")]
     r#where: Option<String>,
-    /// The `next` of the page before.
+    /// `name`, `status`, `since`, `groups`, `address` or `kind`, with `-` in front for descending order.
+    #[param(default = "name")]
+    sort: Option<String>,
+    /// The `next` or `previous` of another page.
     after: Option<String>,
     #[param(minimum = 1, maximum = 1000, default = 100)]
     limit: Option<u32>,
@@ -61,12 +65,35 @@ impl Displays {
     pub fn into_request(self) -> Result<ListDisplays, Failure> {
         let selector = self.r#where.as_deref().map(str::parse).transpose();
         Ok(ListDisplays {
-            text: self.search.unwrap_or_default().trim().to_lowercase(),
+            search: Search::new(self.search.as_deref()),
             online: self.online,
             selector: selector.map_err(|error| Failure::invalid(format!("where, {error}")))?,
-            after: cursor(self.after, DisplayKey::from_cursor)?,
-            limit: page_size(self.limit)?,
+            order: sort_order(self.sort.as_deref().unwrap_or("name"))?,
+            paging: paging(self.after, self.limit)?,
         })
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Groups {
+    /// Words from its name. Letter case and accents do not count.
+    search: Option<String>,
+    /// `name`, `displays`, `online`, `offline` or `offline_since`, with `-` in front for descending order.
+    #[param(default = "name")]
+    sort: Option<String>,
+    /// The `next` or `previous` of another page.
+    after: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 100)]
+    limit: Option<u32>,
+}
+
+impl Groups {
+    pub fn into_request(self) -> Result<(CountGroups, SortOrder<GroupColumn>, Paging), Failure> {
+        let request = CountGroups(Search::new(self.search.as_deref()));
+        let order = sort_order(self.sort.as_deref().unwrap_or("name"))?;
+        Ok((request, order, paging(self.after, self.limit)?))
     }
 }
 
@@ -85,7 +112,9 @@ pub struct Messages {
     since: Option<Timestamp>,
     /// Accepted before this time. When sorting by `updated`: updated before it.
     until: Option<Timestamp>,
-    /// `accepted` or `updated`, with `-` in front for descending order. It reads and counts every match.
+    /// Words from its display's name and groups, or part of its channel. It needs `sort`.
+    search: Option<String>,
+    /// `accepted`, `updated`, `name` or `state`, with `-` in front for descending order. It reads and counts every match.
     #[param(example = "-updated")]
     sort: Option<String>,
     /// The `next` or `previous` of another page.
@@ -102,17 +131,21 @@ pub enum MessagesRequest {
 impl Messages {
     pub fn into_request(mut self) -> Result<MessagesRequest, Failure> {
         let Some(sort) = &self.sort else { return self.into_search().map(MessagesRequest::NewestFirst) };
-        let (column, is_descending) = sort_order(sort)?;
+        let order = sort_order(sort)?;
+        let display_search = Search::new(self.search.take().as_deref());
         let paging = paging(self.after.take(), self.limit)?;
         Ok(MessagesRequest::Sorted(SortMessages {
             search: self.into_search()?,
-            column,
-            is_descending,
+            display_search,
+            order,
             paging,
         }))
     }
 
     fn into_search(self) -> Result<SearchMessages, Failure> {
+        if self.search.is_some() {
+            return Err(Failure::invalid("search needs sort"));
+        }
         if self.link.is_some() && self.send.is_none() && self.channel.is_none() {
             return Err(Failure::invalid("link needs a send or a channel"));
         }
@@ -137,6 +170,12 @@ impl Messages {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Sends {
+    /// Words from its label, or the start of its id.
+    search: Option<String>,
+    /// Begun at this time or later.
+    since: Option<Timestamp>,
+    /// Begun before this time.
+    until: Option<Timestamp>,
     /// The `next` of the page before.
     after: Option<String>,
     #[param(minimum = 1, maximum = 1000, default = 100)]
@@ -145,7 +184,13 @@ pub struct Sends {
 
 impl Sends {
     pub fn into_request(self) -> Result<ListSends, Failure> {
-        Ok(ListSends { before: cursor(self.after, SendKey::from_cursor)?, limit: page_size(self.limit)? })
+        let bounds = [cursor(self.after, SendKey::from_cursor)?, self.until.map(SendKey::first_at)];
+        Ok(ListSends {
+            search: Search::new(self.search.as_deref()),
+            since: self.since,
+            before: bounds.into_iter().flatten().min(),
+            limit: page_size(self.limit)?,
+        })
     }
 }
 
