@@ -14,12 +14,13 @@
  * @typedef {{channel: string, name: string | null}} Named
  * @typedef {Named & {groups: string[], presence: Presence | null}} Display
  * @typedef {{since: number, until: number, address: string, reason: string}} Departure
+ * @typedef {{name: string, online: number, offline: number, offline_since: number | null}} Group
  * @typedef {Display & {departures: Departure[]}} Timeline
  * @typedef {{label: string, guessed: boolean}} Labelled
  * @typedef {"queued" | "sent" | "received" | "done" | "failed" | "rejected" | "expired" | "cancelled" | "unconfirmed"
  *   | "replaced"} State
  * @typedef {Record<State | "sending", number>} Tally
- * @typedef {Named & Labelled & {send: string | null, state: State, final: boolean, accepted: number, updated: number,
+ * @typedef {Named & Labelled & {id: string, send: string | null, state: State, final: boolean, accepted: number, updated: number,
  *   reason?: string, exit_status?: number, output?: string, dropped_off: number | null, came_back: number | null}} Message
  * @typedef {Labelled & {id: string, started: number, updated: number, states: Tally,
  *   act_at?: number, displays?: number, away?: number, back?: number}} Send
@@ -27,6 +28,9 @@
  */
 
 const TOKEN = "beckon-admin-token";
+const CLOCK_SLACK_MS = 5000;
+
+let relayAheadMs = 0;
 
 export const token = {
   get: () => sessionStorage.getItem(TOKEN),
@@ -58,13 +62,28 @@ export async function get(path, query = {}) {
     headers: { authorization: `Bearer ${secret}` },
     signal: AbortSignal.timeout(15_000),
   });
-  const body = await response.json();
-  if (!response.ok) throw new Refused(response.status, body.error);
-  return body;
+  noteClock(response);
+  if (response.ok) return response.json();
+  // A proxy's answer is not JSON.
+  const { error } = await response.json().catch(() => ({}));
+  throw new Refused(response.status, error ?? `the answer has the status ${response.status}`);
 }
+
+/** @param {Response} response */
+function noteClock(response) {
+  const ahead = Date.parse(response.headers.get("date") ?? "") - Date.now();
+  // The header has whole seconds and takes time to arrive, so a small difference means nothing.
+  relayAheadMs = Math.abs(ahead) > CLOCK_SLACK_MS ? ahead : 0;
+}
+
+/** By the relay's clock, which every time on the page is from. */
+export const now = () => Date.now() + relayAheadMs;
 
 /** Why the relay is not healthy, or nothing. */
 export async function illHealth() {
   const response = await fetch("healthz", { signal: AbortSignal.timeout(15_000) });
-  return response.ok ? "" : response.text();
+  if (response.ok) return "";
+  // Any other answer is from a proxy that cannot reach the relay.
+  if (response.status !== 503 || !response.headers.get("content-type")?.startsWith("text/plain")) throw new Refused(response.status, "");
+  return (await response.text()).trim();
 }

@@ -2,13 +2,25 @@
 
 import { Refused, get } from "./api.js";
 import { element } from "./dom.js";
-import { badge, card, displayLink, filters, heading, pager, table, time } from "./parts.js";
+import { choices, field, filterForm } from "./filters.js";
+import { badge, card, displayLink, elapsed, groupLink, heading, link, time } from "./parts.js";
+import { sendTable } from "./sends.js";
+import { pager, table } from "./table.js";
 import { timeline } from "./timeline.js";
-import { count, duration, host, nameOf, sentence } from "./words.js";
+import { count, duration, host, nameOf, plain, sentence } from "./words.js";
 
-/** @import {Display, Page, Presence, Timeline} from "./api.js" */
+/** @import {Place} from "./address.js" */
+/** @import {Display, Page, Presence, Send, Timeline} from "./api.js" */
 /** @import {Child} from "./dom.js" */
-/** @import {Place} from "./parts.js" */
+
+const COLUMNS = [
+  { title: "Display", sort: "name" },
+  { title: "Status", sort: "status" },
+  { title: "Groups", sort: "groups" },
+  { title: "For", sort: "since", isInverse: true },
+  { title: "Address", sort: "address" },
+  { title: "Kind", sort: "kind" },
+];
 
 /** @param {Presence | null} presence */
 function status(presence) {
@@ -22,61 +34,46 @@ const kind = ({ agent, transport }) =>
 
 /** @param {string[]} groups */
 const groupList = (groups) =>
-  groups.length > 0 && element("span", { class: "groups" }, groups.flatMap((group, index) => [index > 0 && ", ", element("bdi", {}, group)]));
+  groups.length > 0 && element("span", { class: "groups" }, groups.flatMap((group, index) => [index > 0 && ", ", groupLink(group)]));
 
-/** `main.js` handles its submission. @param {string | undefined} selector @param {string} problem */
-function selectorForm(selector, problem) {
-  const field = element("input", {
-    id: "where",
-    name: "where",
-    value: selector,
-    placeholder: "north and menu and not is:online",
-    autocomplete: "off",
-    autocapitalize: "off",
-    spellcheck: "false",
-    "aria-invalid": problem !== "" && "true",
-    "aria-describedby": "where-problem",
-  });
-  return element(
-    "form",
-    { id: "selector" },
-    element("label", { for: "where" }, "Where"),
-    field,
-    element("button", {}, "Show"),
-    element("p", { id: "where-problem", class: "bad", role: "alert" }, problem),
-  );
+/** @param {Place} place @param {string} problem */
+function selectorForm(place, problem) {
+  const hints = { placeholder: "north and menu and offline-for:1h", "aria-invalid": problem !== "" && "true", "aria-describedby": "where-problem" };
+  return filterForm([field(place, "where", "Where", hints)], element("p", { id: "where-problem", class: "bad", role: "alert" }, problem));
 }
 
 /** @param {Place} place */
 export async function displays(place) {
-  const { search, online, where, after } = place.query;
+  const { search, online, where, sort = "name", after } = place.query;
   /** @type {Page<Display>} */
   let page;
   try {
-    page = await get("displays", { search, online, where, after });
+    page = await get("displays", { search, online, where, sort, after });
   } catch (error) {
-    if (!(where && error instanceof Refused && error.status === 400)) throw error;
+    if (!(error instanceof Refused && error.status === 400 && error.message.startsWith("where"))) throw error;
     // The form stays, so that the selector can be corrected.
-    return [heading("Displays", "The relay refused this selector."), selectorForm(where, error.message)];
+    return [heading("Displays", "The relay refused this selector."), selectorForm(place, error.message)];
   }
-  const row = (/** @type {Display} */ { presence, groups, ...named }) => [
-    displayLink(named),
-    status(presence),
-    groupList(groups),
-    presence && time(presence.since),
-    presence && host(presence.address),
-    presence && kind(presence),
-  ];
-  const isFiltered = Boolean(search || online || where || after);
+  /** @type {Page<Send> | null} */
+  const sends = search ? await get("sends", { search, limit: 5 }) : null;
+  const row = (/** @type {Display} */ { presence, groups, ...named }) => ({
+    key: named.channel,
+    cells: [
+      displayLink(named),
+      status(presence),
+      groupList(groups),
+      presence && elapsed(presence.since),
+      presence && host(presence.address),
+      presence && kind(presence),
+    ],
+  });
+  const whenEmpty = search || online || where || after ? "None matches." : "No display has connected yet.";
   return [
-    heading("Displays", count(page.total ?? 0, "display"), search && ` with “${search}” in the name, channel or address`),
-    selectorForm(where, ""),
-    filters(place, "online", [["", "all"], ["true", "online"], ["false", "offline"]]),
-    card(
-      "",
-      table(["Display", "Status", "Groups", "Since", "Address", "Kind"], page.items.map(row), isFiltered ? "None matches." : "No display has connected yet."),
-      pager(place, page),
-    ),
+    heading("Displays", count(page.total ?? 0, "display"), search && ` found for “${search}”`),
+    selectorForm(place, ""),
+    choices(place, "online", [["", "all"], ["true", "online"], ["false", "offline"]]),
+    card("", table(COLUMNS, page.items.map(row), whenEmpty, { place, sort }), pager(place, page)),
+    sends !== null && sends.items.length > 0 && card("Sends", sendTable(sends.items, ""), sends.next && link("sends", { label: search }, "All that match →")),
   ];
 }
 
@@ -84,8 +81,9 @@ export async function displays(place) {
 export async function display(place) {
   /** @type {Timeline} */
   const found = await get(`displays/${encodeURIComponent(place.id)}`);
+  const { presence } = found;
   return [
-    heading(nameOf(found), status(found.presence), ...(found.presence ? [" since ", time(found.presence.since)] : [])),
+    heading(nameOf(found), status(presence), ...(presence ? [" for ", elapsed(presence.since), ", since ", time(presence.since)] : [])),
     card("", facts(found)),
     await timeline(place, found),
   ];
@@ -102,8 +100,9 @@ function facts({ channel, groups, presence }) {
     ["Last heard", presence && time(presence.last_seen)],
     ["Last cut off", presence?.last_end && sentence(presence.last_end)],
     ["Clock", skew !== undefined && (Math.abs(skew) < 2000 ? "Agrees with the relay's" : `${duration(Math.abs(skew))} ${skew > 0 ? "ahead" : "behind"}`)],
-    ["Release", presence?.release],
+    ["Release", plain(presence?.release ?? "")],
     ["Content version", presence?.agent?.content_version?.toString()],
+    ["Problems", link("problems", { channel }, "Show only its problems")],
     ["Channel", element("code", {}, channel)],
   ];
   return element("dl", {}, all.flatMap(([name, value]) => (value ? [element("dt", {}, name), element("dd", {}, value)] : [])));

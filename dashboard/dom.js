@@ -17,25 +17,43 @@ export function element(tag, attributes = {}, ...children) {
   return node;
 }
 
+/** @param {Node} node */
+const keyOf = (node) => (node instanceof Element ? node.getAttribute("data-key") : null);
+
 /**
- * Changes only what differs, so that focus and selected text survive a refresh.
+ * Changes only what differs. An element with a `data-key` stays with its key, and the others go by their order.
  * @param {Node} parent @param {Node[]} wanted
  */
 export function update(parent, wanted) {
-  while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
-  wanted.forEach((next, index) => {
-    const shown = parent.childNodes[index];
-    if (!shown) {
-      parent.appendChild(next);
-    } else if (shown instanceof Element && next instanceof Element && shown.tagName === next.tagName) {
-      shown.getAttributeNames().forEach((name) => next.hasAttribute(name) || shown.removeAttribute(name));
-      for (const { name, value } of next.attributes) {
-        if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
-      }
-      // A custom element makes its own children.
-      if (!customElements.get(shown.localName)) update(shown, [...next.childNodes]);
-    } else if (!shown.isEqualNode(next)) {
-      shown.replaceWith(next);
-    }
+  const children = [...parent.childNodes];
+  const byKey = new Map(children.map((child) => [keyOf(child), child]));
+  const unkeyed = children.filter((child) => keyOf(child) === null);
+  const nodes = wanted.map((next) => {
+    const key = keyOf(next);
+    const shown = key === null ? unkeyed.shift() : byKey.get(key);
+    return shown && patch(shown, next) ? shown : next;
   });
+  const kept = new Set(nodes);
+  for (const child of children) {
+    if (!kept.has(child)) child.remove();
+  }
+  nodes.forEach((node, index) => {
+    const occupant = parent.childNodes[index] ?? null;
+    if (occupant !== node) parent.insertBefore(node, occupant);
+  });
+}
+
+/** Makes `shown` like `next`, and returns whether that was possible. @param {Node} shown @param {Node} next */
+export function patch(shown, next) {
+  if (!(shown instanceof Element && next instanceof Element && shown.tagName === next.tagName)) return shown.isEqualNode(next);
+  for (const name of shown.getAttributeNames()) {
+    // Whether a fold is open is the reader's choice.
+    if (!next.hasAttribute(name) && name !== "open") shown.removeAttribute(name);
+  }
+  for (const { name, value } of next.attributes) {
+    if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+  }
+  // A custom element makes its own children.
+  if (!customElements.get(shown.localName)) update(shown, [...next.childNodes]);
+  return true;
 }

@@ -1,12 +1,16 @@
-// The first page, and the list of problems.
+// The first page.
 
 import { get } from "./api.js";
-import { card, filters, heading, link, pager, problemTable, quiet, sendTable, tiles } from "./parts.js";
+import { choices } from "./filters.js";
+import { groupTable } from "./groups.js";
+import { card, heading, link, quiet, tiles } from "./parts.js";
 import { plots } from "./plot.js";
+import { problemTable } from "./problems.js";
+import { sendTable } from "./sends.js";
 import { PROBLEMS, count, duration, number } from "./words.js";
 
-/** @import {Backlog, Message, Overview, Page, Send} from "./api.js" */
-/** @import {Place} from "./parts.js" */
+/** @import {Place} from "./address.js" */
+/** @import {Backlog, Group, Message, Overview, Page, Send} from "./api.js" */
 
 const DAY_MS = 86_400_000;
 
@@ -14,8 +18,9 @@ const DAY_MS = 86_400_000;
 export async function overview(place) {
   /** @type {Overview} */
   const fleet = await get("overview");
-  /** @type {[Page<Send>, Page<Message>]} */
-  const [sends, troubled] = await Promise.all([
+  /** @type {[Page<Group>, Page<Send>, Page<Message>]} */
+  const [groups, sends, troubled] = await Promise.all([
+    get("groups", { sort: "-offline", limit: 5 }),
     get("sends", { limit: 5 }),
     get("messages", { state: PROBLEMS.join(), sort: "-updated", since: fleet.now - DAY_MS, limit: 5 }),
   ]);
@@ -24,7 +29,7 @@ export async function overview(place) {
     heading("Overview"),
     tiles([
       { title: "Online", value: number(online), note: `of ${count(online + offline, "display")}`, tone: "good", href: "#/displays?online=true" },
-      { title: "Offline", value: number(offline), note: "not connected now", tone: offline > 0 && "bad", href: "#/displays?online=false" },
+      { title: "Offline", value: number(offline), note: "not connected now", tone: offline > 0 && "bad", href: "#/displays?online=false&sort=since" },
       { title: "Outbox", value: number(outbox.messages), note: describe(outbox) },
       {
         title: "Time to drain",
@@ -32,11 +37,17 @@ export async function overview(place) {
         note: outbox.paced ? "for those that wait their turn" : "nothing waits its turn",
       },
     ]),
-    filters(place, "minutes", [["", "Last 10 minutes"], ["60", "Last hour"]]),
+    choices(place, "minutes", [["", "Last 10 minutes"], ["60", "Last hour"]]),
     plots(fleet, place.query.minutes === "60" ? 60 : 10),
-    card("Latest sends", sendTable(sends.items), sends.next && quiet(link("sends", {}, "All sends →"))),
+    groups.items.length > 0 &&
+      card(
+        "Groups with displays offline",
+        groupTable(groups.items.filter((group) => group.offline > 0), "There are none."),
+        quiet(link("groups", { sort: "-offline" }, "All groups →")),
+      ),
+    card("Latest sends", sendTable(sends.items, "Nothing has been sent yet."), sends.next && quiet(link("sends", {}, "All sends →"))),
     card(
-      "Problems in the last 24 hours",
+      `${count(troubled.total ?? 0, "problem")} in the last 24 hours`,
       problemTable(troubled.items, "Nothing has failed or expired."),
       quiet(link("problems", {}, "All problems →")),
     ),
@@ -52,15 +63,4 @@ function describe({ messages, paced, on_their_way, running }) {
     [on_their_way + running, "under way"],
   ];
   return parts.flatMap(([size, words]) => (size ? [`${number(size)} ${words}`] : [])).join(", ") || "empty";
-}
-
-/** @param {Place} place */
-export async function problems(place) {
-  /** @type {Page<Message>} */
-  const page = await get("messages", { state: place.query.state ?? PROBLEMS.join(), sort: "-updated", after: place.query.after });
-  return [
-    heading("Problems", "Instructions that did not succeed, newest first."),
-    filters(place, "state", [["", "all"], ...PROBLEMS.map((state) => [state, state])]),
-    card("", problemTable(page.items, "There are none."), pager(place, page)),
-  ];
 }

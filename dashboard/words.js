@@ -22,8 +22,21 @@ export const PROBLEMS = ["failed", "rejected", "expired", "unconfirmed"];
 /** @param {Message} message */
 export const stateOf = ({ state, final }) => STATES[state === "sent" && !final ? "sending" : state];
 
+/* oxlint-disable no-control-regex */
+/** Colours and cursor movements, titles and links, and the short escapes. */
+const ESCAPES = /(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]?|\x1b\][^\x07\x1b\n]*\x07?|\x1b[ -/]*[0-~]?/g;
+/** All but tabs and line feeds, and those that change the direction of the text around them. */
+const CONTROLS = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]/g;
+/* oxlint-enable no-control-regex */
+
+/** A display's text, without what was meant for a terminal. @param {string} text */
+export const plain = (text) => text.replace(ESCAPES, "").replace(/\r\n?/g, "\n").replace(CONTROLS, "");
+
 /** @param {string} text */
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1).replace(/\.?\s*$/, ".");
+export function sentence(text) {
+  const words = plain(text).trim();
+  return words.charAt(0).toUpperCase() + words.slice(1).replace(/\.?$/, ".");
+}
 
 /** @param {Message} message */
 export function explanation(message) {

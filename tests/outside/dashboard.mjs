@@ -47,7 +47,7 @@ await follow("Displays");
 await see("10,002 displays");
 await look("displays");
 await follow("Next page");
-await see("First page");
+await see("101–200 of 10,002");
 
 // A new selector starts from the first page.
 await select("north", "2 displays");

@@ -1,5 +1,6 @@
 //! The dashboard, in Chromium. It leaves screenshots in `target/screenshots`.
 
+use beckon_sys::wall_clock;
 use beckon_tests::{
     Agent, Cli, Player, Process, Relay, Sandbox, WebPlayer, envelope, repository, run, until,
 };
@@ -134,5 +135,61 @@ fn the_figures_on_the_page_are_what_happened() {
     let mut browser = browse(&sandbox, &relay, "figures.mjs");
     browser.wait_for("drain the relay");
     relay.process.signal(Signal::USR1);
+    assert_eq!(browser.exit_status(), Some(0));
+}
+
+/// 10,000 displays in 1,000 groups. Returns the seven of shop 12 that stay online.
+fn open_shops(cli: &Cli<'_>, relay: &Relay) -> Vec<Player> {
+    let mut table = String::from("name,channel,kind,groups\n");
+    for shop in 1..=1000 {
+        for sign in 1..=10 {
+            table.push_str(&format!("shop-{shop}-{sign},c-{shop}-{sign},websocket,Shop {shop}\n"));
+        }
+    }
+    cli.sandbox.write("fleet.csv", table);
+    cli.run("display import fleet.csv").ok();
+    for channel in ["c-12-9", "c-12-2", "c-12-10"] {
+        disconnect(relay, connect(relay, channel), channel);
+        let at = wall_clock();
+        until("the clock has moved on", || (wall_clock() > at).then_some(()));
+    }
+    [1, 3, 4, 5, 6, 7, 8].iter().map(|sign| connect(relay, &format!("c-12-{sign}"))).collect()
+}
+
+#[test]
+#[ignore = "needs Node and Chromium"]
+fn an_operator_finds_one_shop_among_a_thousand_on_a_page_that_stays_steady() {
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &[]);
+    let cli = Cli::init(&sandbox, &relay);
+    let _online = open_shops(&cli, &relay);
+    let agent =
+        Agent::join(&cli, "Zürich Café", "commands.noisy = { run = ['sh', 'noisy.sh'], output = true }");
+    agent.write(
+        "noisy.sh",
+        "printf '\\033[31mline %s\\033[0m\\r\\n' $(seq 2000); printf '\u{202e}evil%0600d' 0; exit 1",
+    );
+    let _running = agent.start();
+    run(cli.command("send command noisy --wait --display").arg(&agent.name)).exits(3);
+    let send_note = |number: u32| {
+        let (channel, send) = (format!("c-{}-1", number + 12), format!("{number:016}"));
+        let label = format!("note {number}");
+        post_all(
+            &relay,
+            [json!({"channel": channel, "key": "", "message": "m", "ttl": 1, "send": send, "label": label})],
+        );
+    };
+    (1..=120).for_each(send_note);
+    wait_until_all_are_final(&relay);
+
+    let mut browser = browse(&sandbox, &relay, "shops.mjs");
+    for number in 121..=128 {
+        browser.wait_for(&format!("send note {number}"));
+        send_note(number);
+        browser.say("done");
+    }
+    browser.wait_for("hang the relay");
+    relay.process.signal(Signal::STOP);
+    browser.say("done");
     assert_eq!(browser.exit_status(), Some(0));
 }

@@ -2,6 +2,7 @@
 
 use axum::Router;
 use axum::routing::get;
+use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
 
 macro_rules! files {
@@ -17,9 +18,11 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "image/svg+xml": "icon.svg";
         "text/javascript; charset=utf-8":
             "main.js", "api.js", "dom.js", "words.js", "parts.js", "plot.js", "overview.js", "displays.js", "sends.js",
-            "chart.js", "timeline.js", "uplot/uPlot.esm.js";
+            "address.js", "chart.js", "filters.js", "groups.js", "health.js", "output.js", "problems.js", "steady.js",
+            "table.js", "timeline.js", "uplot/uPlot.esm.js";
     };
-    files.into_iter().fold(Router::new(), |router, (path, media_type, content)| {
+    let not_found = (StatusCode::NOT_FOUND, "There is no such page. The dashboard is at /\n");
+    files.into_iter().fold(Router::new().fallback(not_found), |router, (path, media_type, content)| {
         router.route(path.trim_end_matches("index.html"), get(([(CONTENT_TYPE, media_type)], content)))
     })
 }
