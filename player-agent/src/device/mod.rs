@@ -6,6 +6,7 @@
 
 mod clocks;
 mod collection_timer;
+mod config_trial;
 mod configuration;
 mod event;
 mod guard;
@@ -42,7 +43,7 @@ pub use interface::{Boot, Input, Output, Registered};
 pub use job::{Assignment, CollectRequest, Job, JobResult, Task, Worker};
 
 use crate::state::{Lane, Store};
-use configuration::ConfigTrial;
+use config_trial::ConfigTrial;
 use guard::Guard;
 use reporter::Reporter;
 use scheduler::Scheduler;
@@ -155,7 +156,7 @@ impl Device {
     /// What is running goes on as it was configured.
     pub fn reconfigure(&mut self, config: Config, now: Now) {
         self.scheduler.reconfigure(config, now);
-        self.slots.retry_now();
+        self.slots.retry_now(|_| true);
         // The library may be another folder now.
         self.slots.apply_again(&Slot::content());
         self.needs_advance = true;
@@ -206,7 +207,7 @@ impl Device {
             Worker::Lane(lane) => {
                 // Whoever asks for a collection wants the assigned release now, and not after the back-off.
                 if lane == Lane::Collect {
-                    self.slots.retry_slot_now(&Slot::content());
+                    self.slots.retry_now(|slot| *slot == Slot::content());
                 }
                 self.scheduler.note_result(lane, result, now);
             }
