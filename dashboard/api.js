@@ -8,7 +8,12 @@
  * @typedef {{start: number, accepted: number, succeeded: number, unsuccessful: number, delays: number[]}} Period
  * @typedef {{messages: number, paced: number, on_their_way: number, running: number, drain_seconds: number}} Backlog
  * @typedef {{now: number, counted_since: number, online: number, offline: number, outbox: Backlog, periods: Period[]}} Overview
- * @typedef {{version: string, skew_ms: number, content_version: number | null}} Agent
+ * @typedef {{free_bytes: number, total_bytes: number}} Capacity
+ * @typedef {{uptime_seconds: number | null, disk: Capacity | null, memory: Capacity | null, temperature_celsius: number | null,
+ *   faults: string[]}} Health
+ * @typedef {{version: string, skew_ms: number, content_version: number | null, fault?: string, health?: Health}} Agent
+ * @typedef {{host: string, where: string | null, displays: number | null, waiting: number, waiting_since: number | null,
+ *   set_aside: number, dropped: number, last_delivered: number | null, error: string | null}} Webhook
  * @typedef {{online: boolean, since: number, last_seen: number, transport: string, address: string,
  *   agent: Agent | null, release?: string, last_end: string | null}} Presence
  * @typedef {{channel: string, name: string | null}} Named

@@ -1,6 +1,7 @@
 // The list of displays, and one display's timeline.
 
 import { Refused, get } from "./api.js";
+import { deviceFacts } from "./devices.js";
 import { element } from "./dom.js";
 import { choices, field, filterForm } from "./filters.js";
 import { badge, card, displayLink, elapsed, groupLink, heading, link, time } from "./parts.js";
@@ -100,6 +101,7 @@ function facts({ channel, groups, presence }) {
     ["Last heard", presence && time(presence.last_seen)],
     ["Last cut off", presence?.last_end && sentence(presence.last_end)],
     ["Clock", skew !== undefined && (Math.abs(skew) < 2000 ? "Agrees with the relay's" : `${duration(Math.abs(skew))} ${skew > 0 ? "ahead" : "behind"}`)],
+    ...deviceFacts(presence?.agent),
     ["Release", plain(presence?.release ?? "")],
     ["Content version", presence?.agent?.content_version?.toString()],
     ["Problems", link("problems", { channel }, "Show only its problems")],

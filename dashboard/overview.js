@@ -1,12 +1,14 @@
 // The first page.
 
 import { get } from "./api.js";
+import { faultyDevices } from "./devices.js";
 import { choices } from "./filters.js";
 import { groupTable } from "./groups.js";
 import { card, heading, link, quiet, tiles } from "./parts.js";
 import { plots } from "./plot.js";
 import { problemTable } from "./problems.js";
 import { sendTable } from "./sends.js";
+import { webhooks } from "./webhooks.js";
 import { PROBLEMS, count, duration, number } from "./words.js";
 
 /** @import {Place} from "./address.js" */
@@ -24,6 +26,7 @@ export async function overview(place) {
     get("sends", { limit: 5 }),
     get("messages", { state: PROBLEMS.join(), sort: "-updated", since: fleet.now - DAY_MS, limit: 5 }),
   ]);
+  const [devices, receivers] = await Promise.all([faultyDevices(), webhooks()]);
   const { online, offline, outbox } = fleet;
   return [
     heading("Overview"),
@@ -45,12 +48,14 @@ export async function overview(place) {
         groupTable(groups.items.filter((group) => group.offline > 0), "There are none."),
         quiet(link("groups", { sort: "-offline" }, "All groups →")),
       ),
+    devices,
     card("Latest sends", sendTable(sends.items, "Nothing has been sent yet."), sends.next && quiet(link("sends", {}, "All sends →"))),
     card(
       `${count(troubled.total ?? 0, "problem")} in the last 24 hours`,
       problemTable(troubled.items, "Nothing has failed or expired."),
       quiet(link("problems", {}, "All problems →")),
     ),
+    receivers,
   ];
 }
 

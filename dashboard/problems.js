@@ -1,6 +1,7 @@
 // The list of messages that did not succeed.
 
 import { get } from "./api.js";
+import { faultyDevices } from "./devices.js";
 import { choices, field, filterForm, timeChoices, timeFields, timeRange } from "./filters.js";
 import { badge, card, details, displayLink, heading, link, sendLink, time } from "./parts.js";
 import { pager, table } from "./table.js";
@@ -30,6 +31,7 @@ export async function problems(place) {
     choices(place, "state", [["", "all"], ...PROBLEMS.map((name) => [name, name])]),
     timeChoices(place),
     card("", problemTable(page.items, "There are none.", { place, sort }), pager(place, page)),
+    !channel && (await faultyDevices()),
   ];
 }
 

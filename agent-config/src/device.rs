@@ -124,10 +124,6 @@ impl Config {
             "collect.library and collect.after need collect.manifest, collect.store or collect.xibo"
         );
         ensure!(
-            self.screenshot.command.is_none() || xibo.is_some(),
-            "screenshot.command needs collect.xibo; otherwise use actions.screenShot"
-        );
-        ensure!(
             !self.remote_config || store.is_some(),
             "remote_config needs collect.store, which is where a pushed configuration comes from"
         );
@@ -204,8 +200,9 @@ impl Config {
         }
     }
 
-    pub fn screenshot_program(&self) -> Option<&CommandLine> {
-        self.screenshot.command.as_ref()
+    pub fn screenshot_handler(&self) -> Option<Handler> {
+        let entry = HandlerConfig::returning_file(self.screenshot.command.clone()?);
+        Some(entry.handler(COMMAND_TIMEOUT, false))
     }
 
     /// Every program that it names.
@@ -247,6 +244,9 @@ impl Config {
                 Some(command) => Ok(command.handler(COMMAND_TIMEOUT, true)),
                 None => Err(missing(&format!("commands.{}", printable(command_code.as_str())))),
             },
+            Action::ScreenShot if self.hook_for(action).is_none() => {
+                Err(missing("screenshot.command, hook.command, hook.url or actions.screenShot"))
+            }
             _ => match self.hook_for(action) {
                 Some(hook) => Ok(hook.handler(COMMAND_TIMEOUT, false)),
                 None => Err(missing(&format!("hook.command, hook.url or actions.{}", action.name()))),

@@ -27,6 +27,8 @@ pub enum OutputPolicy {
     Nothing,
     ErrorsIfItFails,
     Everything,
+    /// Its standard output as a file, and its errors if it fails.
+    File,
 }
 
 #[derive(Clone, Debug)]
@@ -59,6 +61,7 @@ struct HandlerTable {
     timeout: Option<Time>,
     retries: u8,
     output: Option<bool>,
+    file: bool,
     reboots: bool,
     idempotent: bool,
 }
@@ -73,6 +76,10 @@ pub(crate) struct HandlerConfig {
 impl HandlerConfig {
     pub fn post(url: WebUrl) -> Self {
         Self { target: Target::Post(url.0), table: HandlerTable::default() }
+    }
+
+    pub fn returning_file(line: CommandLine) -> Self {
+        Self { target: Target::Run(line), table: HandlerTable { file: true, ..HandlerTable::default() } }
     }
 
     pub fn program(&self) -> Option<&CommandLine> {
@@ -92,6 +99,7 @@ impl HandlerConfig {
             None => default_timeout,
         };
         let output = match self.table.output {
+            _ if self.table.file => OutputPolicy::File,
             None => OutputPolicy::ErrorsIfItFails,
             Some(false) => OutputPolicy::Nothing,
             Some(true) => OutputPolicy::Everything,
@@ -122,6 +130,9 @@ impl<'de> Deserialize<'de> for HandlerConfig {
                     return Err(de::Error::custom(
                         "a command that reboots cannot be idempotent: it would run at each start",
                     ));
+                }
+                if table.file && (table.output.is_some() || table.reboots || table.post.is_some()) {
+                    return Err(de::Error::custom("`file` goes with neither `output`, `reboots` nor `post`"));
                 }
                 match (table.run.take(), table.post.take()) {
                     (Some(line), None) => Ok(HandlerConfig { target: Target::Run(line), table }),

@@ -48,6 +48,14 @@ pub enum LinkEvent {
         outdated: Vec<Slot>,
         has_slots: bool,
     },
+    FileStored {
+        id: MessageId,
+        bytes: u32,
+    },
+    FileRefused {
+        id: MessageId,
+        reason: String,
+    },
     Missed(Timestamp),
     Joined {
         name_is_taken: bool,

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use beckon_proto::health::Health;
 use beckon_proto::keys::{SigningKey, VerifyingKey};
 use beckon_proto::link::{Downstream, Hello, Nonce, Upstream, VERSION};
 use beckon_proto::text::show_duration;
@@ -44,6 +45,8 @@ pub struct Link {
     pub cms_key: Option<VerifyingKey>,
     /// Why the device cannot take messages, if it cannot.
     fault: Option<String>,
+    /// It goes with each answer to a heartbeat.
+    pub health: Option<Box<Health>>,
     /// How many addresses the transport takes in turn.
     pub addresses: usize,
     /// Connections that have failed since the back-off last grew.
@@ -51,6 +54,7 @@ pub struct Link {
     was_displaced: bool,
     /// By the word of the relay that last welcomed it.
     takes_reports: bool,
+    takes_files: bool,
     pings_left: u8,
     rng: StdRng,
     phase: Phase,
@@ -71,10 +75,12 @@ impl Link {
             identity,
             cms_key: None,
             fault: None,
+            health: None,
             addresses: 1,
             failures: 0,
             was_displaced: false,
             takes_reports: false,
+            takes_files: false,
             pings_left: 0,
             rng,
             phase: Phase::Disconnected,
@@ -108,6 +114,10 @@ impl Link {
         self.takes_results() && self.takes_reports
     }
 
+    pub fn takes_files(&self) -> bool {
+        self.takes_results() && self.takes_files
+    }
+
     pub fn relay_time(&self, now: Now) -> Option<Timestamp> {
         self.relay_clock.time(now)
     }
@@ -117,7 +127,7 @@ impl Link {
     }
 
     fn send_alive(&mut self, now: Now) {
-        self.send(Upstream::Alive { time: now.wall, fault: self.fault.clone() });
+        self.send(Upstream::Alive { time: now.wall, fault: self.fault.clone(), health: self.health.clone() });
     }
 
     pub fn has_fault(&self) -> bool {
@@ -235,12 +245,13 @@ impl Link {
             (Downstream::Challenge { versions, nonce }, Phase::Connecting | Phase::Stock) => {
                 self.answer(&versions, &nonce, now)
             }
-            (Downstream::Welcome { time, heartbeat_ms, takes_reports }, Phase::Answered) => {
+            (Downstream::Welcome { time, heartbeat_ms, takes_reports, takes_files }, Phase::Answered) => {
                 self.takes_reports = takes_reports;
+                self.takes_files = takes_files;
                 self.heartbeat = Duration::from_millis(heartbeat_ms.max(100).into());
                 self.relay_clock = RelayClock::default();
                 self.note_relay_time(time, now);
-                if self.fault.is_some() {
+                if self.fault.is_some() || self.health.is_some() {
                     self.send_alive(now);
                 }
                 self.come_online(Phase::Linked { receipted: 0 })
@@ -269,6 +280,12 @@ impl Link {
             (Downstream::Withdraw { ids }, Phase::Linked { .. }) => Some(LinkEvent::Withdraw(ids)),
             (Downstream::Reported { number, outdated, has_slots }, Phase::Linked { .. }) => {
                 Some(LinkEvent::Reported { number, outdated, has_slots })
+            }
+            (Downstream::FileStored { id, bytes }, Phase::Linked { .. }) => {
+                Some(LinkEvent::FileStored { id, bytes })
+            }
+            (Downstream::FileRefused { id, reason }, Phase::Linked { .. }) => {
+                Some(LinkEvent::FileRefused { id, reason })
             }
             (Downstream::Missed { at }, Phase::Linked { .. }) => Some(LinkEvent::Missed(at)),
             (Downstream::Joined { name_is_taken }, Phase::Linked { .. }) => {

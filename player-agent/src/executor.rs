@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
-use beckon_agent_config::{CommandLine, Config, Handler, Target};
+use anyhow::{Context, Result, anyhow, ensure};
+use beckon_agent_config::{Config, Handler, Target};
 use beckon_link::error::{ErrorKind, LinkError};
+use beckon_proto::returned_file::{FileKey, MAX_FILE_BYTES};
 use beckon_proto::store::PushedConfig;
 use beckon_proto::{Outcome, Ttl, Verdict, to_json};
 use serde_json::json;
@@ -45,18 +46,32 @@ async fn run_handler(handler: &Handler, call: Call<'_>) -> JobResult {
     }
 }
 
+fn encrypt_file(mut result: JobResult, key: Option<FileKey>) -> Result<JobResult> {
+    let Some(file) = &result.file else { return Ok(result) };
+    let size = file.len();
+    let key = key.context("it ran, but its sender gave no key for a file")?;
+    ensure!(size <= MAX_FILE_BYTES, "it ran, but its file has {size} bytes, and the limit is 4 MiB");
+    result.outcome.reason = Some(format!("it returned a file of {size} bytes"));
+    result.file = Some(key.encrypt(file, &mut rand::rng()));
+    Ok(result)
+}
+
 impl Executor {
     pub async fn execute(&self, job: Job) -> JobResult {
-        let Job { task, id, instruction, time_left, .. } = job;
+        let Job { task, id, mut instruction, time_left, .. } = job;
+        // No handler has any use for it.
+        let file_key = instruction.file_key.take();
         let json = to_json(&instruction);
         let call = Call { json: &json, id, is_harmless: instruction.action.is_harmless(), time_left };
         let result = match task {
-            Task::Handle(handler) => Ok(run_handler(&handler, call).await),
+            // A slot has nobody to return a file to.
+            Task::Handle(handler) if id.is_none() => Ok(run_handler(&handler, call).await),
+            Task::Handle(handler) => encrypt_file(run_handler(&handler, call).await, file_key),
             Task::Collect(request) => self.collect(request, time_left).await,
             Task::CollectThenHandle(request, handler) => {
                 self.collect_then_handle(request, &handler, call).await
             }
-            Task::Screenshot(line) => self.screenshot(&line).await.map(|()| Outcome::DONE.into()),
+            Task::Screenshot(handler) => self.screenshot(&handler).await.map(|()| Outcome::DONE.into()),
             Task::Configure { pushed, last_good } => self.fetch_config(pushed, last_good).await,
         };
         result.unwrap_or_else(|error| failed(&error).into())
@@ -77,7 +92,7 @@ impl Executor {
             let reason = "expired: it timed out while its layout was collected";
             return Ok(Outcome::because(Verdict::Rejected, reason).into());
         };
-        Ok(run_handler(handler, Call { time_left, ..call }).await)
+        encrypt_file(run_handler(handler, Call { time_left, ..call }).await, None)
     }
 
     /// A collection is blocking code, on a thread that exists only while it runs.
@@ -112,8 +127,8 @@ impl Executor {
         outcome.content_version = report.version;
         outcome.reason = outcome.reason.or(report.remark);
         if report.wants_screenshot
-            && let Some(line) = self.config.screenshot_program()
-            && let Err(error) = self.screenshot(line).await
+            && let Some(handler) = self.config.screenshot_handler()
+            && let Err(error) = self.screenshot(&handler).await
         {
             outcome.reason.get_or_insert_with(|| format!("no screenshot: {error:#}"));
         }
@@ -158,11 +173,7 @@ impl Executor {
             let json = to_json(&change);
             let call = Call { json: &json, id: None, is_harmless: true, time_left: Ttl::DEFAULT.duration() };
             let result = run_handler(&handler, call).await;
-            anyhow::ensure!(
-                result.outcome.state == Verdict::Done,
-                "collect.after failed: {}",
-                result.cause()
-            );
+            ensure!(result.outcome.state == Verdict::Done, "collect.after failed: {}", result.cause());
         }
         self.with_collector(Collector::note_announced).await?
     }
@@ -177,8 +188,12 @@ impl Executor {
         Ok(JobResult { config: Some(text), ..Outcome::DONE.into() })
     }
 
-    async fn screenshot(&self, line: &CommandLine) -> Result<()> {
-        let picture = program::capture(line).await?;
+    async fn screenshot(&self, handler: &Handler) -> Result<()> {
+        let call = Call { json: "", id: None, is_harmless: true, time_left: handler.timeout };
+        let mut result = run_handler(handler, call).await;
+        let picture =
+            result.file.take().with_context(|| format!("screenshot.command: {}", result.cause()))?;
+        ensure!(!picture.is_empty(), "screenshot.command printed nothing");
         self.with_collector(move |collector| collector.submit_screenshot(&picture)).await?
     }
 }

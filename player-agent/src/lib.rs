@@ -12,6 +12,7 @@ mod content;
 mod doctor;
 mod executor;
 mod hardware;
+mod health;
 mod join;
 mod post;
 mod printer;

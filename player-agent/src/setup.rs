@@ -135,7 +135,7 @@ impl<'a> Setup<'a> {
         Ok(Some(Collector::new(origin, self.library())))
     }
 
-    fn library(&self) -> PathBuf {
+    pub fn library(&self) -> PathBuf {
         self.config.library().unwrap_or_else(|| self.state_dir.join("library"))
     }
 

@@ -21,6 +21,7 @@ use crate::device::{
     AgentEvent, Authority, Boot, Device, Input, Job, JobResult, Output, Registered, TransportEvent, Worker,
 };
 use crate::executor::Executor;
+use crate::health;
 use crate::printer::Printer;
 use crate::setup::Setup;
 use crate::state::{self, Component, Store, XiboRegistration};
@@ -199,6 +200,10 @@ impl<'a, 's> Shell<'a, 's> {
         if must_be_written(&input) {
             state::keep_room(self.setup.state_dir);
         }
+        if asks_for_health(&input) {
+            let health = health::measure([self.setup.state_dir, &self.setup.library()], self.device.store());
+            self.device.set_health(health);
+        }
         self.device.handle(input, self.clock.now());
     }
 
@@ -273,4 +278,9 @@ fn must_be_written(input: &Input) -> bool {
         }
         _ => false,
     }
+}
+
+fn asks_for_health(input: &Input) -> bool {
+    let Input::Transport(TransportEvent::Frame(frame)) = input else { return false };
+    matches!(frame, Downstream::Welcome { .. } | Downstream::Heartbeat { .. })
 }

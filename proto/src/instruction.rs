@@ -3,6 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::manifest::Series;
+use crate::returned_file::FileKey;
 use crate::{Code, Qos, Timestamp, Ttl};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,11 +17,14 @@ pub struct Instruction {
     /// For agents only: when to act, by the relay's clock.
     #[serde(rename = "actAt", skip_serializing_if = "Option::is_none")]
     pub act_at: Option<Timestamp>,
+    /// For agents only: the key for any file that the action returns.
+    #[serde(rename = "fileKey", skip_serializing_if = "Option::is_none")]
+    pub file_key: Option<FileKey>,
 }
 
 impl Instruction {
     pub fn new(action: Action, created: Timestamp, ttl: Ttl) -> Self {
-        Self { action, created, ttl, act_at: None }
+        Self { action, created, ttl, act_at: None, file_key: None }
     }
 
     pub fn expires(&self) -> Timestamp {
@@ -175,6 +179,10 @@ impl Action {
         matches!(self, Self::PurgeAll | Self::ClearStatsAndLogs | Self::RekeyAction)
     }
 
+    pub fn may_return_file(&self) -> bool {
+        matches!(self, Self::ScreenShot | Self::CommandAction { .. })
+    }
+
     /// Whether doing it twice comes to the same as doing it once.
     pub fn is_harmless(&self) -> bool {
         matches!(
@@ -218,6 +226,7 @@ mod tests {
             created: Timestamp(1_772_439_300_999),
             ttl: Ttl::DEFAULT,
             act_at: None,
+            file_key: None,
         };
         assert_eq!(
             crate::to_json(&instruction),

@@ -6,16 +6,19 @@
 pub mod admin;
 pub mod api;
 pub mod buffer;
+pub mod health;
 pub mod invite;
 pub mod keys;
 pub mod link;
 pub mod manifest;
+pub mod returned_file;
 pub mod rotation;
 pub mod seal;
 pub mod selector;
 pub mod standing;
 pub mod store;
 pub mod text;
+pub mod uptime;
 pub mod zmtp;
 
 mod channel;

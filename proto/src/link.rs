@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::health::Health;
 use crate::id::hex_bytes;
 use crate::invite::Join;
 use crate::keys::{Purpose, Signature, SigningKey, VerifyingKey};
+use crate::returned_file::FilePart;
 use crate::rotation::{RekeyOrder, Rekeyed, Succession};
 use crate::standing::{AgentReport, Slot};
 use crate::{Body, Channel, Code, MessageId, Outcome, Timestamp};
@@ -35,6 +37,9 @@ pub enum Downstream {
         /// Whether the relay knows [`Upstream::Report`]. It hangs up on a frame that it does not know.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         takes_reports: bool,
+        /// The same for [`Upstream::File`].
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        takes_files: bool,
     },
     /// The handshake or a join is refused.
     Refused {
@@ -81,6 +86,15 @@ pub enum Downstream {
         /// Whether it has any slot for this agent, as only a relay of the agent's own fleet does.
         has_slots: bool,
     },
+    /// The relay has this many bytes of the message's file on its disk.
+    FileStored {
+        id: MessageId,
+        bytes: u32,
+    },
+    FileRefused {
+        id: MessageId,
+        reason: String,
+    },
     Heartbeat {
         time: Timestamp,
     },
@@ -110,7 +124,11 @@ pub enum Upstream {
         /// Why it cannot take messages, if it cannot.
         #[serde(skip_serializing_if = "Option::is_none")]
         fault: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        health: Option<Box<Health>>,
     },
+    /// The part at offset 0 begins the file afresh. Each other follows the answer to the last.
+    File(Box<FilePart>),
     /// The version of the manifest that the display has, on connecting and when it changes.
     Content {
         version: u64,

@@ -59,6 +59,11 @@ impl State {
         matches!(self, Self::Failed | Self::Rejected | Self::Expired | Self::Cancelled | Self::Unconfirmed)
     }
 
+    /// Whether it is unsuccessful, and nobody wanted that.
+    pub fn is_problem(self) -> bool {
+        self.is_unsuccessful() && self != Self::Cancelled
+    }
+
     pub fn may_have_arrived(self) -> bool {
         !matches!(self, Self::Queued | Self::Expired | Self::Cancelled | Self::Replaced)
     }

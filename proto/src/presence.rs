@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::health::Health;
 use crate::keys::VerifyingKey;
 use crate::{Code, Timestamp, Transport};
 
@@ -41,6 +42,10 @@ pub struct AgentFacts {
     /// Why it cannot take messages, in its own words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
+    /// As of its last heartbeat.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "schema", schema(value_type = Option<Health>))]
+    pub health: Option<Box<Health>>,
     /// Whether it drops a cancelled instruction that it holds.
     #[serde(default)]
     pub can_withdraw: bool,
@@ -48,4 +53,16 @@ pub struct AgentFacts {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[cfg_attr(feature = "schema", schema(ignore))]
     pub was_displaced: bool,
+}
+
+impl AgentFacts {
+    /// All that is wrong with the device, in words.
+    pub fn problems(&self) -> Vec<String> {
+        let mut problems = Vec::from_iter(self.fault.clone());
+        if let Some(health) = &self.health {
+            problems.extend(health.disk_problem());
+            problems.extend(health.faults.iter().cloned());
+        }
+        problems
+    }
 }

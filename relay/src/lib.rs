@@ -15,8 +15,10 @@ mod forward;
 mod metrics;
 mod net;
 mod server;
+mod webhook;
 
 pub use api::admin::token::read as admin_token;
 pub use display::{AgentLink, Step};
 pub use net::listen::Listeners;
 pub use server::{Reloader, backup, run};
+pub use webhook::test as test_webhook;

@@ -2,8 +2,8 @@ use std::io::{Write, stdout};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use beckon_relay::config::{self, Arguments, RawConfig, Settings, Subcommand};
+use anyhow::{Result, ensure};
+use beckon_relay::config::{self, Arguments, RawConfig, Settings, Subcommand, WebhookCommand};
 use beckon_relay::{Listeners, Reloader, backup};
 use beckon_sys::files;
 use beckon_sys::logging::Logging;
@@ -34,6 +34,7 @@ fn run() -> Result<()> {
             Ok(writeln!(stdout(), "Backed up the outbox to {}.", file.display())?)
         }
         Some(Subcommand::Restore { file }) => restore(&settings, &file),
+        Some(Subcommand::Webhook(WebhookCommand::Test)) => test_webhooks(&settings),
         None => serve(settings, raw, arguments),
     }
 }
@@ -44,6 +45,20 @@ fn restore(settings: &Settings, file: &Path) -> Result<()> {
         None => String::new(),
     };
     Ok(writeln!(stdout(), "Restored the outbox.{kept}")?)
+}
+
+fn test_webhooks(settings: &Settings) -> Result<()> {
+    ensure!(!settings.webhooks.is_empty(), "there is no [[webhook]] in the relay's file; see --config");
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut have_all_worked = true;
+    for (number, webhook) in (1..).zip(&settings.webhooks) {
+        let tried = runtime.block_on(beckon_relay::test_webhook(webhook));
+        have_all_worked &= tried.is_ok();
+        let verdict = tried.map_or_else(|error| format!("{error:#}"), |()| "delivered".into());
+        writeln!(stdout(), "Webhook {number}, at {}: {verdict}", webhook.host())?;
+    }
+    ensure!(have_all_worked, "not every webhook works");
+    Ok(())
 }
 
 fn serve(settings: Settings, raw: RawConfig, arguments: ArgMatches) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use beckon_proto::State;
-use beckon_proto::admin::{DELAY_BOUNDS_MS, Overview};
+use beckon_proto::admin::{DELAY_BOUNDS_MS, Overview, WebhookBacklog};
 use beckon_proto::api::RefusalKind;
 use prometheus::core::Collector;
 use prometheus::{Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
@@ -28,6 +28,8 @@ pub struct Metrics {
     pub max_connections: Gauge,
     pub max_messages: Gauge,
     pub shards: Gauge,
+    webhook_waiting: Gauge,
+    webhook_given_up: Gauge,
 }
 
 fn register<M: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<M>) -> M {
@@ -85,6 +87,8 @@ impl Metrics {
                 "How many messages may wait, by outbox_max_messages or by memory.",
             ),
             shards: gauge("beckon_shards", "The shards that this relay runs."),
+            webhook_waiting: gauge("beckon_webhook_waiting_messages", "Not yet delivered to their webhooks."),
+            webhook_given_up: gauge("beckon_webhook_given_up_messages", "Set aside or dropped."),
             registry,
         }
     }
@@ -110,6 +114,12 @@ impl Metrics {
         for (state, count) in State::ALL.into_iter().zip(outcomes).filter(|&(_, count)| count > 0) {
             self.outcomes.with_label_values(&[state.as_str()]).inc_by(count);
         }
+    }
+
+    pub fn set_webhook_backlogs(&self, backlogs: &[WebhookBacklog]) {
+        let sum = |count: fn(&WebhookBacklog) -> u32| f64::from(backlogs.iter().map(count).sum::<u32>());
+        self.webhook_waiting.set(sum(|backlog| backlog.waiting));
+        self.webhook_given_up.set(sum(|backlog| backlog.set_aside + backlog.dropped));
     }
 
     pub fn count_refusal(&self, kind: RefusalKind) {

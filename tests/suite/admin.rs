@@ -21,7 +21,7 @@ fn every_documented_endpoint_needs_the_token_that_the_relay_made() {
 
     let document: Value = serde_json::from_str(&relay.get("/api/v1/openapi.json").1).unwrap();
     let paths = document["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 9);
+    assert_eq!(paths.len(), 11);
     for path in paths.keys() {
         let id = "0".repeat(if path.contains("sends") { 16 } else { 32 });
         let filled = path.replace("{id}", &id).replace("{channel}", "none");

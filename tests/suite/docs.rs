@@ -79,6 +79,13 @@ fn the_example_configurations_are_valid() {
     sandbox.write("relay.toml", uncommented("relay.toml"));
     run(sandbox.program(Program::Relay).args(["--config", "relay.toml", "check"])).ok();
 
+    let alerts = blocks("docs/guides/alerts.md", "toml");
+    beckon_agent_config::Config::load(&sandbox.write("agent.toml", &alerts[1])).unwrap();
+    for webhook in [&alerts[0], &blocks("docs/reference/webhooks.md", "toml")[0]] {
+        sandbox.write("relay.toml", webhook);
+        run(sandbox.program(Program::Relay).args(["--config", "relay.toml", "check"])).ok();
+    }
+
     sandbox.write("relay.toml", &blocks("docs/reference/relay.md", "toml")[0]);
     let report = run(sandbox.program(Program::Relay).args(["--config", "relay.toml", "check", "--json"]))
         .exits(0)

@@ -44,6 +44,7 @@ mod proxies;
 mod released;
 mod releases;
 mod restoring;
+mod returning;
 mod rollouts;
 mod rotation;
 mod rules;
@@ -58,8 +59,10 @@ mod standing;
 mod starting;
 mod structure;
 mod timing;
+mod uptime;
 mod vectors;
 mod watching;
+mod webhooks;
 mod xibo;
 mod xmr;
 

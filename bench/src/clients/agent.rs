@@ -53,7 +53,7 @@ impl Client for Agent {
                 say(Upstream::Result { id, outcome: Outcome::DONE });
             }
             Downstream::Stored { .. } => return self.awaiting_storage.pop_front(),
-            Downstream::Heartbeat { time } => say(Upstream::Alive { time, fault: None }),
+            Downstream::Heartbeat { time } => say(Upstream::Alive { time, fault: None, health: None }),
             _ => {}
         }
         Some(ClientEvent::Nothing)

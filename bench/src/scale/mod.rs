@@ -4,6 +4,7 @@ mod cluster;
 mod commands;
 mod content;
 mod core;
+mod pages;
 mod registry;
 mod releases;
 mod running;
@@ -34,6 +35,7 @@ enum Case {
     History,
     Fleet,
     Standing,
+    Pages,
     Reconnect,
     SlowDisk,
     Core,
@@ -57,6 +59,7 @@ pub fn run(options: &Options) {
             Case::History => [1_000_000, 10_000_000].into_iter().for_each(commands::history),
             Case::Fleet => [10_000, 100_000].into_iter().for_each(commands::fleet),
             Case::Standing => standing::measure(options.standing_displays.into()),
+            Case::Pages => [10_000, 100_000].into_iter().for_each(pages::measure),
             Case::Reconnect => [1000, 10_000].into_iter().for_each(running::reconnect),
             Case::SlowDisk => running::slow_disk(),
             Case::Core => [100_000, 1_000_000].into_iter().for_each(core::alone),

@@ -37,8 +37,7 @@ fn one_size(files: usize, bytes: usize) {
         write(0);
         later.push(time_of(&format!("release add menu-{round} site")));
     }
-    later.sort_unstable();
-    let again = later[ROUNDS / 2];
+    let again = super::stopwatch::median(later);
     let share = again.div_duration_f64(first);
     println!(
         "  add {first:.2?}; with one file changed {again:.2?}, which is {share:.3} of that (target: 0.1)"

@@ -7,6 +7,7 @@ use beckon_proto::Channel;
 use beckon_tests::{Cli, Relay, Sandbox, run};
 
 use super::registry::{agent_channels, enrol, enrol_in_groups, stock_channels};
+use super::stopwatch::median;
 use super::time;
 
 const SLOW_ROUNDS: usize = 5;
@@ -19,11 +20,6 @@ pub fn measure(size: usize) {
     compare_fleets("stock", &stock_channels(size));
     compare_fleets("agent", &agent_channels(size));
     selectors(10 * size);
-}
-
-fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort_unstable();
-    times[times.len() / 2]
 }
 
 fn time_of(cli: &Cli<'_>, words: &str) -> Duration {

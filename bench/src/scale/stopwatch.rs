@@ -7,3 +7,8 @@ pub fn time(work: impl FnOnce()) -> Duration {
     work();
     started.elapsed()
 }
+
+pub fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort_unstable();
+    times[times.len() / 2]
+}

@@ -7,7 +7,9 @@ use beckon_proto::api::{
     PaceReport, Presence, RefusedItem, Reply, Request, SharedPage, SharedRecord, SlotHolder, SlotUpdate, Tag,
 };
 use beckon_proto::keys::VerifyingKey;
+use beckon_proto::returned_file::FilePart;
 use beckon_proto::rotation::{RekeyOrder, Rekeyed};
+use beckon_proto::uptime::{Month, Uptime};
 use beckon_proto::{Channel, Envelope, MessageId};
 use beckon_sys::address::without_secrets;
 use url::Url;
@@ -246,6 +248,25 @@ impl RelayClient {
             _ => None,
         };
         paged(channels, PAGE, |channels| self.ask(&Request::Presence { channels }, displays))
+    }
+
+    /// Nothing, unless the relay has the whole file.
+    pub fn file_part(&mut self, channel: &Channel, id: MessageId, offset: u32) -> Result<Option<FilePart>> {
+        let request = FleetRequest::File { channel: channel.clone(), id, offset };
+        self.ask(&Request::Fleet(request), |reply| match reply {
+            Reply::File { part } => Some(part),
+            _ => None,
+        })
+    }
+
+    pub fn uptime(&mut self, channels: &[Channel], month: Month) -> Result<Vec<Uptime>> {
+        let displays = |reply| match reply {
+            Reply::Uptime { displays } => Some(displays),
+            _ => None,
+        };
+        paged(channels, PAGE, |channels| {
+            self.ask(&Request::Fleet(FleetRequest::Uptime { channels, month }), displays)
+        })
     }
 
     pub fn history(&mut self, mut query: HistoryQuery) -> Result<Vec<MessageStatus>> {

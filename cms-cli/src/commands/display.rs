@@ -1,11 +1,15 @@
 //! `display`.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use beckon_proto::health::Capacity;
 use beckon_proto::keys::SealingKey;
+use beckon_proto::text::show_duration;
 use beckon_proto::{Code, Name};
 use beckon_sys::files;
+use indicatif::DecimalBytes;
 use serde_json::json;
 
 use super::arguments::{AddArguments, DisplayCommand, EditArguments};
@@ -135,6 +139,9 @@ fn show(cli: &Invocation, home: &mut Home, name: &Name) -> Result<()> {
     let key_remark = if status.rotating_key { "; to be replaced" } else { "" };
     let key = public_key.map(|key| format!("RSA, {} bits{key_remark}", key.bits()));
     let skew = status.clock_skew_ms.map(|ms| format!("{:+.1}s", ms as f64 / 1000.0));
+    let health = status.health.clone().unwrap_or_default();
+    let free =
+        |of: Capacity| format!("{} free of {}", DecimalBytes(of.free_bytes), DecimalBytes(of.total_bytes));
     let facts = [
         ("name", status.name.to_string()),
         ("kind", status.kind.into()),
@@ -154,7 +161,11 @@ fn show(cli: &Invocation, home: &mut Home, name: &Name) -> Result<()> {
         ("content version", or_dash(status.content_version)),
         ("release", or_dash(status.release)),
         ("clock skew", or_dash(skew)),
-        ("fault", or_dash(status.fault)),
+        ("uptime", or_dash(health.uptime_seconds.map(Duration::from_secs).map(show_duration))),
+        ("disk", or_dash(health.disk.map(free))),
+        ("memory", or_dash(health.memory.map(free))),
+        ("temperature", or_dash(health.temperature_celsius.map(|degrees| format!("{degrees} °C")))),
+        ("fault", or_dash((!status.problems.is_empty()).then(|| status.problems.join("; ")))),
         ("last connection ended", or_dash(status.last_end)),
     ];
     print::columns(facts.map(|(label, value)| [label.into(), value]))?;

@@ -18,6 +18,7 @@ mod key;
 mod print;
 mod publish;
 mod release;
+mod report;
 mod rollout;
 mod send;
 mod send_report;
@@ -53,7 +54,8 @@ fn dispatch(cli: &Invocation, command: Command) -> Result<Exit> {
         Command::Release(command) => release::run(cli, command),
         Command::Config(command) => config::run(cli, command),
         Command::Rollout(command) => rollout::run(cli, command),
-        Command::Status { id, wait } => send::status(cli, id.as_deref(), wait.into()),
+        Command::Status { id, wait, save } => send::status(cli, id.as_deref(), wait.into(), save.as_deref()),
+        Command::Report(arguments) => report::run(cli, arguments),
         Command::History(arguments) => history::run(cli, arguments),
         Command::Cancel { id, wait } => send::cancel(cli, &id, wait.into()),
         Command::Retry { id, force, ttl, flags } => send::retry(cli, id, force, ttl, flags.into()),

@@ -1,6 +1,8 @@
 //! `send`, and the commands that act on a send afterwards.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
 use beckon_proto::Ttl;
 use serde_json::json;
 
@@ -17,11 +19,18 @@ use crate::fleet::{self, Selection, agents, rollouts};
 const DRY_RUN_SAMPLE: usize = 200;
 
 pub fn send(cli: &Invocation, arguments: SendArguments) -> Result<Exit> {
-    let SendArguments { action, targets, caution, ttl, qos, at, key, flags, stages } = arguments;
+    let SendArguments { action, targets, caution, ttl, qos, at, key, flags, save, stages } = arguments;
     let staging = stages.into_staging();
     let mut selection = Selection::from(targets);
     let home = &mut cli.open_home_caught_up()?;
     let action = action.into_action(home)?;
+    if save.is_some() {
+        ensure!(action.may_return_file(), "--save is for a screenshot or a command");
+        ensure!(
+            staging.is_none(),
+            "after a roll-out, use `beckon status ID --save DIR` for each stage's send"
+        );
+    }
     if caution.dry_run {
         let names = selection.names(home)?;
         let sample = Selection::of_names(&names[..names.len().min(DRY_RUN_SAMPLE)])?;
@@ -37,7 +46,10 @@ pub fn send(cli: &Invocation, arguments: SendArguments) -> Result<Exit> {
         selection = Selection::of_names(&names)?;
     }
     let request = SendRequest { action, selection, ttl, qos, act_at: at, key };
-    let options = SendOptions::from(flags);
+    let mut options = SendOptions::from(flags);
+    if save.is_some() && options.wait == Wait::No {
+        options.wait = Wait::UntilFinal;
+    }
     if let Some(staging) = staging {
         return rollout::print(
             cli,
@@ -45,15 +57,24 @@ pub fn send(cli: &Invocation, arguments: SendArguments) -> Result<Exit> {
             options.wait,
         );
     }
-    let report = sends::send(home, request, options)?;
+    let mut report = sends::send(home, request, options)?;
+    save_files(home, &mut report, save.as_deref())?;
     send_report::print(cli, &report, Shown::after(options.wait))
 }
 
-pub fn status(cli: &Invocation, id: Option<&str>, wait: Wait) -> Result<Exit> {
+pub fn status(cli: &Invocation, id: Option<&str>, wait: Wait, save: Option<&Path>) -> Result<Exit> {
     let home = &mut cli.open_home()?;
-    let report = sends::status(home, id, wait)?;
+    let mut report = sends::status(home, id, wait)?;
+    save_files(home, &mut report, save)?;
     fleet::keep_rules(home)?;
     send_report::print(cli, &report, Shown::Every)
+}
+
+fn save_files(home: &mut fleet::Home, report: &mut sends::SendReport, folder: Option<&Path>) -> Result<()> {
+    let Some(folder) = folder else { return Ok(()) };
+    let id = report.send.id;
+    sends::save_files(home, report, folder)
+        .with_context(|| format!("not every file is saved; try again with `beckon status {id} --save DIR`"))
 }
 
 pub fn cancel(cli: &Invocation, id: &str, wait: Wait) -> Result<Exit> {

@@ -51,6 +51,9 @@ fn print_outcomes(report: &SendReport, shown: Shown) -> Result<()> {
 }
 
 fn remark(outcome: &DisplayOutcome) -> String {
+    if let Some(path) = &outcome.file {
+        return format!("saved as {}", path.display());
+    }
     let is_unacknowledged = outcome.status == Status::Known(State::Sent) && !outcome.is_final;
     let reason = match &outcome.reason {
         Some(reason) => reason,

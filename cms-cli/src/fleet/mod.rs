@@ -28,6 +28,7 @@ pub mod setup;
 pub mod standing;
 pub mod sync;
 pub mod text;
+pub mod uptime;
 
 mod config;
 mod folder;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use beckon_proto::api::Presence;
+use beckon_proto::health::Health;
 use beckon_proto::keys::SealingKey;
 use beckon_proto::standing::Slot;
 use beckon_proto::{Channel, Code, Name, Timestamp, Transport};
@@ -37,6 +38,10 @@ pub struct DisplayStatus {
     pub assigned_release: Option<Name>,
     pub last_end: Option<String>,
     pub fault: Option<String>,
+    /// As of its agent's last heartbeat.
+    pub health: Option<Box<Health>>,
+    /// Its `fault`, and whatever else is wrong with the device.
+    pub problems: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -123,5 +128,7 @@ fn status(
         assigned_release: None,
         last_end: seen.and_then(|seen| seen.last_end.clone()),
         fault: agent.and_then(|agent| agent.fault.clone()),
+        health: agent.and_then(|agent| agent.health.clone()),
+        problems: agent.map(|agent| agent.problems()).unwrap_or_default(),
     }
 }

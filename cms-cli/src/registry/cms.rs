@@ -3,8 +3,10 @@
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use beckon_proto::MessageId;
 use beckon_proto::api::{SlotHolder, Tag};
 use beckon_proto::keys::SigningKey;
+use beckon_proto::returned_file::FileKey;
 use beckon_proto::rotation::{Succession, Trust};
 use beckon_proto::{Channel, to_json};
 use beckon_sys::address::Addresses;
@@ -66,6 +68,11 @@ impl Cms {
     /// Where on the relay the fleet's homes leave their records. Each key has its own.
     pub fn sync_namespace(&self) -> Tag {
         Tag(self.derive_current(&[b"book"]))
+    }
+
+    /// It changes with the key, so that the thief of a revoked one reads no later file.
+    pub fn file_key(&self, message: MessageId) -> FileKey {
+        FileKey(self.derive_current(&[b"file", &message.0]))
     }
 
     /// What the relay keeps the slots of the display with this subject under.

@@ -27,7 +27,7 @@ impl Registry {
         messages: &[MessageRecord],
         retries: &[MessageRecord],
     ) -> Result<bool> {
-        let Instruction { action, created, ttl, act_at } = &send.instruction;
+        let Instruction { action, created, ttl, act_at, .. } = &send.instruction;
         let transaction = self.connection.transaction()?;
         let remembered = "WHERE id = ? AND created + 1000 * ttl >= ?";
         let since = *created - SendId::REMEMBERED;
@@ -131,7 +131,7 @@ mod tests {
     fn add(registry: &mut Registry, number: u8, ttl: u64, is_keyed: bool, stage: &SubmitStage, count: u32) {
         let id = SendId([number; 8]);
         let ttl = Ttl::try_from(ttl).unwrap();
-        let instruction = Instruction { action: Action::COLLECT_NOW, created: START, ttl, act_at: None };
+        let instruction = Instruction::new(Action::COLLECT_NOW, START, ttl);
         let send =
             SendRecord { id, instruction, qos: Qos::HIGHEST, spooled: false, has_lost_past: false, is_keyed };
         let message = |index: u32| MessageRecord {

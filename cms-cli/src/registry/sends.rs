@@ -80,6 +80,7 @@ pub(super) fn select_sends(
                 created: Timestamp(created),
                 ttl,
                 act_at: Option::map(act_at, Timestamp),
+                file_key: None,
             },
             qos,
             spooled,

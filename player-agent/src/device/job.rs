@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use beckon_agent_config::{CommandLine, Config, Handler, Source};
+use beckon_agent_config::{Config, Handler, Source};
 use beckon_link::error::LinkError;
 use beckon_proto::manifest::Series;
 use beckon_proto::rotation::Trust;
@@ -45,7 +45,7 @@ pub enum Task {
     /// For a layout that the display may not have yet.
     CollectThenHandle(CollectRequest, Handler),
     /// Capture the screen, and give the picture to the Xibo CMS.
-    Screenshot(CommandLine),
+    Screenshot(Handler),
     /// Fetch and check a configuration, or with none, go back to the device's own.
     Configure {
         pushed: Option<PushedConfig>,
@@ -111,9 +111,13 @@ impl Task {
             return Ok(Self::Collect(request));
         }
         if let Action::ScreenShot = action
-            && let Some(program) = config.screenshot_program()
+            && let Some(handler) = config.screenshot_handler()
         {
-            return Ok(Self::Screenshot(program.clone()));
+            return Ok(if config.xibo().is_some() {
+                Self::Screenshot(handler)
+            } else {
+                Self::Handle(handler)
+            });
         }
         let handler = config.handler_for(action)?;
         let needs_download = matches!(
@@ -143,6 +147,8 @@ pub struct JobResult {
     pub config: Option<String>,
     /// Whether the device has gone back to what it had. Then another try would only fail in the same way.
     pub is_undone: bool,
+    /// What its program gave as a file. By the time that the device has it, it is encrypted.
+    pub file: Option<Vec<u8>>,
 }
 
 impl JobResult {
@@ -171,6 +177,7 @@ impl From<Outcome> for JobResult {
             releases: None,
             config: None,
             is_undone: false,
+            file: None,
         }
     }
 }

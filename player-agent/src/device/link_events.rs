@@ -23,7 +23,12 @@ impl Device {
             LinkEvent::Rekey(order) => self.rekey(&order)?,
             LinkEvent::DuplicateIdentity => self.outputs.push_back(Output::DuplicateIdentity),
             LinkEvent::Delivery { id, body } => self.on_delivery(id, &body, now)?,
-            LinkEvent::Stored(id) => self.reporter.confirm(id, &self.store)?,
+            LinkEvent::Stored(id) => {
+                self.reporter.confirm(id, &self.store)?;
+                self.uploads.forget(id);
+            }
+            LinkEvent::FileStored { id, bytes } => self.uploads.note_stored(id, bytes),
+            LinkEvent::FileRefused { id, reason } => self.uploads.note_refused(id, reason),
             LinkEvent::Reported { number, outdated, has_slots } => {
                 if has_slots {
                     self.pass_trial();
@@ -58,6 +63,7 @@ impl Device {
 
     fn on_online(&mut self, receipts: bool, now: Now) -> rusqlite::Result<()> {
         self.reporter = Reporter::default();
+        self.uploads.retry();
         self.emit(AgentEvent::Online { receipts });
         self.repeat_join()?;
         self.check_clock(now)
@@ -66,6 +72,7 @@ impl Device {
     fn on_heartbeat(&mut self, now: Now) -> rusqlite::Result<()> {
         // A relay that could not store a result has not said so.
         self.reporter.retry_unconfirmed();
+        self.uploads.retry();
         if self.link.has_fault() {
             self.store.probe()?;
             self.link.set_fault(None, now);

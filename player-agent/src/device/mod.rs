@@ -20,12 +20,14 @@ mod scheduler;
 mod slots;
 mod standing;
 mod timekeeping;
+mod uploads;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use beckon_agent_config::Config;
 use beckon_link::Link;
+use beckon_proto::health::Health;
 use beckon_proto::invite::Serial;
 use beckon_proto::keys::SigningKey;
 use beckon_proto::standing::Slot;
@@ -48,6 +50,7 @@ use guard::Guard;
 use reporter::Reporter;
 use scheduler::Scheduler;
 use slots::SlotKeeper;
+use uploads::Uploads;
 
 /// How long a relay has, after a start, to withdraw what is due before the device goes by its own clock.
 const RELAY_GRACE: Duration = Duration::from_secs(5);
@@ -73,6 +76,7 @@ pub struct Device {
     pushed_config: String,
     trial: Option<ConfigTrial>,
     reporter: Reporter,
+    uploads: Uploads,
     store: Store,
     outputs: VecDeque<Output>,
     /// Whether the relay has refused the repeat of our join, as it does until it is told of the invite again.
@@ -122,6 +126,7 @@ impl Device {
             pushed_config,
             trial: None,
             reporter: Reporter::default(),
+            uploads: Uploads::default(),
             store,
             outputs: VecDeque::new(),
             join_was_refused: false,
@@ -151,6 +156,11 @@ impl Device {
     /// Says how many addresses the transport takes in turn.
     pub fn set_addresses(&mut self, count: usize) {
         self.link.addresses = count;
+    }
+
+    /// For the next answer to a heartbeat.
+    pub fn set_health(&mut self, health: Health) {
+        self.link.health = Some(Box::new(health.clipped()));
     }
 
     /// What is running goes on as it was configured.
@@ -208,6 +218,9 @@ impl Device {
                 // Whoever asks for a collection wants the assigned release now, and not after the back-off.
                 if lane == Lane::Collect {
                     self.slots.retry_now(|slot| *slot == Slot::content());
+                }
+                if let Some((id, file)) = self.scheduler.id_in(lane).zip(result.file.take()) {
+                    self.uploads.add(id, file);
                 }
                 self.scheduler.note_result(lane, result, now);
             }
@@ -277,7 +290,8 @@ impl Device {
         if self.link.takes_reports() {
             self.reporter.send_report(self.agent_report(), &mut self.link);
         }
-        self.reporter.send_new(&self.store, &mut self.link)?;
+        self.uploads.send_next(&mut self.link);
+        self.reporter.send_new(&self.store, &mut self.uploads, &mut self.link)?;
         self.needs_advance = false;
         Ok(())
     }

@@ -7,6 +7,7 @@ use beckon_proto::MessageId;
 use beckon_proto::link::Upstream;
 use beckon_proto::standing::AgentReport;
 
+use super::uploads::Uploads;
 use crate::state::{Report, Store};
 
 /// The most results that may be on their way to the relay at once.
@@ -24,7 +25,12 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn send_new(&mut self, store: &Store, link: &mut Link) -> rusqlite::Result<()> {
+    pub fn send_new(
+        &mut self,
+        store: &Store,
+        uploads: &mut Uploads,
+        link: &mut Link,
+    ) -> rusqlite::Result<()> {
         if !link.takes_results() {
             return Ok(());
         }
@@ -35,7 +41,9 @@ impl Reporter {
             link.send(Upstream::Content { version });
         }
         for Report { id, outcome } in store.reports(WINDOW)? {
-            if self.unconfirmed.insert(id) {
+            if let Some(outcome) = uploads.outcome_for(id, outcome)
+                && self.unconfirmed.insert(id)
+            {
                 link.send(Upstream::Result { id, outcome });
             }
         }

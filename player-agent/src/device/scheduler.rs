@@ -174,6 +174,11 @@ impl Scheduler {
         times.into_iter().flatten().min()
     }
 
+    /// Of the instruction that the lane is carrying out.
+    pub fn id_in(&self, lane: Lane) -> Option<MessageId> {
+        self.lanes[lane as usize].as_ref()?.ids.last().copied()
+    }
+
     pub fn note_result(&mut self, lane: Lane, result: JobResult, now: Now) {
         if lane == Lane::Collect {
             self.collection_timer.note_result(&result, now);

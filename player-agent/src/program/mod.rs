@@ -9,7 +9,6 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
 use beckon_agent_config::{CommandLine, Handler, OutputPolicy};
 use beckon_proto::text::show_duration;
 use beckon_proto::{Outcome, Verdict};
@@ -22,7 +21,6 @@ pub use launch::flaw;
 use output::OutputTail;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
-const CAPTURE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_CAPTURE_BYTES: u64 = 16 << 20;
 
 pub async fn run(line: &CommandLine, handler: &Handler, json: &str) -> JobResult {
@@ -40,31 +38,12 @@ pub async fn run(line: &CommandLine, handler: &Handler, json: &str) -> JobResult
     }
 }
 
-/// Everything that a program prints, if it succeeds.
-pub async fn capture(line: &CommandLine) -> anyhow::Result<Vec<u8>> {
-    let spawned = ProcessGroup::spawn(launch::command(line).stdin(Stdio::null()).stdout(Stdio::piped()));
-    let mut group = spawned.map_err(|error| anyhow!(launch::explain(line, &error)))?;
-    let mut stdout = group.program.stdout.take().context("it has no output")?.take(MAX_CAPTURE_BYTES);
-    let mut bytes = Vec::new();
-    let finish = async {
-        ensure!(
-            (stdout.read_to_end(&mut bytes).await? as u64) < MAX_CAPTURE_BYTES,
-            "{} printed 16 MiB or more",
-            line.path
-        );
-        Ok(group.wait().await?)
-    };
-    let status = timeout(CAPTURE_TIMEOUT, finish).await.ok().transpose()?;
-    match outcome_of(status, CAPTURE_TIMEOUT).reason {
-        Some(reason) => bail!("{}: {reason}", line.path),
-        None if bytes.is_empty() => bail!("{} printed nothing", line.path),
-        None => Ok(bytes),
-    }
-}
-
 async fn attempt(line: &CommandLine, handler: &Handler, input: &str) -> io::Result<JobResult> {
     let mut command = launch::command(line);
     let mut output = OutputTail::attach(&mut command, handler.output)?;
+    if handler.output == OutputPolicy::File {
+        command.stdout(Stdio::piped());
+    }
     let mut group = ProcessGroup::spawn(command.stdin(Stdio::piped()))?;
     // It holds the pipe's other end.
     drop(command);
@@ -75,17 +54,29 @@ async fn attempt(line: &CommandLine, handler: &Handler, input: &str) -> io::Resu
         tokio::join!(feed, output.read());
         std::future::pending().await
     };
+    let mut file = None;
+    let finish = async {
+        // The pipe closes at the limit, which ends a program that prints without end.
+        if let Some(stdout) = group.program.stdout.take() {
+            stdout.take(MAX_CAPTURE_BYTES).read_to_end(file.insert(Vec::new())).await?;
+        }
+        group.wait().await
+    };
     let status = tokio::select! {
-        status = timeout(handler.timeout, group.wait()) => status.ok().transpose()?,
+        status = timeout(handler.timeout, finish) => status.ok().transpose()?,
         never = talk => never,
     };
     drop(group);
     let text = output.finish().await;
     let mut outcome = outcome_of(status, handler.timeout);
+    if file.as_ref().is_some_and(|file| file.len() as u64 == MAX_CAPTURE_BYTES) {
+        outcome = Outcome::because(Verdict::Failed, "it printed 16 MiB or more");
+    }
+    let file = file.filter(|_| outcome.state == Verdict::Done);
     let is_explanation = outcome.state != Verdict::Done && !text.is_empty();
     outcome.output = (handler.output == OutputPolicy::Everything || is_explanation).then_some(text);
     let was_killed = status.is_some_and(|status| status.signal().is_some());
-    Ok(JobResult { was_killed, ..outcome.into() })
+    Ok(JobResult { was_killed, file, ..outcome.into() })
 }
 
 /// `status` is absent if the time ran out.

@@ -56,3 +56,18 @@ impl GroupSummary {
         self.offline_since = [self.offline_since, other.offline_since].into_iter().flatten().min();
     }
 }
+
+/// The connected agents that say something is wrong.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct Faults {
+    /// At most 100, in order of channel.
+    pub items: Vec<FaultyDisplay>,
+    pub total: usize,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct FaultyDisplay {
+    pub channel: Channel,
+    pub name: Option<String>,
+    pub problems: Vec<String>,
+}

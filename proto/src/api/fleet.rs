@@ -8,6 +8,7 @@ use super::slots::{SlotHolder, SlotUpdate};
 use super::tag::Tag;
 use crate::keys::VerifyingKey;
 use crate::rotation::{RekeyOrder, Succession};
+use crate::uptime::Month;
 use crate::{Channel, Code, MessageId, Name, Qos, SendId, Ttl};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,10 +65,21 @@ pub enum FleetRequest {
         #[serde(deserialize_with = "bounded")]
         rejections: Vec<Rejection>,
     },
+    /// What an agent returned for a message, from `offset` on.
+    File {
+        channel: Channel,
+        id: MessageId,
+        offset: u32,
+    },
+    Uptime {
+        #[serde(deserialize_with = "bounded")]
+        channels: Vec<Channel>,
+        month: Month,
+    },
 }
 
 impl FleetRequest {
-    pub(super) const TYPES: [&str; 11] = [
+    pub(super) const TYPES: [&str; 13] = [
         "share",
         "shared",
         "revoke",
@@ -79,6 +91,8 @@ impl FleetRequest {
         "slots",
         "drop_slots",
         "reject",
+        "file",
+        "uptime",
     ];
     /// Reading one takes several times its size in memory.
     pub const MAX_BYTES: usize = 2 << 20;

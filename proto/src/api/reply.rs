@@ -8,7 +8,9 @@ use super::{ChannelSlots, Dialect, Refusal, RefusedItem, SharedPage};
 use crate::invite::Join;
 use crate::keys::VerifyingKey;
 use crate::presence::Presence;
+use crate::returned_file::FilePart;
 use crate::rotation::Rekeyed;
+use crate::uptime::Uptime;
 use crate::{Channel, MessageId, Qos, SendId, State, Timestamp, to_json};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +42,14 @@ pub enum Reply {
     /// In the order asked.
     Slots {
         displays: Vec<ChannelSlots>,
+    },
+    /// Nothing, unless the relay has the whole file.
+    File {
+        part: Option<FilePart>,
+    },
+    /// In the order asked.
+    Uptime {
+        displays: Vec<Uptime>,
     },
     Refused(Refusal),
 }

@@ -66,20 +66,17 @@ impl SessionProxy {
     }
 
     /// The event goes to its shard at the next [`Self::flush`].
-    pub fn handle(&mut self, event: ConnectionEvent) {
+    pub fn handle(&mut self, mut event: ConnectionEvent) {
         match event {
             ConnectionEvent::Connect { connected, key } => self.connect(connected, key),
             ConnectionEvent::Session(session, event) => self.handle_session_event(session, event),
-            ConnectionEvent::Report { session, number, report } => {
+            ConnectionEvent::Report { ref mut session, .. }
+            | ConnectionEvent::File { ref mut session, .. } => {
                 // With no owner to hear it, the agent says it again at its next heartbeat.
-                if let Some(&ProxiedSession { shard, remote: Some(session), .. }) =
-                    self.sessions.get(&session)
+                if let Some(&ProxiedSession { shard, remote: Some(remote), .. }) = self.sessions.get(session)
                 {
-                    self.events.entry(shard).or_default().push(ConnectionEvent::Report {
-                        session,
-                        number,
-                        report,
-                    });
+                    *session = remote;
+                    self.events.entry(shard).or_default().push(event);
                 }
             }
             ConnectionEvent::Rekeyed(ref answer) => {

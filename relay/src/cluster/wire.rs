@@ -35,11 +35,12 @@ enum WireEvent<'a> {
     Connect(#[serde(borrow)] WireConnection<'a>),
     Rekeyed { answer: String },
     Acknowledged { session: u64, count: u64 },
-    Alive { session: u64, agent_time: i64, fault: Option<&'a str> },
+    Alive { session: u64, agent_time: i64, fault: Option<&'a str>, health: Option<String> },
     Content { session: u64, version: u64 },
     Result { session: u64, id: [u8; 16], outcome: String },
     Disconnected { session: u64, written: u64, reason: &'a str },
     Report { session: u64, number: u64, report: String },
+    File { session: u64, part: String },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -140,11 +141,15 @@ impl<'a> WireEvent<'a> {
             ConnectionEvent::Report { session, number, ref report } => {
                 Self::Report { session: session.0, number, report: to_json(report) }
             }
+            ConnectionEvent::File { session, ref part } => {
+                Self::File { session: session.0, part: to_json(part) }
+            }
             ConnectionEvent::Rekeyed(ref answer) => Self::Rekeyed { answer: to_json(answer) },
             ConnectionEvent::Session(SessionId(session), ref event) => match *event {
                 SessionEvent::Acknowledged { count } => Self::Acknowledged { session, count },
-                SessionEvent::Alive { agent_time, ref fault } => {
-                    Self::Alive { session, agent_time: agent_time.0, fault: fault.as_deref() }
+                SessionEvent::Alive { agent_time, ref fault, ref health } => {
+                    let health = health.as_ref().map(to_json);
+                    Self::Alive { session, agent_time: agent_time.0, fault: fault.as_deref(), health }
                 }
                 SessionEvent::Content { version } => Self::Content { session, version },
                 SessionEvent::Result { id, ref outcome } => {
@@ -167,12 +172,16 @@ impl<'a> WireEvent<'a> {
                     report: from_str(&report)?,
                 });
             }
+            Self::File { session, part } => {
+                return Ok(ConnectionEvent::File { session: SessionId(session), part: from_str(&part)? });
+            }
             Self::Rekeyed { answer } => return Ok(ConnectionEvent::Rekeyed(from_str(&answer)?)),
             Self::Acknowledged { session, count } => (session, SessionEvent::Acknowledged { count }),
-            Self::Alive { session, agent_time, fault } => (
-                session,
-                SessionEvent::Alive { agent_time: Timestamp(agent_time), fault: fault.map(Into::into) },
-            ),
+            Self::Alive { session, agent_time, fault, health } => {
+                let fault = fault.map(Into::into);
+                let health = health.as_deref().map(from_str).transpose()?;
+                (session, SessionEvent::Alive { agent_time: Timestamp(agent_time), fault, health })
+            }
             Self::Content { session, version } => (session, SessionEvent::Content { version }),
             Self::Result { session, id, outcome } => {
                 (session, SessionEvent::Result { id: MessageId(id), outcome: from_str(&outcome)? })

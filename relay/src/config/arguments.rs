@@ -41,6 +41,15 @@ pub enum Subcommand {
     Backup { file: PathBuf },
     /// Replace the outbox of a stopped relay with a backup
     Restore { file: PathBuf },
+    /// Work with the webhooks in the relay's file
+    #[command(subcommand)]
+    Webhook(WebhookCommand),
+}
+
+#[derive(clap::Subcommand)]
+pub enum WebhookCommand {
+    /// Send each webhook a test message, and say what its receiver answered
+    Test,
 }
 
 /// [`Arguments`], and a flag for each setting but the secrets, since any user can read a command line.

@@ -8,10 +8,12 @@ mod arguments;
 mod parse;
 mod raw;
 mod settings;
+mod webhook;
 mod xmr;
 
 pub use addresses::{Allowed, ListenAddress, Port};
-pub use arguments::{Arguments, Subcommand, command};
+pub use arguments::{Arguments, Subcommand, WebhookCommand, command};
 pub use raw::RawConfig;
 pub(crate) use settings::name_of;
 pub use settings::{ClusterSettings, Settings};
+pub use webhook::{Webhook, WebhookEvent, WebhookFormat};

@@ -15,6 +15,7 @@ use serde_json::{Map, Value, json};
 use super::arguments::Arguments;
 use super::parse::{is_off, text_of};
 use super::settings::{Settings, name_of};
+use super::webhook::Webhook;
 use super::xmr::XmrConfig;
 
 struct RawSetting {
@@ -65,13 +66,14 @@ pub struct RawConfig {
     settings: Vec<RawSetting>,
     /// Things that were read and have no effect, each with the reason.
     notes: Vec<String>,
+    webhooks: Vec<Value>,
 }
 
 impl RawConfig {
     /// Later sources win: defaults, XMR's file, XMR's variables, our file, our variables, flags.
     pub fn gather(matches: &ArgMatches) -> Result<Self> {
         let settings = Settings::declarations().get_arguments().map(RawSetting::at_default).collect();
-        let mut raw = Self { settings, notes: Vec::new() };
+        let mut raw = Self { settings, notes: Vec::new(), webhooks: Vec::new() };
         let mut paths = Arguments::from_arg_matches(matches)?.config;
         if paths.is_empty() {
             // The package's file is read, unless a flag or a variable gives this relay a folder of its own.
@@ -99,6 +101,16 @@ impl RawConfig {
     fn read_toml(&mut self, path: &Path) -> Result<()> {
         for (key, value) in files::parse_toml::<Map<String, Value>>(&files::read_text(path)?, path)? {
             let typed = key.to_lowercase().replace('-', "_");
+            if key == "webhook" {
+                self.webhooks.extend(value.as_array().cloned().unwrap_or_else(|| vec![value]));
+                continue;
+            }
+            if typed.starts_with("webhook") {
+                bail!(
+                    "{}: there is no setting {key:?}; each webhook is a table under [[webhook]]",
+                    path.display()
+                );
+            }
             let distance = |setting: &&mut RawSetting| strsim::damerau_levenshtein(setting.name(), &typed);
             let nearest = self.settings.iter_mut().min_by_key(distance).expect("there are settings");
             if nearest.name() != key {
@@ -187,6 +199,8 @@ impl Settings {
         let words = raw.settings.iter().map(|setting| format!("{}={}", setting.flag(), setting.text.trim()));
         let matches =
             Self::declarations().try_get_matches_from(words).map_err(|error| raw.explain(&error))?;
-        Self::from_arg_matches(&matches)?.combine()
+        let mut settings = Self::from_arg_matches(&matches)?;
+        settings.webhooks = Webhook::read_all(&raw.webhooks)?;
+        settings.combine()
     }
 }

@@ -15,6 +15,7 @@ use url::Url;
 
 use super::addresses::{Allowed, ListenAddress, Port};
 use super::parse::{self, OFF, list, or_off};
+use super::webhook::Webhook;
 
 const TENTH_SECOND: Duration = Duration::from_millis(100);
 const SECOND: Duration = Duration::from_secs(1);
@@ -104,6 +105,9 @@ pub struct Settings {
     pub(crate) forward_http: OrOff<Url>,
     #[command(flatten)]
     pub(crate) cluster: Option<ClusterSettings>,
+    /// From the `[[webhook]]` tables of a file.
+    #[arg(skip)]
+    pub webhooks: Vec<Webhook>,
     /// After SIGUSR1, how long to spread the closing of connections over
     #[arg(value_name = "TIME", default_value = "60s", value_parser = parse::time(Duration::ZERO..=HOUR))]
     pub(crate) drain_time: Duration,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use beckon_proto::api::{AgentFacts, Refusal, RefusedItem, Rejection};
+use beckon_proto::health::Health;
 use beckon_proto::{Body, Channel, Envelope, MessageId, Outcome, Qos, Timestamp, Transport, Ttl};
 use smallvec::SmallVec;
 
@@ -89,6 +90,7 @@ pub enum SessionEvent {
     Alive {
         agent_time: Timestamp,
         fault: Option<String>,
+        health: Option<Box<Health>>,
     },
     Content {
         version: u64,

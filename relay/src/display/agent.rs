@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use beckon_proto::api::AgentFacts;
+use beckon_proto::health::MAX_FAULT_BYTES;
 use beckon_proto::invite::Join;
 use beckon_proto::link::{self, Downstream, Nonce, Upstream};
+use beckon_proto::returned_file::FilePart;
 use beckon_proto::rotation::Rekeyed;
 use beckon_proto::standing::AgentReport;
 use beckon_proto::text::clip;
@@ -12,7 +14,6 @@ use beckon_proto::{Channel, Timestamp};
 
 use crate::delivery::{SessionEvent, SessionId};
 
-const MAX_FAULT_BYTES: usize = 200;
 const OUT_OF_TURN: &str = "the agent sent a frame out of turn";
 
 /// No frame but the hello is believed until the agent has signed the challenge with its channel's key.
@@ -32,6 +33,7 @@ pub enum Step {
     Join(Box<Join>),
     Rekeyed(Box<Rekeyed>),
     Report(u64, Box<AgentReport>),
+    File(Box<FilePart>),
     Event(SessionEvent),
     /// To be sent straight back.
     Answer(Downstream),
@@ -45,7 +47,7 @@ impl AgentLink {
 
     pub fn welcome(now: Timestamp, heartbeat: Duration) -> Downstream {
         let heartbeat_ms = heartbeat.as_millis().try_into().unwrap_or(u32::MAX);
-        Downstream::Welcome { time: now, heartbeat_ms, takes_reports: true }
+        Downstream::Welcome { time: now, heartbeat_ms, takes_reports: true, takes_files: true }
     }
 
     pub fn is_proved(&self) -> bool {
@@ -71,6 +73,7 @@ impl AgentLink {
             content_version: None,
             cms_key: hello.cms_key,
             fault: None,
+            health: None,
             can_withdraw: hello.can_withdraw,
             was_displaced: hello.was_displaced,
         })))
@@ -93,10 +96,13 @@ impl AgentLink {
             }
             Upstream::Ping { sent } => Step::Answer(Downstream::Pong { sent, time: now }),
             Upstream::Receipt { seq } => Step::Event(SessionEvent::Acknowledged { count: seq }),
-            Upstream::Alive { time, fault } => {
+            Upstream::Alive { time, fault, health } => {
                 let fault = fault.map(|fault| clip(fault, MAX_FAULT_BYTES));
-                Step::Event(SessionEvent::Alive { agent_time: time, fault })
+                let health = health.map(|health| Box::new(health.clipped()));
+                Step::Event(SessionEvent::Alive { agent_time: time, fault, health })
             }
+            Upstream::File(part) if part.is_well_cut() => Step::File(part),
+            Upstream::File(_) => return Err("a part of the agent's file has the wrong size".into()),
             Upstream::Report { number, report } => Step::Report(number, Box::new(report.clipped())),
             Upstream::Content { version } => Step::Event(SessionEvent::Content { version }),
             Upstream::Result { id, outcome } => {

@@ -17,14 +17,14 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use crate::api::admin::Admin;
 use crate::api::cms::Cms;
-use crate::cluster;
-use crate::config::{Port, Settings};
+use crate::config::{Port, Settings, Webhook};
 use crate::display::{Reactor, ReactorContext, ReactorHandle, serve_joins};
 use crate::forward::Peers;
 use crate::metrics::METRICS;
 use crate::net::listen::{self, Listeners, accept_all};
 use crate::net::tls::Tls;
 use crate::shard::{Inbox, Input, Router, ShardConfig, Topology};
+use crate::{cluster, webhook};
 pub use reload::Reloader;
 
 /// Docker kills a container 10 s after asking it to stop.
@@ -37,6 +37,7 @@ struct Server {
     admin: Arc<Admin>,
     reactor: ReactorHandle,
     certificates: [Tls; 3],
+    webhooks: watch::Sender<Vec<Webhook>>,
     shards: JoinHandle<Result<()>>,
     displays: JoinHandle<()>,
     /// Those that accept senders' connections.
@@ -52,7 +53,7 @@ pub async fn run(settings: Settings, listeners: Listeners, reloader: Reloader) -
     service::ready();
     let is_drained = loop {
         tokio::select! {
-            _ = reload.recv() => reloader.reload(&server.certificates, &server.inbox).await,
+            _ = reload.recv() => reloader.reload(&server.certificates, &server.webhooks, &server.inbox).await,
             _ = drain.recv() => {
                 tracing::info!(seconds = settings.drain_time.as_secs(), "draining");
                 server.leave(settings.drain_time).await;
@@ -95,8 +96,10 @@ impl Server {
         let router = Router::new(inbox.clone(), topology);
         background.spawn(serve_joins(joins, router.clone(), reactor.clone()));
 
+        let (webhooks, configured) = watch::channel(settings.webhooks.clone());
+        background.spawn(webhook::run(router.clone(), configured.clone(), settings.heartbeat));
         let cms = Arc::new(Cms::new(settings, router.clone(), cms_tls, peers, quotas.senders));
-        let admin = Arc::new(Admin::new(settings, router, admin_tls, quotas.admin)?);
+        let admin = Arc::new(Admin::new(settings, router, configured, admin_tls, quotas.admin)?);
         let mut cms_ports = JoinSet::new();
         for (port, listener) in other_ports {
             let cms = cms.clone();
@@ -119,7 +122,17 @@ impl Server {
             tracing::info!(port = port.setting(), %address, tls, "listening");
         }
         tracing::info!(data_dir = settings.data_dir.to_str(), max_displays, max_messages, "ready");
-        Ok(Self { inbox, admin, reactor, certificates, shards, displays, cms_ports, _background: background })
+        Ok(Self {
+            inbox,
+            admin,
+            reactor,
+            certificates,
+            webhooks,
+            shards,
+            displays,
+            cms_ports,
+            _background: background,
+        })
     }
 
     async fn leave(&self, over: Duration) {

@@ -3,8 +3,9 @@
 use anyhow::{Result, ensure};
 use beckon_sys::logging::Logging;
 use clap::ArgMatches;
+use tokio::sync::watch;
 
-use crate::config::{RawConfig, Settings, name_of};
+use crate::config::{RawConfig, Settings, Webhook, name_of};
 use crate::net::tls::Tls;
 use crate::shard::{Inbox, Input, ShardConfig};
 
@@ -19,7 +20,12 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    pub(crate) async fn reload(&self, certificates: &[Tls], inbox: &Inbox) {
+    pub(crate) async fn reload(
+        &self,
+        certificates: &[Tls],
+        webhooks: &watch::Sender<Vec<Webhook>>,
+        inbox: &Inbox,
+    ) {
         // Everything is read before anything changes.
         let (settings, left) = match self.read(certificates) {
             Ok(read) => read,
@@ -31,6 +37,10 @@ impl Reloader {
             tls.renew(&settings);
         }
         inbox.send(Input::Pace(ShardConfig::new(&settings).limits.pace)).await;
+        webhooks.send_if_modified(|configured| {
+            let had_any = !std::mem::replace(configured, settings.webhooks.clone()).is_empty();
+            had_any || !configured.is_empty()
+        });
         self.logging.set_level(settings.log_level);
         if !left.is_empty() {
             tracing::warn!(settings = left.join(", "), "these take effect only at a restart");

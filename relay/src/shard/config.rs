@@ -50,6 +50,11 @@ impl ShardConfig {
         Self { limits, retention, ..Self::default() }
     }
 
+    /// For all the files that agents have returned.
+    pub fn max_file_bytes(&self) -> u64 {
+        self.retention.bytes / 4
+    }
+
     /// One shard's part of the relay's limits. Any relay may come to run all `shards`.
     pub fn divided_by(&self, shards: u8) -> Self {
         let memory = (self.limits.max_memory / usize::from(shards)).saturating_sub(SHARD_BYTES);

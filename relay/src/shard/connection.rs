@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use beckon_proto::link::Downstream;
+use beckon_proto::returned_file::FilePart;
 use beckon_proto::rotation::Rekeyed;
 use beckon_proto::standing::AgentReport;
 use beckon_proto::{Body, MessageId};
@@ -27,17 +28,22 @@ pub enum ConnectionEvent {
         number: u64,
         report: Box<AgentReport>,
     },
+    File {
+        session: SessionId,
+        part: Box<FilePart>,
+    },
     Session(SessionId, SessionEvent),
 }
 
 impl ConnectionEvent {
-    /// About the size of an agent's result or report, either of which it repeats if need be. No other event has much.
+    /// About the size of an agent's result, report or part of a file, each of which it repeats if need be. No other event has much.
     pub fn result_bytes(&self) -> usize {
         match self {
             Self::Session(_, SessionEvent::Result { outcome, .. }) => outcome.size(),
             Self::Report { report, .. } => {
                 REPORT_ITEM_BYTES * (1 + report.slots.len() + report.commands.len())
             }
+            Self::File { part, .. } => part.data.len(),
             _ => 0,
         }
     }

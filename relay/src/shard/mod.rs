@@ -20,6 +20,7 @@ mod responder;
 mod router;
 mod runner;
 mod state;
+mod watch;
 
 pub use config::ShardConfig;
 pub use connection::{CommandSink, Commands, ConnectionCommand, ConnectionEvent};
@@ -30,3 +31,4 @@ pub use responder::{Attempt, AttemptError, Responder};
 pub use router::{Router, Topology};
 pub use runner::{ShardHost, ShardRunner};
 pub use state::{Committed, Outputs, Shard};
+pub use watch::Watch;

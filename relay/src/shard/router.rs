@@ -45,6 +45,19 @@ impl Router {
         }
     }
 
+    /// Returns once it is so, or is not so, that this relay does what only one relay of a cluster may.
+    pub async fn wait_until_in_charge(&self, wanted: bool) {
+        let is_as_wanted = |topology: &Topology| match topology {
+            Topology::Standalone => wanted,
+            Topology::Cluster(view) => view.own_shards.contains(&view.layout.control()) == wanted,
+            Topology::Unavailable(_) => !wanted,
+        };
+        let will_never_be = self.topology.clone().wait_for(is_as_wanted).await.is_err();
+        if will_never_be {
+            std::future::pending().await
+        }
+    }
+
     /// With one shard there is nothing to divide or merge, and nowhere else to try.
     async fn ask_only_shard<R: Request>(&self, request: R) -> Result<R::Reply, Refusal> {
         attempt(&self.inbox, 0, request).await.map_err(|error| match error {

@@ -1,13 +1,16 @@
 //! A shard's records, in SQLite.
 //!
 //! One [`Store`] writes, on the shard's own thread, and puts all that has gathered in one transaction. Queries
-//! use a [`ReaderPool`]. The tables have three jobs:
+//! use a [`ReaderPool`]. The tables have four jobs:
 //!
 //! - `outbox/` holds the messages that are not final.
 //! - `history/` holds what has happened to messages, sends and displays.
-//! - `control/` holds invites, keys, slots, and what a fleet's homes share.
+//! - `control/` holds invites, keys, slots, returned files, and what a fleet's homes share.
+//! - `webhooks/` holds what webhooks have yet to be told.
 //!
 //! `rows/` has the forms in which values are stored, and `log/` the form in which a cluster replays a commit.
+
+pub mod webhooks;
 
 mod control;
 mod effects;

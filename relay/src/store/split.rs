@@ -22,7 +22,7 @@ pub fn split(source: &Store, shards: &mut [Store], shard_of: impl Fn(&str) -> us
         ids::store_running_time(&shard.connection, shard.opened_at)?;
     }
     let control = shards.len() - 1;
-    for table in ["invites", "joins", "shared", "books", "key_claims"] {
+    for table in ["invites", "joins", "shared", "books", "key_claims", "webhooks", "webhook_messages"] {
         copy_rows(source, table, shards, |_| vec![control])?;
     }
     for table in ["websocket_keys", "successions", "remembered_ids", "runs", "act_times"] {
@@ -30,7 +30,9 @@ pub fn split(source: &Store, shards: &mut [Store], shard_of: impl Fn(&str) -> us
     }
     // The control shard tells whether a name is taken.
     copy_rows(source, "displays", shards, |channel| vec![shard_of(channel), control])?;
-    for table in ["departures", "rekeys", "slots"] {
+    for table in
+        ["departures", "rekeys", "slots", "uptime", "files", "file_parts", "conditions", "occurrences"]
+    {
         copy_rows(source, table, shards, |channel| vec![shard_of(channel)])?;
     }
     let waiting = copy_messages(source, shards, shard_of)?;

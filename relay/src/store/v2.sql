@@ -83,9 +83,9 @@ END;
 
 -- A run is one relay's time with this store. The connections that were open in an earlier run ended with its
 -- last commit. `displays.run` is the run that wrote `presence`.
-CREATE TABLE runs (number INTEGER PRIMARY KEY, last_commit INTEGER NOT NULL);
+CREATE TABLE runs (number INTEGER PRIMARY KEY, last_commit INTEGER NOT NULL, first_commit INTEGER);
 INSERT INTO runs VALUES (
-    0, max((SELECT coalesce(max(updated), 0) FROM displays), (SELECT coalesce(max(updated), 0) FROM sends))
+    0, max((SELECT coalesce(max(updated), 0) FROM displays), (SELECT coalesce(max(updated), 0) FROM sends)), NULL
 );
 ALTER TABLE displays ADD COLUMN run INTEGER NOT NULL DEFAULT 0;
 
@@ -95,3 +95,79 @@ CREATE TABLE act_times (send BLOB PRIMARY KEY, act_at INTEGER NOT NULL) WITHOUT 
 -- With `updated`, a search for recent problems reads no old row.
 DROP INDEX unsuccessful;
 CREATE INDEX unsuccessful ON history (first, updated) WHERE states >= 16;
+
+-- A display's time online is in `uptime` as far as `counted_until`. `month` counts from the year 0.
+ALTER TABLE displays ADD COLUMN first_seen INTEGER;
+ALTER TABLE displays ADD COLUMN counted_until INTEGER NOT NULL DEFAULT 0;
+UPDATE displays SET first_seen = 0, counted_until = (SELECT last_commit FROM runs) WHERE presence NOT NULL;
+CREATE TABLE uptime (
+    channel   TEXT NOT NULL REFERENCES displays ON DELETE CASCADE,
+    month     INTEGER NOT NULL,
+    online_ms INTEGER NOT NULL,
+    outages   INTEGER NOT NULL,
+    failures  INTEGER NOT NULL,
+    PRIMARY KEY (channel, month)
+) WITHOUT ROWID;
+
+-- What agents have returned for messages, encrypted. `stored` of a file's `size` bytes are in its parts.
+CREATE TABLE files (
+    channel TEXT NOT NULL,
+    message BLOB NOT NULL UNIQUE,
+    size    INTEGER NOT NULL,
+    stored  INTEGER NOT NULL,
+    updated INTEGER NOT NULL
+);
+CREATE INDEX files_by_age ON files (updated);
+CREATE TABLE file_parts (
+    channel TEXT NOT NULL,
+    message BLOB NOT NULL REFERENCES files (message) ON DELETE CASCADE,
+    start   INTEGER NOT NULL,
+    data    BLOB NOT NULL,
+    UNIQUE (message, start)
+);
+ALTER TABLE totals ADD COLUMN file_bytes INTEGER NOT NULL DEFAULT 0;
+CREATE TRIGGER file_added AFTER INSERT ON files BEGIN UPDATE totals SET file_bytes = file_bytes + new.size + 512; END;
+CREATE TRIGGER file_removed AFTER DELETE ON files BEGIN UPDATE totals SET file_bytes = file_bytes - old.size - 512; END;
+
+-- What a webhook has been told is wrong with a display, so that it is told once.
+CREATE TABLE conditions (
+    channel   TEXT NOT NULL,
+    webhook   BLOB NOT NULL,
+    condition TEXT NOT NULL,
+    since     INTEGER NOT NULL,
+    PRIMARY KEY (channel, webhook, condition)
+) WITHOUT ROWID;
+
+-- What has yet to be gathered into webhooks' messages. `kind` is a condition, "online", or a message's state.
+-- An outcome has a `message` and no `webhook`.
+CREATE TABLE occurrences (
+    channel TEXT NOT NULL,
+    number  INTEGER PRIMARY KEY AUTOINCREMENT,
+    webhook BLOB,
+    message BLOB,
+    kind    TEXT NOT NULL,
+    at      INTEGER NOT NULL,
+    since   INTEGER,
+    reason  TEXT
+);
+-- Which outcomes make occurrences: 0 for none, 1 for problems, 2 for all.
+ALTER TABLE totals ADD COLUMN outcome_scope INTEGER NOT NULL DEFAULT 0;
+-- As JSON: for each shard, the last occurrence that has been gathered.
+ALTER TABLE totals ADD COLUMN occurrence_cursors TEXT NOT NULL DEFAULT '[]';
+
+CREATE TABLE webhooks (
+    webhook        BLOB PRIMARY KEY,
+    dropped        INTEGER NOT NULL DEFAULT 0,
+    last_delivered INTEGER,
+    error          TEXT
+) WITHOUT ROWID;
+CREATE TABLE webhook_messages (
+    number       INTEGER PRIMARY KEY,
+    id           BLOB NOT NULL UNIQUE,
+    webhook      BLOB NOT NULL,
+    is_set_aside INTEGER NOT NULL,
+    made         INTEGER NOT NULL,
+    bytes        INTEGER NOT NULL,
+    body         TEXT NOT NULL
+);
+CREATE INDEX backlog ON webhook_messages (webhook, is_set_aside, number, made, bytes);

@@ -14,6 +14,7 @@ use super::log::{v1, v2};
 use super::outbox;
 use super::reader::Reader;
 use super::rows::{PackedRow, Totals};
+use super::webhooks::note_outcomes;
 use crate::delivery::{Position, Records};
 
 /// How long a stop waits for queries before it leaves the write-ahead log as it is.
@@ -101,6 +102,7 @@ impl Store {
         runs::note_commit(&transaction, records.at)?;
         outbox::write(&transaction, records, running_time, &mut effects)?;
         displays::record(&transaction, records, &mut effects)?;
+        note_outcomes(&transaction, &effects.finished, records.at)?;
         let next_position = records.accepted.last().map_or(self.next_position, |last| last.position + 1);
         let filled_blocks = self.next_position / BLOCK_MESSAGES..next_position / BLOCK_MESSAGES;
         for block in filled_blocks.clone() {

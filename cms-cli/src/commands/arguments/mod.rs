@@ -15,6 +15,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use beckon_proto::text::parse_duration;
+use beckon_proto::uptime::Month;
 use beckon_proto::{State, Timestamp, Ttl};
 use beckon_sys::address::Addresses;
 use beckon_sys::files;
@@ -154,7 +155,12 @@ pub(crate) enum Command {
         id: Option<String>,
         #[command(flatten)]
         wait: WaitFlags,
+        /// Save the screenshots or files that have come so far in this folder
+        #[arg(long, value_name = "DIR")]
+        save: Option<PathBuf>,
     },
+    /// Show each display's share of a month online, its outages, and its failed instructions
+    Report(ReportArguments),
     /// List past messages, newest first
     History(HistoryArguments),
     /// Withdraw a send from the displays that have not begun it
@@ -236,4 +242,16 @@ pub(crate) struct HistoryArguments {
     /// Go on from where the last page ended
     #[arg(long, value_name = "POSITION")]
     pub before: Option<i64>,
+}
+
+#[derive(Args)]
+pub(crate) struct ReportArguments {
+    #[command(flatten)]
+    pub targets: Targets,
+    /// A calendar month in UTC, such as 2027-01 [default: this one]
+    #[arg(long, value_name = "MONTH")]
+    pub month: Option<Month>,
+    /// Print CSV
+    #[arg(long)]
+    pub csv: bool,
 }

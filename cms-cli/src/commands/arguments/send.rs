@@ -1,5 +1,6 @@
 //! The arguments of `send`, and those that it shares with the commands that follow a send.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use beckon_proto::text::parse_duration;
@@ -34,6 +35,9 @@ pub(crate) struct SendArguments {
     pub key: Option<Code>,
     #[command(flatten)]
     pub flags: SendFlags,
+    /// Wait, and save each display's screenshot, or the file that its command returns, in this folder
+    #[arg(long, global = true, value_name = "DIR")]
+    pub save: Option<PathBuf>,
     #[command(flatten)]
     pub stages: StageFlags,
 }

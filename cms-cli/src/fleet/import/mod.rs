@@ -4,12 +4,12 @@
 
 mod cms_version;
 mod export;
-mod group_list;
+pub(super) mod group_list;
 mod inventory;
 mod json;
 mod plan;
 mod row;
-mod sheet;
+pub(super) mod sheet;
 mod source;
 mod xibo;
 

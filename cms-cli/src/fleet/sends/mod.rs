@@ -7,6 +7,7 @@ pub(super) mod ids;
 mod cancel;
 mod dispatch;
 mod duplicates;
+mod files;
 mod flush;
 mod follow;
 mod lookup;
@@ -26,6 +27,7 @@ mod submit;
 mod timeout;
 
 pub use cancel::{CancelReport, cancel};
+pub use files::save_files;
 pub use flush::flush;
 pub use options::{SendOptions, Wait};
 pub use outcome::{DisplayOutcome, Status};

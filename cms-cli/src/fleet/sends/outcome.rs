@@ -1,6 +1,7 @@
 //! Where each message of a send stands, from this machine's records and the relay's.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 
 use beckon_proto::State;
 use beckon_proto::api::MessageStatus;
@@ -52,6 +53,8 @@ pub struct DisplayOutcome {
     pub exit_status: Option<i32>,
     pub output: Option<String>,
     pub content_version: Option<u64>,
+    /// Where its file has been saved.
+    pub file: Option<PathBuf>,
 }
 
 impl DisplayOutcome {
@@ -66,6 +69,7 @@ impl DisplayOutcome {
             exit_status: None,
             output: None,
             content_version: None,
+            file: None,
         };
         match stage {
             SubmitStage::Settled(state, reason) => outcome.settle(state, &reason),

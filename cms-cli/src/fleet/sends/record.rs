@@ -73,7 +73,7 @@ fn draft(home: &Home, plan: &SendPlan) -> Result<(SendRecord, Vec<MessageRecord>
     }
     messages.sort_unstable_by_key(|message| message.id);
     let instruction =
-        Instruction { action: plan.action.clone(), created, ttl: plan.ttl, act_at: plan.act_at };
+        Instruction { act_at: plan.act_at, ..Instruction::new(plan.action.clone(), created, plan.ttl) };
     let send = SendRecord { id, instruction, qos: plan.qos, spooled: false, has_lost_past, is_keyed };
     Ok((send, messages))
 }

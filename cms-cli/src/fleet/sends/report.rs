@@ -94,6 +94,8 @@ struct OutcomeJson<'a> {
     output: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     content_version: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
 }
 
 impl<'a> OutcomeJson<'a> {
@@ -107,6 +109,7 @@ impl<'a> OutcomeJson<'a> {
             exit_status: outcome.exit_status,
             output: outcome.output.as_deref(),
             content_version: outcome.content_version,
+            file: outcome.file.as_ref().map(|path| path.display().to_string()),
         }
     }
 }

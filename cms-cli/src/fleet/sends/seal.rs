@@ -1,14 +1,14 @@
 //! One envelope for one display, in the form that its kind takes.
 
 use anyhow::{Result, ensure};
-use beckon_proto::keys::{SealingKey, SigningKey};
+use beckon_proto::keys::SealingKey;
 use beckon_proto::seal::beckon::Recipient;
 use beckon_proto::seal::{beckon, xibo};
 use beckon_proto::{Action, Body, Envelope, Instruction, MessageId, Transport};
 
-use crate::registry::{Display, DisplayKind, SendRecord};
+use crate::registry::{Cms, Display, DisplayKind, SendRecord};
 
-pub fn envelope(send: &SendRecord, id: MessageId, display: &Display, cms: &SigningKey) -> Result<Envelope> {
+pub fn envelope(send: &SendRecord, id: MessageId, display: &Display, cms: &Cms) -> Result<Envelope> {
     let instruction = &send.instruction;
     let kind = display.kind();
     ensure!(
@@ -19,7 +19,9 @@ pub fn envelope(send: &SendRecord, id: MessageId, display: &Display, cms: &Signi
         DisplayKind::Agent => {
             let key = SealingKey::from_der(&display.public_key)?;
             let recipient = Recipient { channel: &display.channel, key: &key };
-            beckon::seal(instruction, id, &recipient, cms, &mut rand::rng())?
+            let file_key = instruction.action.may_return_file().then(|| cms.file_key(id));
+            let instruction = Instruction { file_key, ..instruction.clone() };
+            beckon::seal(&instruction, id, &recipient, &cms.key, &mut rand::rng())?
         }
         DisplayKind::XiboZeroMq | DisplayKind::XiboWebSocket => stock_body(instruction, display)?,
     };

@@ -4,7 +4,6 @@ use std::sync::mpsc::sync_channel;
 
 use anyhow::Result;
 use beckon_proto::api::{FleetRequest, KeyClaim, Refusal, RefusedItem, Tag};
-use beckon_proto::keys::SigningKey;
 use beckon_proto::{Envelope, State, Ttl, to_json};
 use rayon::prelude::*;
 
@@ -15,7 +14,7 @@ use crate::client::RelayError;
 use crate::fleet::home::Home;
 use crate::fleet::observer::Task;
 use crate::fleet::{locks, sync};
-use crate::registry::{Display, MessageRecord, SendRecord, SubmitStage};
+use crate::registry::{Cms, Display, MessageRecord, SendRecord, SubmitStage};
 
 const BATCH: usize = 500;
 const BATCHES_AHEAD: usize = 2;
@@ -43,14 +42,14 @@ struct SealedMessage<'a> {
 pub fn submit(home: &mut Home, send: &SendRecord) -> Result<usize> {
     let _lock = locks::send(home, send.id)?;
     let pending = prepare(home, send)?;
-    let cms_key = home.cms.key.clone();
+    let cms = home.cms.clone();
     let progress = (pending.len() > BATCH).then(|| home.observer.begin(Task::Sending, pending.len()));
     std::thread::scope(|scope| {
         let (sender, batches) = sync_channel::<Vec<SealedMessage<'_>>>(BATCHES_AHEAD);
         let chunks = pending.chunks(BATCH);
         scope.spawn(move || {
             for chunk in chunks {
-                let batch = chunk.par_iter().map(|pending| seal_message(send, pending, &cms_key)).collect();
+                let batch = chunk.par_iter().map(|pending| seal_message(send, pending, &cms)).collect();
                 if sender.send(batch).is_err() {
                     break;
                 }
@@ -103,14 +102,10 @@ fn claim_key(home: &mut Home, send: &SendRecord) -> Result<()> {
     }
 }
 
-fn seal_message<'a>(
-    send: &SendRecord,
-    pending: &'a PendingMessage,
-    cms_key: &SigningKey,
-) -> SealedMessage<'a> {
+fn seal_message<'a>(send: &SendRecord, pending: &'a PendingMessage, cms: &Cms) -> SealedMessage<'a> {
     let message = &pending.message;
     let envelope = match &pending.display {
-        Some(display) => seal::envelope(send, message.id, display, cms_key).map_err(|error| {
+        Some(display) => seal::envelope(send, message.id, display, cms).map_err(|error| {
             SubmitStage::Settled(State::Rejected, format!("it could not be sealed: {error}"))
         }),
         None if message.stage == SubmitStage::Offered => Err(SubmitStage::Offered),

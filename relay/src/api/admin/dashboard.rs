@@ -19,7 +19,7 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
         "text/javascript; charset=utf-8":
             "main.js", "api.js", "dom.js", "words.js", "parts.js", "plot.js", "overview.js", "displays.js", "sends.js",
             "address.js", "chart.js", "filters.js", "groups.js", "health.js", "output.js", "problems.js", "steady.js",
-            "table.js", "timeline.js", "uplot/uPlot.esm.js";
+            "table.js", "timeline.js", "devices.js", "webhooks.js", "uplot/uPlot.esm.js";
     };
     let not_found = (StatusCode::NOT_FOUND, "There is no such page. The dashboard is at /\n");
     files.into_iter().fold(Router::new().fallback(not_found), |router, (path, media_type, content)| {

@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use beckon_proto::admin::Overview;
+use tokio::sync::watch;
 
 use super::token;
 use super::ttl_cache::TtlCache;
 use crate::api::budget::Budget;
 use crate::api::limiter::ConnectionLimiter;
 use crate::api::web::Token;
-use crate::config::Settings;
+use crate::config::{Settings, Webhook};
 use crate::net::tls::Tls;
 use crate::shard::Router;
 
@@ -19,6 +20,7 @@ const BUDGET_BYTES: usize = 8 << 20;
 
 pub struct Admin {
     pub(super) router: Router,
+    pub(super) webhooks: watch::Receiver<Vec<Webhook>>,
     pub(super) token: Token,
     pub(super) tls: Tls,
     pub(super) limiter: Arc<ConnectionLimiter>,
@@ -30,9 +32,16 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn new(settings: &Settings, router: Router, tls: Tls, max_connections: usize) -> Result<Self> {
+    pub fn new(
+        settings: &Settings,
+        router: Router,
+        webhooks: watch::Receiver<Vec<Webhook>>,
+        tls: Tls,
+        max_connections: usize,
+    ) -> Result<Self> {
         Ok(Self {
             router,
+            webhooks,
             token: Token::new(&token::read_or_make(settings)?),
             tls,
             limiter: ConnectionLimiter::new(max_connections),

@@ -15,8 +15,8 @@ use crate::forward::Peers;
 use crate::metrics::METRICS;
 use crate::shard::requests::{
     AddInvite, AddKey, AddSuccessions, Cancel, ClaimKey, DropSlots, FindSends, ListJoins, ListedJoins,
-    OrderRekeys, ReadPace, ReadPresence, ReadRekeyAnswers, ReadShared, ReadSlots, ReadStatus,
-    RecordRejections, RevokeInvite, SearchMessages, SetSlots, Share, Submit, TakeStats,
+    OrderRekeys, ReadFile, ReadPace, ReadPresence, ReadRekeyAnswers, ReadShared, ReadSlots, ReadStatus,
+    ReadUptime, RecordRejections, RevokeInvite, SearchMessages, SetSlots, Share, Submit, TakeStats,
 };
 use crate::shard::{self, Router};
 
@@ -138,6 +138,14 @@ impl Handler {
                 let read = |channels| ReadSlots { channels, is_brief: brief };
                 return self.list(&channels, read, SLOTS_ITEM_BYTES, &empty, memory).await;
             }
+            FleetRequest::File { channel, id, offset } => {
+                Reply::File { part: self.router.send(ReadFile { channel, id, offset }).await? }
+            }
+            FleetRequest::Uptime { channels, month } => {
+                let read = |channels| ReadUptime { channels, month };
+                let empty = Reply::Uptime { displays: Vec::new() };
+                return self.list(&channels, read, REPLY_ITEM_BYTES, &empty, memory).await;
+            }
             FleetRequest::Rekeyed { channels } => {
                 let empty = Reply::Rekeyed { answers: Vec::new() };
                 return self.list(&channels, ReadRekeyAnswers, REPLY_ITEM_BYTES, &empty, memory).await;
@@ -246,9 +254,9 @@ impl RequestMemory<'_> {
 fn working_bytes(request: &Request, held: usize) -> usize {
     match request {
         Request::Multi { messages } | Request::Submit { messages } => messages.len() * ITEM_BYTES,
-        Request::Joins { .. } | Request::History(_) | Request::Fleet(FleetRequest::Shared { .. }) => {
-            PAGE_BYTES
-        }
+        Request::Joins { .. }
+        | Request::History(_)
+        | Request::Fleet(FleetRequest::Shared { .. } | FleetRequest::File { .. }) => PAGE_BYTES,
         Request::Fleet(_) => held,
         _ => 0,
     }

@@ -1,6 +1,7 @@
 //! What only an agent says: that it is alive, which content it has, and its results.
 
-use beckon_proto::keys::VerifyingKey;
+use beckon_proto::api::AgentFacts;
+use beckon_proto::health::Health;
 use beckon_proto::{Channel, MessageId, Now, Outcome, Timestamp};
 
 use super::Core;
@@ -11,11 +12,11 @@ use crate::delivery::{Detail, LateResult, Progress, SessionId};
 const MAX_RESULT_BYTES: usize = 8 << 20;
 
 impl Core {
-    /// The connected agents, each with its channel and the CMS key that it believed when it connected.
-    pub fn agents(&self) -> impl Iterator<Item = (SessionId, &Channel, Option<VerifyingKey>)> {
+    /// The connected agents, each with its channel.
+    pub fn agents(&self) -> impl Iterator<Item = (SessionId, &Channel, &AgentFacts)> {
         self.sessions.iter().filter_map(|(&id, session)| {
             let facts = session.agent_facts()?;
-            Some((id, &self.outbox.mailboxes[session.mailbox].channel, facts.cms_key))
+            Some((id, &self.outbox.mailboxes[session.mailbox].channel, facts))
         })
     }
 
@@ -24,6 +25,7 @@ impl Core {
         id: SessionId,
         agent_time: Timestamp,
         fault: Option<String>,
+        health: Option<Box<Health>>,
         now: Now,
     ) {
         let Some(session) = self.sessions.get_mut(&id) else { return };
@@ -38,6 +40,7 @@ impl Core {
             tracing::warn!(%channel, fault, "an agent cannot take messages");
         }
         agent.facts.fault = fault;
+        agent.facts.health = health;
         // Its disk may have failed it the last time.
         if self.outbox.withdrawn(mailbox).next().is_some() {
             self.tell_withdrawals(mailbox);

@@ -102,7 +102,9 @@ impl Core {
             Event::Connected(connected) => self.open_session(connected, now),
             Event::Session(session, event) => match event {
                 SessionEvent::Acknowledged { count } => self.acknowledge(session, count, now),
-                SessionEvent::Alive { agent_time, fault } => self.note_alive(session, agent_time, fault, now),
+                SessionEvent::Alive { agent_time, fault, health } => {
+                    self.note_alive(session, agent_time, fault, health, now)
+                }
                 SessionEvent::Content { version } => self.note_content(session, version),
                 SessionEvent::Result { id, outcome } => self.take_result(session, id, outcome),
                 SessionEvent::Disconnected { written, reason } => {

@@ -102,6 +102,7 @@ impl Rig {
                 content_version: None,
                 cms_key: None,
                 fault: None,
+                health: None,
                 can_withdraw: true,
                 was_displaced: false,
             })

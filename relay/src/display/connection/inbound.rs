@@ -142,6 +142,7 @@ impl Connection {
             Ok(Step::Report(number, report)) => {
                 context.events.push(ConnectionEvent::Report { session, number, report })
             }
+            Ok(Step::File(part)) => context.events.push(ConnectionEvent::File { session, part }),
             Ok(Step::Answer(frame)) => self.put_link_frame(&frame),
             Ok(Step::Event(event)) => {
                 if let SessionEvent::Acknowledged { count } = event {

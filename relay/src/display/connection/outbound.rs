@@ -85,7 +85,12 @@ impl Connection {
                 self.put_heartbeat();
                 self.finish_handshake(context);
             }
-            ConnectionCommand::Tell(frame) => self.put_link_frame(&frame),
+            ConnectionCommand::Tell(frame) => {
+                if matches!(*frame, Downstream::FileStored { .. }) {
+                    self.read_allowance = self.read_allowance.saturating_add(MAX_UPSTREAM_BYTES);
+                }
+                self.put_link_frame(&frame);
+            }
             // The report of its end says how far it got, and the core takes back the rest.
             ConnectionCommand::Deliver { .. } if self.leave_at <= context.now => {}
             ConnectionCommand::Deliver { seq, id, body, .. } if self.is_agents(session) => {

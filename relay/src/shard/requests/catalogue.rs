@@ -2,18 +2,22 @@
 
 use super::names::{DecodedCall, Decoder};
 use super::{
-    admission, displays, events, fleet, groups, messages, outbox, rejections, sends, slots, sorted_messages,
-    submit,
+    admission, backlog, conditions, devices, displays, events, fleet, groups, messages, occurrences, outbox,
+    rejections, sends, slots, sorted_messages, submit,
 };
 
 fn decoders() -> impl Iterator<Item = &'static (&'static str, Decoder)> {
     let files = [
         admission::DECODERS,
+        backlog::DECODERS,
+        conditions::DECODERS,
+        devices::DECODERS,
         displays::DECODERS,
         events::DECODERS,
         fleet::DECODERS,
         groups::DECODERS,
         messages::DECODERS,
+        occurrences::DECODERS,
         outbox::DECODERS,
         rejections::DECODERS,
         sends::DECODERS,

@@ -98,6 +98,17 @@ impl Request for ListDisplays {
 }
 
 impl ListDisplays {
+    /// For its total alone.
+    pub fn counting(selector: Selector) -> Self {
+        Self {
+            search: Search::default(),
+            online: None,
+            selector: Some(selector),
+            order: SortOrder { column: DisplayColumn::Name, is_descending: false },
+            paging: Paging { after: None, limit: 1 },
+        }
+    }
+
     fn search(
         &self,
         reader: Reader<'_>,

@@ -2,13 +2,17 @@
 //! and is named in the list at the top of its file.
 
 mod admission;
+mod backlog;
 mod catalogue;
+mod conditions;
+mod devices;
 mod displays;
 mod events;
 mod fleet;
 mod groups;
 mod messages;
 mod names;
+mod occurrences;
 mod outbox;
 mod rejections;
 mod sends;
@@ -17,13 +21,17 @@ mod sorted_messages;
 mod submit;
 
 pub use admission::*;
+pub use backlog::*;
 pub use catalogue::decode;
+pub use conditions::*;
+pub use devices::*;
 pub use displays::*;
 pub use events::*;
 pub use fleet::*;
 pub use groups::*;
 pub use messages::*;
 pub use names::DecodedCall;
+pub use occurrences::*;
 pub use outbox::*;
 pub use rejections::*;
 pub use sends::*;

@@ -7,6 +7,7 @@ use beckon_proto::api::Refusal;
 use beckon_proto::{Channel, Now, State, Timestamp};
 use rusqlite::Result;
 
+use super::files;
 use super::outputs::Outputs;
 use super::shard::{CommitParts, Shard, survive};
 use crate::delivery::{Event, Records};
@@ -16,6 +17,8 @@ use crate::store::{CommitEffects, FinishedMessage};
 const UPKEEP_RETRY: Duration = Duration::from_secs(5);
 /// After a crash, the last commit is when its connections are taken to have ended.
 const KEEPALIVE_EVERY: Duration = Duration::from_secs(10);
+/// With no connections, it only shows that displays' time offline is known.
+const IDLE_KEEPALIVE_DELAY: Duration = Duration::from_mins(5);
 
 /// A commit that has been tried, and of which nobody has been told.
 pub struct Committed {
@@ -45,12 +48,17 @@ impl Shard {
         let mut records = parts.records.take().unwrap_or_default();
         records.at = now.wall;
         let absent = self.absent_recipients(&records);
+        let file_parts = self.file_parts_to_commit();
         let written = self.store.commit(&mut records, |control| {
             if !self.has_begun_run {
                 control.begin_run()?;
             }
             control.add_displays(absent)?;
             control.write_slots(take(&mut parts.slot_writes))?;
+            for (session, channel, part) in file_parts {
+                let answer = files::store_part(control, &channel, part, self.config.max_file_bytes())?;
+                parts.frames.push((session, answer));
+            }
             parts.control_writes.iter_mut().try_for_each(|write| write.run(control))
         });
         let mut result = survive(written)?;
@@ -71,7 +79,11 @@ impl Shard {
     }
 
     fn keepalive_due_at(&self) -> Duration {
-        if self.core.has_sessions() || !self.has_begun_run { self.keepalive_at } else { Duration::MAX }
+        if self.core.has_sessions() || !self.has_begun_run {
+            self.keepalive_at
+        } else {
+            self.keepalive_at + IDLE_KEEPALIVE_DELAY
+        }
     }
 
     pub fn finish_commit(&mut self, committed: Committed, now: Now) -> Result<Outputs> {
@@ -160,7 +172,9 @@ impl Shard {
 
     /// Whether something other than the core's records waits for a commit.
     pub fn has_writes(&self) -> bool {
-        !self.gathering.control_writes.is_empty() || !self.gathering.slot_writes.is_empty()
+        !self.gathering.control_writes.is_empty()
+            || !self.gathering.slot_writes.is_empty()
+            || !self.file_parts.is_empty()
     }
 
     /// The uptime of the next turn, if nothing happens sooner.

@@ -20,6 +20,7 @@ impl Shard {
             ConnectionEvent::Report { session, number, report } => {
                 self.take_report(session, number, report, now)?
             }
+            ConnectionEvent::File { session, part } => self.take_file_part(session, *part),
             ConnectionEvent::Rekeyed(answer) => {
                 // If it cannot be stored, the agent is asked again when it next connects.
                 let (unheeded, _) = Responder::new();
@@ -62,9 +63,9 @@ impl Shard {
         }
         let ordered: HashSet<&Channel> = effects.ordered_to_rekey.iter().collect();
         let mut notices_by_session = Vec::new();
-        for (session, channel, cms_key) in self.core.agents() {
+        for (session, channel, facts) in self.core.agents() {
             if effects.has_new_succession || ordered.contains(channel) {
-                notices_by_session.push((session, self.reader().notices(channel, cms_key)));
+                notices_by_session.push((session, self.reader().notices(channel, facts.cms_key)));
             }
         }
         for (session, notices) in notices_by_session {

@@ -3,6 +3,7 @@
 mod actions;
 mod commit;
 mod displays;
+mod files;
 mod outputs;
 mod shard;
 mod slots;

@@ -1,9 +1,11 @@
 //! A shard's parts, and the three ways in which a request uses them: at once, in a query, or in a commit.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use beckon_proto::api::{Refusal, RefusedItem};
 use beckon_proto::link::Downstream;
+use beckon_proto::returned_file::FilePart;
 use beckon_proto::{Channel, Now};
 use beckon_sys::store::is_damage;
 use foldhash::HashSet;
@@ -53,6 +55,7 @@ pub struct Shard {
     pub(super) changing_slots: HashSet<Channel>,
     /// What must wait for that commit.
     pub(super) deferred: Vec<Deferred>,
+    pub(super) file_parts: VecDeque<(SessionId, Channel, FilePart)>,
     pub(super) outputs: Outputs,
     pub(super) failure: Option<String>,
     pub(super) upkeep_not_before: Duration,
@@ -76,6 +79,7 @@ impl Shard {
             gathering: CommitParts::default(),
             changing_slots: HashSet::default(),
             deferred: Vec::new(),
+            file_parts: VecDeque::new(),
             outputs: Outputs::default(),
             failure: None,
             upkeep_not_before: Duration::ZERO,

@@ -1,9 +1,10 @@
 //! Every write to the control tables, as a value.
 
-use rusqlite::{Connection, Result, params};
+use rusqlite::{Connection, Result, ToSql, params};
 use serde::{Deserialize, Serialize};
 
 use crate::store::history::{displays, runs};
+use crate::store::webhooks::{BacklogChange, OccurrenceChange};
 
 /// Part of the format of a cluster's log, so a new variant goes at the end. Times are milliseconds since 1970.
 /// A signed message is kept as the JSON that was signed for.
@@ -95,11 +96,26 @@ pub enum ControlChange {
         send: [u8; 8],
         act_at: i64,
     },
+    AddFilePart {
+        channel: String,
+        message: [u8; 16],
+        size: u32,
+        offset: u32,
+        data: Vec<u8>,
+        at: i64,
+    },
+    DeleteFile {
+        message: [u8; 16],
+    },
+    Occurrences(OccurrenceChange),
+    Backlog(BacklogChange),
 }
 
 impl ControlChange {
     pub fn apply(&self, connection: &Connection, running_time: i64) -> Result<()> {
-        let run = |statement, values: &[_]| connection.prepare_cached(statement)?.execute(values).map(drop);
+        let run = |statement, values: &[&dyn ToSql]| {
+            connection.prepare_cached(statement)?.execute(values).map(drop)
+        };
         match self {
             // It takes as many pages as a few dozen messages would.
             Self::Probe => run("INSERT OR REPLACE INTO probe VALUES (1, randomblob(16384))", params![]),
@@ -166,6 +182,17 @@ impl ControlChange {
             Self::SetReport { channel, report } => {
                 run("UPDATE displays SET report = ? WHERE channel = ?", params![report, channel])
             }
+            Self::AddFilePart { channel, message, size, offset, data, at } => {
+                let stored = offset + data.len() as u32;
+                run(
+                    "INSERT INTO files VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET stored = ?4, updated = ?5",
+                    params![channel, message, size, stored, at],
+                )?;
+                run("INSERT OR REPLACE INTO file_parts VALUES (?, ?, ?, ?)", params![channel, message, offset, data])
+            }
+            Self::DeleteFile { message } => run("DELETE FROM files WHERE message = ?", params![message]),
+            Self::Occurrences(change) => change.apply(connection),
+            Self::Backlog(change) => change.apply(connection),
             Self::BeginRun => runs::begin(connection),
             Self::AddDisplays { channels } => displays::add(connection, channels),
             Self::SetActTime { send, act_at } => {

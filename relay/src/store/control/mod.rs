@@ -6,11 +6,13 @@
 mod admission;
 mod change;
 mod claims;
+mod files;
 mod history;
 mod rotation;
 mod sharing;
 mod slots;
 mod transaction;
+mod webhooks;
 
 pub use admission::{Admission, JoinPage};
 pub use change::ControlChange;

@@ -1,11 +1,15 @@
 //! Displays' connections: recording them, and reading them back.
 
+use std::ops::Range;
+
 use beckon_proto::api::{Presence, Tag};
+use beckon_proto::uptime::{Month, Uptime};
 use beckon_proto::{Channel, Name, Timestamp};
 use beckon_sys::store::{Json, Parsed};
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 
 use super::runs;
+use super::uptime::{self, MonthReader, OnlineSpan};
 use crate::delivery::{EndedSession, PresenceUpdate, Records, relay_faults};
 use crate::store::effects::{CommitEffects, PresenceEvent};
 use crate::store::format::damage;
@@ -66,8 +70,10 @@ fn record_presence(
     }
 
     let mut last_end = presence.last_end.as_deref();
+    let unended = Reader(connection).unended_session(channel)?;
+    let spans = online_spans(update, unended.as_ref(), runs::first_commit(connection)?.unwrap_or(at)..at);
     // The update is about to overwrite all that is known of a connection that a crash ended.
-    if let Some(Unended::Lost(lost)) = Reader(connection).unended_session(channel)?
+    if let Some(Unended::Lost(lost)) = unended
         && lost.since != presence.since
     {
         record_ended_sessions(connection, channel, &[lost])?;
@@ -87,6 +93,7 @@ fn record_presence(
         return Ok(());
     }
     record_ended_sessions(connection, channel, ended_sessions)?;
+    uptime::count_online(connection, channel, spans)?;
     if presence.online && !has_arrived {
         // In a cluster, a connection that was given up for lost may turn out to have lasted.
         let mut forget_end =
@@ -96,6 +103,35 @@ fn record_presence(
         }
     }
     Ok(())
+}
+
+/// All the connections that the update and the record tell of. In a cluster, one may be older than this `run`.
+fn online_spans(
+    update: &PresenceUpdate,
+    unended: Option<&Unended>,
+    run: Range<Timestamp>,
+) -> Vec<OnlineSpan> {
+    let open = |since: Timestamp| OnlineSpan { time: since.max(run.start)..run.end, has_dropped: false };
+    let mut spans = Vec::new();
+    for ended in &update.ended_sessions {
+        let has_dropped = !relay_faults::includes(&ended.reason);
+        spans.push(OnlineSpan { time: ended.since.max(run.start)..ended.until, has_dropped });
+    }
+    let has_ended = |since| update.ended_sessions.iter().any(|ended| ended.since == since);
+    match unended {
+        Some(Unended::Lost(lost)) => {
+            spans.push(OnlineSpan { time: lost.since..lost.until, has_dropped: false })
+        }
+        // A second listener has come.
+        Some(&Unended::Open { since }) if update.presence.online && !has_ended(since) => {
+            spans.push(open(since))
+        }
+        _ => {}
+    }
+    if update.presence.online {
+        spans.push(open(update.presence.since));
+    }
+    spans
 }
 
 /// An end is told a second time if a better reason for it turns up.
@@ -230,6 +266,19 @@ impl Reader<'_> {
             ended.insert(ended.partition_point(|other| other.since > lost.since), lost);
         }
         Ok(ended)
+    }
+
+    /// In the order asked.
+    pub fn uptime(self, channels: &[Channel], month: Month, now: Timestamp) -> Result<Vec<Uptime>> {
+        let reader = MonthReader::new(self.0, month, now)?;
+        let read = |channel| {
+            let open_until = self.unended_session(channel)?.map(|unended| match unended {
+                Unended::Open { .. } => now,
+                Unended::Lost(lost) => lost.until,
+            });
+            reader.read(channel, open_until)
+        };
+        channels.iter().map(read).collect()
     }
 
     /// The connections whose end is on record, and not before `from`. Newest first.

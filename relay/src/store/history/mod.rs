@@ -6,6 +6,7 @@ pub mod ids;
 pub mod runs;
 pub mod sends;
 pub mod skip_index;
+pub mod uptime;
 
 mod aftermath;
 mod found;

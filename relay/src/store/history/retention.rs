@@ -150,6 +150,8 @@ fn forget_idle(
     let transaction = connection.unchecked_transaction()?;
     ids::store_running_time(&transaction, running_time)?;
     transaction.execute("DELETE FROM websocket_keys WHERE expires <= ?", [now.0])?;
+    super::uptime::forget_old(&transaction, now)?;
+    transaction.execute("DELETE FROM files WHERE updated < ?", [(now - retention.age).0])?;
     transaction.execute("DELETE FROM invites WHERE expires < ?", [idle_since.0])?;
     // A channel that was only ever sent to goes with its messages.
     transaction.execute(

@@ -7,7 +7,7 @@ use crate::delivery::{Accepted, LateResult, Position, Progress, Records, positio
 use crate::store::effects::{CommitEffects, FinishedMessage};
 use crate::store::format::{damage, pack, unpack};
 use crate::store::history::sends::SendUpdates;
-use crate::store::history::{finished, ids};
+use crate::store::history::{finished, ids, uptime};
 use crate::store::rows::{PackedBodies, PackedMessage, PackedRow, may_share_a_row};
 
 /// What the lengths of a body's two strings may take when packed.
@@ -121,6 +121,9 @@ impl MessageWriter<'_> {
     }
 
     fn note_if_finished(&mut self, message: &PackedMessage<'_>) -> Result<()> {
+        if message.is_final && message.state().is_problem() {
+            uptime::count_failures(self.connection, message.channel, message.accepted(), 1)?;
+        }
         if message.is_final {
             self.effects.finished.push(FinishedMessage {
                 id: MessageId(message.id),
@@ -140,6 +143,9 @@ impl MessageWriter<'_> {
         let is_guess = matches!(message.state(), State::Unconfirmed | State::Expired | State::Cancelled);
         if message.channel != channel.as_str() || !is_guess {
             return Ok(());
+        }
+        if message.state().is_problem() {
+            uptime::count_failures(self.connection, message.channel, message.accepted(), -1)?;
         }
         tracing::info!(id = %id.short(), channel = %channel.short(), state = %progress.state, "late result");
         self.advance(message, row.first + index as Position, progress)?;

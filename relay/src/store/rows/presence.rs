@@ -31,6 +31,9 @@ struct AgentRecord {
     /// Format 1 does not have it.
     #[serde(default)]
     can_withdraw: bool,
+    /// As JSON, which may grow.
+    #[serde(default)]
+    health: Option<String>,
 }
 
 impl From<&Presence> for PresenceRecord {
@@ -42,6 +45,7 @@ impl From<&Presence> for PresenceRecord {
             cms_key: agent.cms_key,
             fault: agent.fault.clone(),
             can_withdraw: agent.can_withdraw,
+            health: agent.health.as_ref().map(beckon_proto::to_json),
         });
         Self {
             online: presence.online,
@@ -64,6 +68,7 @@ impl From<PresenceRecord> for Presence {
             cms_key: agent.cms_key,
             fault: agent.fault,
             can_withdraw: agent.can_withdraw,
+            health: agent.health.and_then(|json| serde_json::from_str(&json).ok()),
             was_displaced: false,
         });
         Self {

@@ -7,7 +7,8 @@ use axum::Json;
 use axum::extract::rejection::{PathRejection, QueryRejection};
 use axum::extract::{self, State};
 use beckon_proto::admin::{
-    DisplaySummary, Feed, GroupSummary, MessageDetail, Overview, Page, SendSummary, Timeline,
+    DisplaySummary, Faults, Feed, GroupSummary, MessageDetail, Overview, Page, SendSummary, Timeline,
+    WebhookStatus,
 };
 use beckon_proto::{Channel, MessageId, SendId};
 use tokio::time::{Instant, sleep};
@@ -17,7 +18,10 @@ use utoipa_axum::routes;
 use super::failure::Failure;
 use super::parameters::{self, MessagesRequest};
 use crate::api::admin::state::Admin;
-use crate::shard::requests::{FindSends, ReadOverview, ReadTimeline, SearchMessages, page_of_groups};
+use crate::shard::requests::{
+    FindSends, ListDisplays, ListFaults, ReadBacklogs, ReadOverview, ReadTimeline, SearchMessages,
+    page_of_groups,
+};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(25);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -38,6 +42,8 @@ pub fn routes() -> OpenApiRouter<Arc<Admin>> {
         .routes(routes!(sends))
         .routes(routes!(send))
         .routes(routes!(events))
+        .routes(routes!(faults))
+        .routes(routes!(webhooks))
 }
 
 /// The fleet and the outbox at a glance
@@ -139,4 +145,30 @@ async fn events(admin: Relay, query: Query<parameters::Events>) -> Answer<Feed> 
         }
         sleep(LOOK_EVERY).await;
     }
+}
+
+/// The connected agents that say something is wrong with their device
+#[utoipa::path(get, path = "/faults", responses((status = OK, description = "The displays", body = Faults), Failure))]
+async fn faults(admin: Relay) -> Answer<Faults> {
+    Ok(Json(admin.router.send(ListFaults).await?))
+}
+
+/// This relay's webhooks in the order of its file, each with its backlog
+#[utoipa::path(
+    get, path = "/webhooks", responses((status = OK, description = "All of them", body = [WebhookStatus]), Failure)
+)]
+async fn webhooks(admin: Relay) -> Answer<Vec<WebhookStatus>> {
+    let webhooks = admin.webhooks.borrow().clone();
+    let backlogs =
+        admin.router.send(ReadBacklogs(webhooks.iter().map(|webhook| webhook.key).collect())).await?;
+    let mut statuses = Vec::new();
+    for (webhook, backlog) in webhooks.into_iter().zip(backlogs.each) {
+        let mut displays = None;
+        if let Some(selector) = webhook.selector.clone() {
+            displays = admin.router.send(ListDisplays::counting(selector)).await?.selection.into_page().total;
+        }
+        let selector = webhook.selector.as_ref().map(ToString::to_string);
+        statuses.push(WebhookStatus { host: webhook.host(), selector, displays, backlog });
+    }
+    Ok(Json(statuses))
 }
