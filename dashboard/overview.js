@@ -1,6 +1,6 @@
 // The first page.
 
-import { get } from "./api.js";
+import { get, now } from "./api.js";
 import { faultyDevices } from "./devices.js";
 import { choices } from "./filters.js";
 import { groupTable } from "./groups.js";
@@ -13,20 +13,21 @@ import { PROBLEMS, count, duration, number } from "./words.js";
 
 /** @import {Place} from "./address.js" */
 /** @import {Backlog, Group, Message, Overview, Page, Send} from "./api.js" */
+/** @import {Child} from "./dom.js" */
 
 const DAY_MS = 86_400_000;
 
 /** @param {Place} place */
 export async function overview(place) {
-  /** @type {Overview} */
-  const fleet = await get("overview");
-  /** @type {[Page<Group>, Page<Send>, Page<Message>]} */
-  const [groups, sends, troubled] = await Promise.all([
+  /** @type {[Overview, Page<Group>, Page<Send>, Page<Message>, Child, Child]} */
+  const [fleet, groups, sends, troubled, devices, receivers] = await Promise.all([
+    get("overview"),
     get("groups", { sort: "-offline", limit: 5 }),
     get("sends", { limit: 5 }),
-    get("messages", { state: PROBLEMS.join(), sort: "-updated", since: fleet.now - DAY_MS, limit: 5 }),
+    get("messages", { state: PROBLEMS.join(), sort: "-updated", since: Math.round(now()) - DAY_MS, limit: 5 }),
+    faultyDevices(),
+    webhooks(),
   ]);
-  const [devices, receivers] = await Promise.all([faultyDevices(), webhooks()]);
   const { online, offline, outbox } = fleet;
   return [
     heading("Overview"),

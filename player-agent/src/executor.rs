@@ -8,7 +8,7 @@ use beckon_agent_config::{Config, Handler, Target};
 use beckon_link::error::{ErrorKind, LinkError};
 use beckon_proto::returned_file::{FileKey, MAX_FILE_BYTES};
 use beckon_proto::store::PushedConfig;
-use beckon_proto::{Outcome, Ttl, Verdict, to_json};
+use beckon_proto::{Action, Outcome, Ttl, Verdict, to_json};
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
@@ -46,9 +46,10 @@ async fn run_handler(handler: &Handler, call: Call<'_>) -> JobResult {
     }
 }
 
-fn encrypt_file(mut result: JobResult, key: Option<FileKey>) -> Result<JobResult> {
+fn encrypt_file(mut result: JobResult, action: &Action, key: Option<FileKey>) -> Result<JobResult> {
     let Some(file) = &result.file else { return Ok(result) };
     let size = file.len();
+    ensure!(size > 0 || *action != Action::ScreenShot, "its program printed no picture");
     let key = key.context("it ran, but its sender gave no key for a file")?;
     ensure!(size <= MAX_FILE_BYTES, "it ran, but its file has {size} bytes, and the limit is 4 MiB");
     result.outcome.reason = Some(format!("it returned a file of {size} bytes"));
@@ -66,7 +67,9 @@ impl Executor {
         let result = match task {
             // A slot has nobody to return a file to.
             Task::Handle(handler) if id.is_none() => Ok(run_handler(&handler, call).await),
-            Task::Handle(handler) => encrypt_file(run_handler(&handler, call).await, file_key),
+            Task::Handle(handler) => {
+                encrypt_file(run_handler(&handler, call).await, &instruction.action, file_key)
+            }
             Task::Collect(request) => self.collect(request, time_left).await,
             Task::CollectThenHandle(request, handler) => {
                 self.collect_then_handle(request, &handler, call).await
@@ -92,7 +95,7 @@ impl Executor {
             let reason = "expired: it timed out while its layout was collected";
             return Ok(Outcome::because(Verdict::Rejected, reason).into());
         };
-        encrypt_file(run_handler(handler, Call { time_left, ..call }).await, None)
+        Ok(run_handler(handler, Call { time_left, ..call }).await)
     }
 
     /// A collection is blocking code, on a thread that exists only while it runs.

@@ -41,7 +41,7 @@ pub use programs::{Program, build_with_progress, repository};
 pub use recorder::{Recorded, Recorder};
 pub use relay::{Relay, wait_until_settled};
 pub use sandbox::{Sandbox, copy_tree};
-pub use sender::{Sender, envelope};
+pub use sender::{Sender, envelope, http_client};
 pub use slow_disk::SlowDisk;
 pub use wait::{PATIENCE, until};
 pub use web::{Answer, Asked, WebServer};

@@ -12,7 +12,7 @@ pub fn envelope(channel: &str, message: &str, qos: u8) -> Value {
     json!({"channel": channel, "key": "sealed-key", "message": message, "qos": qos})
 }
 
-pub(crate) fn http_client() -> reqwest::blocking::Client {
+pub fn http_client() -> reqwest::blocking::Client {
     static TLS: LazyLock<rustls::ClientConfig> =
         LazyLock::new(|| beckon_sys::tls::client_config(&"http://localhost".parse().unwrap()).unwrap());
     let builder = reqwest::blocking::Client::builder().tls_backend_preconfigured(TLS.clone());

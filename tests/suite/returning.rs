@@ -32,9 +32,9 @@ fn each_picture_comes_back_whole_under_a_safe_name_and_the_relay_cannot_read_it(
     let _running = [lobby.start(), other.start()];
 
     let report = cli.json("send screenshot --all --save shots", 0);
-    assert_eq!(crate::column(&report["displays"], "file"), ["shots/___up.png", "shots/lobby.png"]);
+    assert_eq!(crate::column(&report["displays"], "file"), ["shots/___up~8c722b8a.png", "shots/lobby.png"]);
     assert!(fs::read(sandbox.path("shots/lobby.png")).unwrap() == picture(4 << 20));
-    assert_eq!(fs::read(sandbox.path("shots/___up.png")).unwrap(), picture(20));
+    assert_eq!(fs::read(sandbox.path("shots/___up~8c722b8a.png")).unwrap(), picture(20));
 
     assert_outcome(&cli.outcome("command log", "lobby"), "done", "a file of 21 bytes");
     cli.run("status --save logs").ok();
@@ -55,7 +55,9 @@ fn a_file_that_does_not_come_is_never_a_success() {
     let _running = agent.start();
     assert_outcome(&cli.outcome("command endless", "lobby"), "failed", "16 MiB or more");
     assert_eq!(cli.outcome("command broken", "lobby")["output"], "no screen\n");
-    for (size, cause) in [((4 << 20) + 1, "the limit is 4 MiB"), (3 << 20, "the relay has no room")] {
+    for (size, cause) in
+        [(0, "no picture"), ((4 << 20) + 1, "the limit is 4 MiB"), (3 << 20, "the relay has no room")]
+    {
         sandbox.write("lobby/screen", picture(size));
         assert_outcome(&cli.json("send screenshot --all --save shots", 3)["displays"][0], "failed", cause);
     }

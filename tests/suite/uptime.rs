@@ -78,20 +78,22 @@ fn a_report_counts_outages_and_failures_as_a_table_csv_or_json() {
     let agent = Agent::join(&cli, "lobby", "commands.good = ['true']\ncommands.bad = ['false']");
     relay.wait_until_offline(&agent.channel());
     let report = || cli.json("report", 0)["displays"].take();
-    let before = report()[1]["outages"].as_u64().unwrap();
+    // It is answered after a commit. The join's own connection counts for nothing.
+    relay.announce_key("key");
+    assert_eq!(report()[1]["outages"], 0);
     let mut running = agent.start();
     for code in ["good", "bad", "bad"] {
         cli.outcome(&format!("command {code}"), "lobby");
     }
     running.kill();
 
-    let displays =
-        until("the outage", || Some(report()).filter(|displays| displays[1]["outages"] == before + 1));
+    let displays = until("the outage", || Some(report()).filter(|displays| displays[1]["outages"] == 1));
     assert_eq!([&displays[0]["failed_instructions"], &displays[1]["failed_instructions"]], [0, 2]);
     assert_eq!(displays[0]["online_percent"], Value::Null);
     assert!((0.01..=100.0).contains(&displays[1]["online_percent"].as_f64().unwrap()));
     let csv = cli.run("report --csv").ok();
     assert_eq!(csv.lines().nth(1).unwrap(), r#""'=absent","","","0","0","0","0","0""#);
+    assert!(csv.ends_with(r#","1","2""#), "{csv}");
     assert!(cli.run("report --display lobby").ok().lines().nth(1).unwrap().contains('%'));
     cli.run("report --month 2020-01").fails_with("keeps the months from");
 }

@@ -258,7 +258,7 @@ fn the_reference_library_verifies_a_signature_and_a_test_names_what_fails() {
         run(python(&sandbox, "verify_webhook.py").args([SECRET, &json!(headers).to_string(), body]))
     };
     assert_eq!(verify(body).ok(), "test");
-    verify(&body.replace("test", "best")).fails_with("WebhookVerificationError");
+    assert!(verify(&body.replace("test", "best")).exits(1).stderr.contains("No matching signature"));
 }
 
 #[test]
@@ -272,6 +272,7 @@ fn a_mistake_in_a_webhook_is_named() {
         ("url = 'http://a'\nevents = ['ofline']", "unknown variant `ofline`"),
         ("url = 'http://a'\noffline_after = 10", "needs a unit"),
         ("url = 'http://a'\nwhere = 'north and'", "webhook 1: where"),
+        ("url = 'http://a'\nwhere = 'is:online'", "cannot ask who is online"),
         ("url = 'http://a'\nsecret_file = 'secret'", "24 or more bytes"),
         ("url = 'http://a'\n[[webhook]]\nurl = 'http://a/'", "webhook 2 has the same"),
     ] {

@@ -30,6 +30,12 @@ pub fn measure(size: usize) {
     let send = report["id"].as_str().unwrap();
     let display = channels[size / 2].as_str();
 
+    let (admin, token) = (relay.url("admin"), relay.admin_token());
+    let api = |path: &str| {
+        let request = beckon_tests::http_client().get(format!("{admin}/api/v1/{path}")).bearer_auth(&token);
+        drop(request.send().unwrap().error_for_status().unwrap().bytes().unwrap());
+    };
+
     println!("{size} displays (target: 100 ms a page):");
     for (page, paths) in [
         (
@@ -56,8 +62,10 @@ pub fn measure(size: usize) {
         ("one send", &[&format!("sends/{send}"), &format!("messages?send={send}&sort=name")]),
         ("problems", &[PROBLEMS, "faults"]),
     ] {
-        let each: Vec<_> = paths.iter().map(|path| median(|| drop(relay.api(path)))).collect();
-        println!("  {page}: {:.0?}, of {each:.0?}", each.iter().sum::<Duration>());
+        let load =
+            || std::thread::scope(|scope| paths.iter().for_each(|path| drop(scope.spawn(|| api(path)))));
+        let each: Vec<_> = paths.iter().map(|path| median(|| api(path))).collect();
+        println!("  {page}: {:.0?} side by side, and {each:.0?} singly", median(load));
     }
     println!("  `beckon report --csv`: {:.2?}", median(|| drop(cli.run("report --csv").ok())));
 }

@@ -69,8 +69,8 @@ pub fn to_csv(rows: Vec<DisplayUptime>) -> Result<Vec<u8>> {
     ];
     let cells = |row: DisplayUptime| {
         [
-            row.name.to_string(),
-            group_list::join(&row.groups),
+            sheet::text(row.name.to_string()),
+            sheet::text(group_list::join(&row.groups)),
             row.online_percent.map(|percent| format!("{percent:.2}")).unwrap_or_default(),
             row.online_seconds.to_string(),
             row.offline_seconds.to_string(),

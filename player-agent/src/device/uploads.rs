@@ -8,8 +8,8 @@ use beckon_proto::returned_file::FilePart;
 use beckon_proto::{MessageId, Outcome, Verdict};
 
 const MAX_WAITING_BYTES: usize = 16 << 20;
-/// Behind XMR, nothing ever says that one may be forgotten.
-const MAX_UPLOADS: usize = 32;
+/// As many as results may wait. It is reached only behind XMR, which never says that one may be forgotten.
+const MAX_UPLOADS: usize = 10_000;
 
 enum Upload {
     Waiting { file: Vec<u8>, stored: u32 },

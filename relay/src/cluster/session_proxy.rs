@@ -143,7 +143,13 @@ impl SessionProxy {
                 proxied.results.retain(|(other, _)| other != id);
                 proxied.results.push((*id, outcome.clone()));
             }
-            SessionEvent::Result { .. } | SessionEvent::Alive { .. } => {}
+            SessionEvent::Alive { fault, health, .. } => {
+                if let Some(facts) = &mut proxied.connected.agent {
+                    facts.fault.clone_from(fault);
+                    facts.health.clone_from(health);
+                }
+            }
+            SessionEvent::Result { .. } => {}
         }
         let has_ended = matches!(event, SessionEvent::Disconnected { .. });
         if let Some(remote) = proxied.remote {

@@ -173,18 +173,26 @@ impl RawConfig {
 
     pub fn print(&self, as_json: bool) -> Result<()> {
         let mut out = std::io::stdout().lock();
+        let webhooks: Vec<_> = Webhook::read_all(&self.webhooks)?.iter().map(Webhook::shown).collect();
         if as_json {
             let mut settings = Map::new();
             for setting in &self.settings {
                 settings
                     .insert(setting.name().into(), json!({"value": setting.shown(), "from": setting.source}));
             }
-            return Ok(writeln!(out, "{}", json!({"settings": settings, "notes": self.notes}))?);
+            return Ok(writeln!(
+                out,
+                "{}",
+                json!({"settings": settings, "webhooks": webhooks, "notes": self.notes})
+            )?);
         }
         let values: Vec<_> = self.settings.iter().map(|each| printable(&each.shown()).to_string()).collect();
         let width = values.iter().map(String::len).max().unwrap_or(0);
         for (setting, value) in self.settings.iter().zip(values) {
             writeln!(out, "{:22} {value:width$}  {}", setting.name(), printable(&setting.source))?;
+        }
+        for (number, webhook) in (1..).zip(webhooks) {
+            writeln!(out, "webhook {number}: {}", printable(&webhook.to_string()))?;
         }
         for note in &self.notes {
             writeln!(out, "note: {}", printable(note))?;

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use beckon_proto::api::Tag;
-use beckon_proto::selector::Selector;
-use beckon_proto::text::printable;
+use beckon_proto::selector::{Selector, Term};
+use beckon_proto::text::{printable, show_duration};
 use beckon_sys::files;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use url::Url;
 
@@ -28,7 +28,7 @@ pub enum WebhookEvent {
     Outcome,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum WebhookFormat {
     Json,
@@ -78,6 +78,12 @@ impl Webhook {
         let events = list(variant)(text("events")?.as_deref().unwrap_or("offline,online,problem"))
             .context("events")?;
         ensure!(!events.is_empty(), "events is empty");
+        let asks_for_presence =
+            |term: &&Term| matches!(term, Term::Online | Term::Offline | Term::OfflineFor(_));
+        ensure!(
+            !selector.as_ref().is_some_and(|selector| selector.terms().iter().any(asks_for_presence)),
+            "where cannot ask who is online; use events and offline_after"
+        );
         let time = parse::time(Duration::from_secs(1)..=Duration::MAX);
         let identity = Sha256::digest(format!(
             "{url} {}",
@@ -95,6 +101,18 @@ impl Webhook {
         })
     }
 
+    /// Its settings, less any secret.
+    pub(super) fn shown(&self) -> Value {
+        json!({
+            "host": self.host(),
+            "signed": self.secret.is_some(),
+            "events": self.events,
+            "offline_after": show_duration(self.offline_after).to_string(),
+            "where": self.selector.as_ref().map(ToString::to_string),
+            "format": self.format,
+        })
+    }
+
     /// All that may be shown of its URL, since a chat service puts the secret in the path.
     pub fn host(&self) -> String {
         beckon_sys::address::host_and_port(&self.url)
@@ -108,6 +126,7 @@ fn variant<T: DeserializeOwned>(name: &str) -> Result<T> {
 
 /// In the form that Standard Webhooks gives a secret.
 fn read_secret(path: &str) -> Result<Vec<u8>> {
+    ensure!(!path.trim().starts_with("whsec_"), "give the name of a file that holds the secret");
     let text = files::read_text(&parse::file(path)?)?;
     let secret = BASE64_STANDARD.decode(text.trim().trim_start_matches("whsec_")).ok();
     secret.filter(|secret| secret.len() >= 24).context(

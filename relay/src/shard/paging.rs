@@ -11,8 +11,15 @@ use serde::{Deserialize, Serialize};
 use super::search::fold;
 
 /// An item's place in a list. Keys are compared as bytes, and no two items have the same.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SortKey(#[serde(with = "hex")] Vec<u8>);
+
+/// With room for a usual name and channel, since a list makes a key for each of its items.
+impl Default for SortKey {
+    fn default() -> Self {
+        Self(Vec::with_capacity(128))
+    }
+}
 
 impl SortKey {
     pub fn from_cursor(text: &str) -> Option<Self> {

@@ -52,6 +52,10 @@ impl Search {
         fold(text).contains(&self.0)
     }
 
+    pub fn may_be_part_of_an_address(&self) -> bool {
+        self.0.chars().all(|letter| letter.is_ascii_hexdigit() || ".:[]".contains(letter))
+    }
+
     pub fn is_start_of(&self, id: &str) -> bool {
         id.starts_with(&self.0)
     }

@@ -10,6 +10,7 @@ use super::history::skip_index::{self, BLOCK_MESSAGES};
 use super::history::{finished, ids};
 use super::outbox;
 use super::rows::{PackedMessage, PackedRow};
+use super::webhooks::OccurrenceChange;
 use super::writer::Store;
 use crate::delivery::Position;
 
@@ -36,7 +37,10 @@ pub fn split(source: &Store, shards: &mut [Store], shard_of: impl Fn(&str) -> us
         copy_rows(source, table, shards, |channel| vec![shard_of(channel)])?;
     }
     let waiting = copy_messages(source, shards, shard_of)?;
+    let gathered = source.reader().occurrence_cursors()?.first().copied().unwrap_or(0);
     for shard in shards {
+        OccurrenceChange::Forget { through: gathered }.apply(&shard.connection)?;
+        OccurrenceChange::SetScope(source.reader().outcome_scope()?).apply(&shard.connection)?;
         shard.connection.execute_batch("COMMIT")?;
     }
     Ok(waiting)

@@ -39,7 +39,9 @@ pub async fn run(router: &Router, webhooks: &[Webhook], heartbeat: Duration) {
     };
     let mut scan_at = Instant::now();
     loop {
-        if scan_at <= Instant::now() && gatherer.scan().await.is_ok() {
+        if scan_at <= Instant::now() {
+            // The next scan finds whatever this one could not record.
+            drop(gatherer.scan().await);
             scan_at = Instant::now() + scan_every;
         }
         if gatherer.gather().await != Ok(true) {

@@ -36,7 +36,7 @@ pub async fn run(router: Router, mut configured: watch::Receiver<Vec<Webhook>>, 
 
 async fn serve_while_in_charge(router: &Router, webhooks: &[Webhook], heartbeat: Duration) {
     router.wait_until_in_charge(true).await;
-    let sending = join_all(webhooks.iter().map(|webhook| sender::run(router, webhook)));
+    let sending = join_all((1..).zip(webhooks).map(|(number, webhook)| sender::run(router, number, webhook)));
     let serving = async {
         tokio::join!(gather::run(router, webhooks, heartbeat), sending);
         std::future::pending().await

@@ -76,7 +76,7 @@ fn chat_text(event: WebhookEvent, items: &[&OccurrenceItem]) -> String {
     };
     let mut lines = vec![format!("{} {}:", items.len(), if items.len() == 1 { one } else { several })];
     for item in items.iter().take(MAX_SLACK_LINES) {
-        lines.push(clip(printable(&chat_line(item)).to_string(), MAX_SLACK_LINE_BYTES));
+        lines.push(clip(printable(&chat_line(event, item)).to_string(), MAX_SLACK_LINE_BYTES));
     }
     if let left_out @ 1.. = items.len().saturating_sub(MAX_SLACK_LINES) {
         lines.push(format!("and {left_out} more"));
@@ -84,7 +84,7 @@ fn chat_text(event: WebhookEvent, items: &[&OccurrenceItem]) -> String {
     lines.join("\n")
 }
 
-fn chat_line(item: &OccurrenceItem) -> String {
+fn chat_line(event: WebhookEvent, item: &OccurrenceItem) -> String {
     let display = match (&item.name, item.address) {
         (Some(name), _) => name.clone(),
         (None, Some(address)) => format!("the display at {address}"),
@@ -97,7 +97,10 @@ fn chat_line(item: &OccurrenceItem) -> String {
     let absence = item
         .offline_seconds
         .map(|seconds| format!("offline for {}", show_duration(Duration::from_secs(seconds))));
-    let details: String = [outcome, absence, item.reason.clone()]
+    // It may be read long afterwards, as when a backlog is replayed.
+    let since =
+        (event == WebhookEvent::Offline).then(|| format!("since {:.16} UTC", item.at.replace('T', " ")));
+    let details: String = [since, outcome, absence, item.reason.clone()]
         .into_iter()
         .flatten()
         .map(|detail| format!("; {detail}"))

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use beckon_proto::text::printable;
 use beckon_sys::{Backoff, tls, wall_clock};
 use hmac::{Hmac, KeyInit, Mac};
 use reqwest::StatusCode;
@@ -18,13 +19,15 @@ use crate::shard::requests::{ChangeBacklog, NextWebhookMessage};
 use crate::store::webhooks::{BacklogChange, Delivery, WebhookMessage};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(15);
+const MAX_CAUSE_BYTES: usize = 200;
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const RETRIES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(5));
 
-pub async fn run(router: &Router, webhook: &Webhook) {
+/// `number` is its place in the relay's file.
+pub async fn run(router: &Router, number: usize, webhook: &Webhook) {
     let sender = match Sender::new(webhook) {
         Ok(sender) => sender,
-        Err(error) => return tracing::error!(host = webhook.host(), %error, "cannot use a webhook"),
+        Err(error) => return tracing::error!(number, %error, "cannot use a webhook"),
     };
     let mut retries = RETRIES;
     let mut last = Delivery::Taken;
@@ -34,10 +37,11 @@ pub async fn run(router: &Router, webhook: &Webhook) {
             continue;
         };
         let delivery = sender.post(&message).await;
-        if delivery != last
-            && let Delivery::Failed(reason) | Delivery::Refused(reason) = &delivery
-        {
-            tracing::warn!(host = webhook.host(), reason, "a webhook did not take a message");
+        match &delivery {
+            Delivery::Refused(reason) => tracing::warn!(number, reason, "set a webhook's message aside"),
+            _ if delivery == last => {}
+            Delivery::Failed(reason) => tracing::warn!(number, reason, "a webhook fails; its messages wait"),
+            Delivery::Taken => tracing::info!(number, "a webhook takes messages again"),
         }
         last = delivery.clone();
         let tried =
@@ -89,11 +93,19 @@ impl<'a> Sender<'a> {
                 .header("webhook-signature", sign(secret, &format!("{id}.{seconds}.{}", message.body)));
         }
         let request = request.header("webhook-id", id).header("webhook-timestamp", seconds);
-        let status = match request.body(message.body.clone()).send().await {
-            Ok(response) => response.status(),
+        let mut response = match request.body(message.body.clone()).send().await {
+            Ok(response) => response,
             Err(error) => return Delivery::Failed(format!("{:#}", anyhow::Error::from(error.without_url()))),
         };
-        let reason = format!("it answered {status}");
+        let status = response.status();
+        // A chat service gives the cause in a word or two.
+        let said = response.chunk().await.ok().flatten().filter(|said| said.len() <= MAX_CAUSE_BYTES);
+        let reason = match said {
+            Some(said) => {
+                format!("it answered {status}: {}", printable(String::from_utf8_lossy(&said).trim()))
+            }
+            None => format!("it answered {status}"),
+        };
         match status {
             _ if status.is_success() => Delivery::Taken,
             StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY => {

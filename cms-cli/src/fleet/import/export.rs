@@ -54,6 +54,7 @@ pub fn export(home: &Home) -> Result<Vec<ExportRow>> {
 pub fn to_csv(rows: Vec<ExportRow>) -> Result<Vec<u8>> {
     let cells = |row: ExportRow| {
         [row.name, row.kind.into(), row.channel, row.groups, row.public_key, row.zone, row.serial]
+            .map(sheet::text)
     };
     sheet::write(
         ["name", "kind", "channel", "groups", "public_key", "zone", "serial"],

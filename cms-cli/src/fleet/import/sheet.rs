@@ -109,6 +109,11 @@ fn unguard(cell: &str) -> &str {
     guarded.or(formula.filter(|text| !text.contains('"'))).unwrap_or(cell)
 }
 
+/// A cell that a spreadsheet leaves as it is. Every cell but a figure of our own must go through this.
+pub fn text(cell: String) -> String {
+    if needs_guard(&cell) { format!("'{cell}") } else { cell }
+}
+
 pub fn write<const N: usize>(
     headings: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
@@ -117,7 +122,7 @@ pub fn write<const N: usize>(
     let mut out = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(Vec::new());
     out.write_record(headings)?;
     for row in rows {
-        out.write_record(row.map(|cell| if needs_guard(&cell) { format!("'{cell}") } else { cell }))?;
+        out.write_record(row)?;
     }
     Ok(out.into_inner()?)
 }

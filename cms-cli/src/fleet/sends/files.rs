@@ -1,10 +1,10 @@
 //! Saving the files that a send's displays have returned.
 
-use std::collections::HashSet;
 use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use beckon_proto::manifest::Sha256;
 use beckon_proto::{Channel, MessageId, Name, State};
 use beckon_sys::files;
 
@@ -13,7 +13,7 @@ use super::report::{Completion, SendReport};
 use crate::fleet::home::Home;
 use crate::fleet::observer::Task;
 
-/// With an extension and a number, it stays within what a file system allows.
+/// With an extension and a hash, it stays within what a file system allows.
 const MAX_STEM_BYTES: usize = 200;
 
 /// Each file is named after its display, and replaces any earlier one. A display that is done and has no file
@@ -21,11 +21,8 @@ const MAX_STEM_BYTES: usize = 200;
 pub fn save_files(home: &mut Home, report: &mut SendReport, folder: &Path) -> Result<()> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let progress = home.observer.begin(Task::Copying, report.outcomes.len());
-    let mut stems = HashSet::new();
     for outcome in &mut report.outcomes {
         progress.advance(1);
-        // For every display, so that no name depends on who else has succeeded.
-        let stem = unused_stem(&outcome.message.name, &mut stems);
         if !matches!(outcome.status, Status::Known(State::Done | State::Sent)) || !outcome.is_final {
             continue;
         }
@@ -38,13 +35,15 @@ pub fn save_files(home: &mut Home, report: &mut SendReport, folder: &Path) -> Re
         else {
             let cause = match encrypted {
                 Some(_) => "its file is damaged, or is from before the CMS key changed",
-                None => "the relay has no file from it",
+                None => {
+                    "the relay has no file from it; that needs screenshot.command, or `file = true` for a command"
+                }
             };
             outcome.reason = Some(cause.into());
             report.completion = Completion::FellShort;
             continue;
         };
-        let path = folder.join(format!("{stem}.{}", extension_of(&file)));
+        let path = folder.join(format!("{}.{}", stem_of(&outcome.message.name), extension_of(&file)));
         let mut draft = files::draft_beside(&path)?;
         draft.write_all(&file)?;
         files::publish(draft, &path)?;
@@ -65,13 +64,15 @@ fn download(home: &mut Home, channel: &Channel, id: MessageId) -> Result<Option<
 }
 
 /// A display may have chosen its own name, so the name must not lead out of the folder or hide its file.
-fn unused_stem(name: &Name, used: &mut HashSet<String>) -> String {
+fn stem_of(name: &Name) -> String {
     let is_plain = |letter: char| letter.is_alphanumeric() || matches!(letter, '-' | '_' | ' ');
     let plain = name.as_str().trim_start_matches('-').replace(|letter| !is_plain(letter), "_");
     let plain = beckon_proto::text::clip(plain, MAX_STEM_BYTES);
-    let numbered = (2..).map(|number| format!("{plain}~{number}"));
-    let mut candidates = std::iter::once(plain.clone()).chain(numbered);
-    candidates.find(|stem| !stem.is_empty() && used.insert(stem.to_lowercase())).unwrap_or_default()
+    if plain == name.as_str() {
+        return plain;
+    }
+    // Another name may come to the same.
+    format!("{plain}~{:.8}", Sha256::of(name.as_str().as_bytes()))
 }
 
 /// None of these runs when it is opened.

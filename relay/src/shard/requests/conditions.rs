@@ -1,6 +1,6 @@
 //! Finding where displays' conditions differ from what webhooks have been told.
 //!
-//! It compares states, and follows no events, so neither a crash nor a move of a shard makes it miss anything.
+//! It compares states, and follows no events, so whatever still holds after a crash or a move of a shard is found.
 
 use beckon_proto::api::{Presence, Refusal, Tag};
 use beckon_proto::{Channel, Now, Timestamp};
@@ -106,10 +106,8 @@ impl Scan<'_> {
 
     fn look_at_offline(&mut self, display: ListedDisplay<'_>, reported: &Reported) -> rusqlite::Result<()> {
         for watch in self.watches {
-            let wants_it = watch
-                .events
-                .iter()
-                .any(|event| matches!(event, WebhookEvent::Offline | WebhookEvent::Online));
+            // A webhook for problems needs it too, to keep quiet about messages that expire for the display.
+            let wants_it = watch.events.iter().any(|event| *event != WebhookEvent::Outcome);
             if !wants_it || reported.contains(&(watch.webhook, Condition::Offline)) {
                 continue;
             }
@@ -130,7 +128,10 @@ impl Scan<'_> {
 
         for &(webhook, condition) in reported {
             match condition {
-                Condition::Offline => self.end(channel, webhook, condition, Some(self.now))?,
+                Condition::Offline => {
+                    let since = self.reader.online_since(&channel.parse().map_err(damage)?)?;
+                    self.end(channel, webhook, condition, since.or(Some(self.now)))?;
+                }
                 Condition::DiskFull if is_disk_well => self.end(channel, webhook, condition, None)?,
                 Condition::Fault if fault.is_none() => self.end(channel, webhook, condition, None)?,
                 Condition::DiskFull | Condition::Fault => {}

@@ -188,6 +188,9 @@ impl ListDisplays {
         {
             return Ok(true);
         }
+        if !self.search.may_be_part_of_an_address() {
+            return Ok(false);
+        }
         let address = match presence {
             Some(presence) => Some(presence.address),
             None => display.last_presence(reader)?.map(|last| last.address),

@@ -54,22 +54,30 @@ impl Groups {
 }
 
 fn count(reader: Reader<'_>, online: &HashSet<&str>) -> rusqlite::Result<Vec<GroupSummary>> {
-    let mut groups = Groups::default();
+    // Many displays are in just the same groups, so each such list is read only once.
+    let mut by_list: HashMap<String, (Vec<String>, GroupSummary)> = HashMap::default();
     reader.visit_displays(|display| {
+        let Some(list) = display.group_list else { return Ok(()) };
         let is_online = online.contains(display.channel);
-        let names = display.groups()?;
-        let absence = if is_online || names.is_empty() { None } else { display.last_presence(reader)? };
-        let offline_since = absence.map(|absence| absence.since);
-        for name in names {
-            groups.add(GroupSummary {
-                name,
-                online: is_online.into(),
-                offline: (!is_online).into(),
-                offline_since,
-            });
+        let absence = if is_online { None } else { display.last_presence(reader)? };
+        let one = GroupSummary {
+            name: String::new(),
+            online: is_online.into(),
+            offline: (!is_online).into(),
+            offline_since: absence.map(|absence| absence.since),
+        };
+        match by_list.get_mut(list) {
+            Some((_, sum)) => sum.add(&one),
+            None => drop(by_list.insert(list.into(), (display.groups()?, one))),
         }
         Ok(())
     })?;
+    let mut groups = Groups::default();
+    for (names, sum) in by_list.into_values() {
+        for name in names {
+            groups.add(GroupSummary { name, ..sum });
+        }
+    }
     Ok(groups.0.into_values().collect())
 }
 

@@ -21,6 +21,9 @@ name_requests! {
     SortMessages => "sort_messages",
 }
 
+/// With this many displays, it is quicker to read them all than to go on looking each one up.
+const MAX_LOOKUPS: usize = 1000;
+
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MessageColumn {
@@ -67,6 +70,9 @@ impl SortMessages {
         reader.visit_messages(&filter, |found| {
             if needs_display && !displays.contains_key(found.channel()) {
                 displays.insert(found.channel().into(), self.look_up(reader, found.channel())?);
+                if displays.len() == MAX_LOOKUPS {
+                    self.look_up_all(reader, &mut displays)?;
+                }
             }
             let display = displays.get(found.channel());
             if display.is_none_or(|display| display.is_wanted) && self.search.has_link_of(found)? {
@@ -83,6 +89,22 @@ impl SortMessages {
         let is_wanted = self.display_search.is_empty()
             || self.display_search.matches_display(channel, name.as_deref(), &reader.groups_of(channel)?);
         Ok(RecipientFacts { name, is_wanted })
+    }
+
+    fn look_up_all(
+        &self,
+        reader: Reader<'_>,
+        displays: &mut HashMap<String, RecipientFacts>,
+    ) -> rusqlite::Result<()> {
+        reader.visit_displays(|display| {
+            let is_wanted = self.display_search.is_empty()
+                || self.display_search.matches_display(display.channel, display.name, &display.groups()?);
+            displays.insert(
+                display.channel.into(),
+                RecipientFacts { name: display.name.map(Into::into), is_wanted },
+            );
+            Ok(())
+        })
     }
 
     fn key_of(&self, found: FoundMessage<'_>, name: Option<&str>) -> SortKey {

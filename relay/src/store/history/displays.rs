@@ -1,6 +1,7 @@
 //! Displays' connections: recording them, and reading them back.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use beckon_proto::api::{Presence, Tag};
 use beckon_proto::uptime::{Month, Uptime};
@@ -17,6 +18,7 @@ use crate::store::reader::Reader;
 use crate::store::rows::{MAX_ROWS, PresenceRecord, Totals};
 
 const ENDED_SESSIONS_KEPT: u32 = 50;
+const LONGEST_JOIN: Duration = Duration::from_mins(1);
 
 /// Each channel comes with its message's timeout. If it never connects, its age counts from the last of those.
 pub fn add(connection: &Connection, channels: &[(String, i64)]) -> Result<()> {
@@ -93,7 +95,10 @@ fn record_presence(
         return Ok(());
     }
     record_ended_sessions(connection, channel, ended_sessions)?;
-    uptime::count_online(connection, channel, spans)?;
+    match possible_join(update) {
+        Some(since) if uptime::pass_over_if_first(connection, channel, since)? => {}
+        _ => uptime::count_online(connection, channel, spans)?,
+    }
     if presence.online && !has_arrived {
         // In a cluster, a connection that was given up for lost may turn out to have lasted.
         let mut forget_end =
@@ -103,6 +108,14 @@ fn record_presence(
         }
     }
     Ok(())
+}
+
+/// When the connection began, if it may have been that of `beckon-agent join`, which is brief and gives no health.
+fn possible_join(update: &PresenceUpdate) -> Option<Timestamp> {
+    let [ended] = &update.ended_sessions[..] else { return None };
+    let is_silent = update.presence.agent.as_ref().is_some_and(|agent| agent.health.is_none());
+    (is_silent && !update.presence.online && ended.until.since(ended.since) < LONGEST_JOIN)
+        .then_some(ended.since)
 }
 
 /// All the connections that the update and the record tell of. In a cluster, one may be older than this `run`.
@@ -164,7 +177,7 @@ pub struct ListedDisplay<'a> {
     pub channel: &'a str,
     pub name: Option<&'a str>,
     /// As JSON.
-    groups: Option<&'a str>,
+    pub group_list: Option<&'a str>,
     presence: Option<&'a str>,
     run: i64,
 }
@@ -172,11 +185,11 @@ pub struct ListedDisplay<'a> {
 impl<'a> ListedDisplay<'a> {
     /// One that is connected, and of which nothing is on record.
     pub fn unrecorded(channel: &'a str) -> Self {
-        Self { channel, name: None, groups: None, presence: None, run: 0 }
+        Self { channel, name: None, group_list: None, presence: None, run: 0 }
     }
 
     pub fn groups(&self) -> Result<Vec<String>> {
-        self.groups.map_or(Ok(Vec::new()), |json| serde_json::from_str(json).map_err(damage))
+        self.group_list.map_or(Ok(Vec::new()), |json| serde_json::from_str(json).map_err(damage))
     }
 
     /// For a display that is not connected now.
@@ -239,7 +252,7 @@ impl Reader<'_> {
             visit(ListedDisplay {
                 channel: row.get_ref(0)?.as_str()?,
                 name: row.get_ref(1)?.as_str_or_null()?,
-                groups: row.get_ref(2)?.as_str_or_null()?,
+                group_list: row.get_ref(2)?.as_str_or_null()?,
                 presence: row.get_ref(3)?.as_str_or_null()?,
                 run: row.get(4)?,
             })?;
@@ -266,6 +279,14 @@ impl Reader<'_> {
             ended.insert(ended.partition_point(|other| other.since > lost.since), lost);
         }
         Ok(ended)
+    }
+
+    /// Nothing, unless a connection is on record as open.
+    pub fn online_since(self, channel: &Channel) -> Result<Option<Timestamp>> {
+        Ok(match self.unended_session(channel)? {
+            Some(Unended::Open { since }) => Some(since),
+            Some(Unended::Lost(_)) | None => None,
+        })
     }
 
     /// In the order asked.

@@ -13,10 +13,12 @@ use crate::store::reader::Reader;
 use crate::store::rows::{PackedRow, Totals};
 
 const SWEEP_EVERY: Duration = Duration::from_mins(10);
-/// For ids whose time is over, and for free pages.
+/// For ids and files whose time is over, and for free pages.
 const TRIM_EVERY: Duration = Duration::from_secs(5);
 /// For displays that were not seen and invites that lapsed: their owner may be slow to ask.
 const KEEP_IDLE: Duration = Duration::from_hours(365 * 24);
+/// This is also what ends the backlog of a webhook that is no longer configured.
+const KEEP_WEBHOOK_MESSAGES: Duration = Duration::from_hours(30 * 24);
 
 /// How much history is kept. Messages that are not final always are.
 #[derive(Clone, Copy, Debug)]
@@ -74,7 +76,9 @@ impl Upkeep {
             self.sweep_cursor = block.map(|block| *skip_index::span(block + 1).start());
         }
         if self.trim_at <= now.uptime {
-            let has_more = ids::forget_timed_out(connection, running_time)? || space::give_back(connection)?;
+            let has_more = ids::forget_timed_out(connection, running_time)?
+                || forget_a_file(connection, now.wall - retention.age)?
+                || space::give_back(connection)?;
             self.trim_at = if has_more { now.uptime } else { now.uptime + TRIM_EVERY };
         }
         Ok(())
@@ -140,6 +144,16 @@ fn sweep_block(
     transaction.commit()
 }
 
+/// Returns whether there was one from before `cutoff`.
+fn forget_a_file(connection: &Connection, cutoff: Timestamp) -> Result<bool> {
+    let mut oldest = connection.prepare_cached("SELECT rowid FROM files WHERE updated < ? LIMIT 1")?;
+    let Some(row) = oldest.query_row([cutoff.0], |row| row.get::<_, i64>(0)).optional()? else {
+        return Ok(false);
+    };
+    connection.execute("DELETE FROM files WHERE rowid = ?", [row])?;
+    Ok(true)
+}
+
 fn forget_idle(
     connection: &Connection,
     retention: Retention,
@@ -151,7 +165,13 @@ fn forget_idle(
     ids::store_running_time(&transaction, running_time)?;
     transaction.execute("DELETE FROM websocket_keys WHERE expires <= ?", [now.0])?;
     super::uptime::forget_old(&transaction, now)?;
-    transaction.execute("DELETE FROM files WHERE updated < ?", [(now - retention.age).0])?;
+    let too_old = [(now - KEEP_WEBHOOK_MESSAGES).0];
+    transaction.execute(
+        "UPDATE webhooks SET dropped = dropped + (SELECT count(*) FROM webhook_messages AS old
+            WHERE old.webhook = webhooks.webhook AND made < ?)",
+        too_old,
+    )?;
+    transaction.execute("DELETE FROM webhook_messages WHERE made < ?", too_old)?;
     transaction.execute("DELETE FROM invites WHERE expires < ?", [idle_since.0])?;
     // A channel that was only ever sent to goes with its messages.
     transaction.execute(

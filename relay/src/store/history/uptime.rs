@@ -62,6 +62,14 @@ pub fn count_online(connection: &Connection, channel: &Channel, mut spans: Vec<O
     update.execute(params![first.time.start.0, counted_until.0, channel]).map(drop)
 }
 
+/// Returns whether the connection that began at `since` was the display's first. If so, counting begins with the next.
+pub fn pass_over_if_first(connection: &Connection, channel: &Channel, since: Timestamp) -> Result<bool> {
+    let mut update = connection.prepare_cached(
+        "UPDATE displays SET first_seen = NULL WHERE channel = ?1 AND coalesce(first_seen >= ?2, true)",
+    )?;
+    Ok(update.execute(params![channel.as_str(), since.0])? > 0)
+}
+
 fn add_time(connection: &Connection, channel: &str, time: Range<Timestamp>) -> Result<()> {
     if time.is_empty() {
         return Ok(());

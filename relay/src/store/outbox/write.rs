@@ -141,7 +141,8 @@ impl MessageWriter<'_> {
         let mut messages = row.messages()?;
         let message = &mut messages[index];
         let is_guess = matches!(message.state(), State::Unconfirmed | State::Expired | State::Cancelled);
-        if message.channel != channel.as_str() || !is_guess {
+        let is_repeat = message.state() == progress.state && message.reason == progress.detail.reason_text();
+        if message.channel != channel.as_str() || !is_guess || is_repeat {
             return Ok(());
         }
         if message.state().is_problem() {
