@@ -1,6 +1,7 @@
 // Finds things in a fleet of 10,000 in 1,000 shops, and checks that the page stays steady meanwhile.
 // `shop-N-1` to `shop-N-10` are in the group `Shop N`. Only shop 12 has ever connected, and three there have left.
 import assert from "node:assert/strict";
+import { totalmem } from "node:os";
 import { column, expect, finish, follow, look, page, see, texts, token, url, visit } from "./browser.mjs";
 
 const cells = () => texts("tbody tr:first-child td");
@@ -57,6 +58,9 @@ for (const [turn, range, first] of [["Next", "101–200", 11], ["Next", "201–3
 
 await search("ZURICH cafe");
 await look("search", () => expect(() => column(1), ["Zürich Café"]));
+await follow("Zürich Café");
+const memory = (totalmem() / 1e9).toLocaleString("en", { maximumFractionDigits: 1 });
+await look("device", () => expect(async () => (await texts('dt:text-is("Memory") + dd'))[0]?.split(" of ")[1], `${memory} GB`));
 await search("0000000000000007");
 await look("search-send", () => expect(() => column(1), ["note 7"]));
 
