@@ -9,7 +9,7 @@ use rusqlite::{Connection, Result};
 use super::control::{Control, ControlChange};
 use super::effects::CommitEffects;
 use super::history::skip_index::{self, BLOCK_MESSAGES};
-use super::history::{Retention, Upkeep, displays, ids, runs};
+use super::history::{Retention, Upkeep, ids, presence, runs};
 use super::log::{v1, v2};
 use super::outbox;
 use super::reader::Reader;
@@ -101,7 +101,7 @@ impl Store {
         let control_changes = control.into_changes();
         runs::note_commit(&transaction, records.at)?;
         outbox::write(&transaction, records, running_time, &mut effects)?;
-        displays::record(&transaction, records, &mut effects)?;
+        presence::record(&transaction, records, &mut effects)?;
         note_outcomes(&transaction, &effects.finished, records.at)?;
         let next_position = records.accepted.last().map_or(self.next_position, |last| last.position + 1);
         let filled_blocks = self.next_position / BLOCK_MESSAGES..next_position / BLOCK_MESSAGES;

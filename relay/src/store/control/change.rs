@@ -3,7 +3,7 @@
 use rusqlite::{Connection, Result, ToSql, params};
 use serde::{Deserialize, Serialize};
 
-use crate::store::history::{displays, runs};
+use crate::store::history::{presence, runs};
 use crate::store::webhooks::{BacklogChange, OccurrenceChange};
 
 /// Part of the format of a cluster's log, so a new variant goes at the end. Times are milliseconds since 1970.
@@ -194,7 +194,7 @@ impl ControlChange {
             Self::Occurrences(change) => change.apply(connection),
             Self::Backlog(change) => change.apply(connection),
             Self::BeginRun => runs::begin(connection),
-            Self::AddDisplays { channels } => displays::add(connection, channels),
+            Self::AddDisplays { channels } => presence::add_displays(connection, channels),
             Self::SetActTime { send, act_at } => {
                 run("INSERT OR IGNORE INTO act_times VALUES (?, ?)", params![send, act_at])
             }

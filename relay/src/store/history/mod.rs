@@ -1,14 +1,15 @@
 //! What has happened: finished messages, sends, and displays' connections. Retention bounds all of it.
 
-pub mod displays;
 pub mod finished;
 pub mod ids;
+pub mod presence;
 pub mod runs;
 pub mod sends;
 pub mod skip_index;
 pub mod uptime;
 
 mod aftermath;
+mod displays;
 mod found;
 mod retention;
 mod search;
