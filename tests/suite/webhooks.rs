@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::outside::python;
 
 const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
+const SOON_AND_ONLY_PROBLEMS: &str = "events = ['problem']\noffline_after = '1s'";
 const WATCHING: &str = "watching the fleet";
 
 /// A web server that takes every message, and remembers them all.
@@ -177,7 +178,7 @@ fn a_failure_is_a_problem_and_in_slacks_format_a_name_stays_text() {
     let sandbox = Sandbox::default();
     let mut receiver = Receiver::start(&sandbox);
     let flags =
-        receiver.configure(&sandbox, &[("json", "offline_after = '2s'"), ("chat", "format = 'slack'")]);
+        receiver.configure(&sandbox, &[("json", SOON_AND_ONLY_PROBLEMS), ("chat", "format = 'slack'")]);
     let relay = Relay::alone(&sandbox, &flags);
     relay.process.wait_for(WATCHING);
     let cli = Cli::init(&sandbox, &relay);
@@ -203,7 +204,7 @@ fn a_failure_is_a_problem_and_in_slacks_format_a_name_stays_text() {
 fn a_disk_that_is_nearly_full_is_a_problem() {
     let sandbox = Sandbox::default();
     let mut receiver = Receiver::start(&sandbox);
-    let [flag, file] = receiver.configure(&sandbox, &[("hook", "offline_after = '1s'")]);
+    let [flag, file] = receiver.configure(&sandbox, &[("hook", SOON_AND_ONLY_PROBLEMS)]);
     let relay = Relay::start(&sandbox, &[flag, file, "--heartbeat", "1s"]);
     let cli = Cli::init(&sandbox, &relay);
     let agent = Agent::join(&cli, "lobby", "[collect]\nstore = 'http://localhost:1/'\nlibrary = 'disk'");
@@ -226,7 +227,7 @@ fn a_disk_that_is_nearly_full_is_a_problem() {
 
     disk.fill();
     let problem = "its disk is nearly full, with 0 MB free";
-    let told = receiver.wait_for(1, "hook").into_iter().find(|message| message["type"] == "problem").unwrap();
+    let told = receiver.wait_for(1, "hook").remove(0);
     assert_eq!(told["data"]["displays"][0]["reason"], problem);
     assert_eq!(shown()["problems"], json!([problem]));
     assert_eq!(
