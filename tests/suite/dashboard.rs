@@ -138,6 +138,30 @@ fn the_figures_on_the_page_are_what_happened() {
     assert_eq!(browser.exit_status(), Some(0));
 }
 
+#[test]
+#[ignore = "needs Node and Chromium"]
+fn the_page_allows_for_overlapping_sends_and_for_a_set_time() {
+    let sandbox = Sandbox::default();
+    let relay = Relay::start(&sandbox, &["--pace", "0.01"]);
+    let cli = Cli::init(&sandbox, &relay);
+    let agents = ["blinks", "dies"].map(|name| Agent::join(&cli, name, "commands.reboot = ['true']"));
+    let running = agents.each_ref().map(Agent::start);
+    cli.run("send command reboot --all --at +11m").ok();
+    until("both have it", || relay.api("messages?state=received")["items"].get(1).map(drop));
+    drop(running);
+    relay.wait_until_offline(&agents[0].channel());
+    let _back = agents[0].start();
+
+    let _player = connect(&relay, "paced");
+    for (count, ttl) in [(60, 4000), (90, 1_000_000)] {
+        post_all(
+            &relay,
+            vec![json!({"channel": "paced", "key": "", "message": "m", "qos": 5, "ttl": ttl}); count],
+        );
+    }
+    assert_eq!(browse(&sandbox, &relay, "forecasts.mjs").exit_status(), Some(0));
+}
+
 /// 10,000 displays in 1,000 groups. Returns the seven of shop 12 that stay online.
 fn open_shops(cli: &Cli<'_>, relay: &Relay) -> Vec<Player> {
     let mut table = String::from("name,channel,kind,groups\n");
