@@ -28,6 +28,17 @@ impl<T> Responder<T> {
         (Self(sender), async { receiver.await.unwrap_or(Err(AttemptError::Lost)) })
     }
 
+    /// Passes on what was read, or else responds with why it could not be.
+    pub fn unless_refused<Found>(self, read: Result<Found, Refusal>) -> Option<(Self, Found)> {
+        match read {
+            Ok(found) => Some((self, found)),
+            Err(refusal) => {
+                self.respond(Err(refusal));
+                None
+            }
+        }
+    }
+
     pub fn respond(self, reply: Result<T, Refusal>) {
         self.end(reply.map_err(AttemptError::Refused));
     }

@@ -12,7 +12,7 @@ use crate::config::WebhookEvent;
 use crate::shard::request::{Request, Shards};
 use crate::shard::responder::Responder;
 use crate::shard::state::Shard;
-use crate::shard::watch::{Watch, WatchedDisplay};
+use crate::shard::watch::Watch;
 use crate::store::webhooks::{Condition, OccurrenceChange};
 use crate::store::{Cost, ListedDisplay, Reader, damage};
 
@@ -156,7 +156,7 @@ impl Scan<'_> {
         reason: Option<String>,
     ) -> rusqlite::Result<()> {
         let known = self.unwell.get(channel).cloned();
-        let display = WatchedDisplay::read(self.reader, channel.parse().map_err(damage)?, known)?;
+        let display = self.reader.summary_of(channel.parse().map_err(damage)?, known)?;
         if watch.covers(&display, self.now) {
             let webhook = watch.webhook.0;
             let change = OccurrenceChange::Begin {

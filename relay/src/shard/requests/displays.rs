@@ -137,7 +137,7 @@ impl ListDisplays {
 
         let selection = selection.try_map(|channel| {
             let known = online.get(channel.as_str()).copied().cloned();
-            summarise(reader, channel.parse().map_err(damage)?, known)
+            reader.summary_of(channel.parse().map_err(damage)?, known)
         })?;
         Ok(ListedDisplays { selection, unknown: unknown.iter().map(ToString::to_string).collect() })
     }
@@ -254,7 +254,7 @@ impl Request for ReadTimeline {
     fn serve(self, shard: &mut Shard, responder: Responder<Self::Reply>, _: Now) -> rusqlite::Result<()> {
         let known = shard.core.connection_of(&self.0);
         shard.query(Cost::Quick, responder, move |reader| {
-            let display = summarise(reader, self.0, known)?;
+            let display = reader.summary_of(self.0, known)?;
             if display.presence.is_none() && !reader.knows_display(&display.channel)? {
                 return Ok(None);
             }
@@ -276,15 +276,4 @@ impl Request for ReadTimeline {
     async fn route(self, shards: &Shards) -> Result<Self::Reply, Refusal> {
         shards.ask(shards.layout().shard_of(self.0.as_str()), self).await
     }
-}
-
-/// `known` is the core's view of the channel.
-fn summarise(
-    reader: Reader<'_>,
-    channel: Channel,
-    known: Option<Presence>,
-) -> rusqlite::Result<DisplaySummary> {
-    let presence = reader.presence(&channel, known)?.map(|presence| Presence { name: None, ..presence });
-    let name = reader.name_of(channel.as_str())?;
-    Ok(DisplaySummary { name, groups: reader.groups_of(channel.as_str())?, channel, presence })
 }

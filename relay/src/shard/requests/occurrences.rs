@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use beckon_proto::admin::DisplaySummary;
 use beckon_proto::api::{Presence, Refusal, Tag};
 use beckon_proto::{Channel, MessageId, Now, SendId, State, Timestamp};
 use foldhash::HashMap;
@@ -14,7 +15,7 @@ use crate::shard::layout::ShardId;
 use crate::shard::request::{Request, Shards};
 use crate::shard::responder::Responder;
 use crate::shard::state::Shard;
-use crate::shard::watch::{Watch, WatchedDisplay};
+use crate::shard::watch::Watch;
 use crate::store::webhooks::{Condition, OccurrenceChange, OccurrenceKind, OutcomeScope, StoredOccurrence};
 use crate::store::{Cost, Reader};
 
@@ -102,12 +103,10 @@ impl Request for ReadOccurrences {
 
     fn serve(self, shard: &mut Shard, responder: Responder<Occurrences>, now: Now) -> rusqlite::Result<()> {
         let after = self.after.first().copied().unwrap_or(0);
-        let stored = match Shard::or_refuse(shard.reader().occurrences(after, self.limit))? {
-            Ok(stored) => stored,
-            Err(refusal) => {
-                responder.respond(Err(refusal));
-                return Ok(());
-            }
+        let Some((responder, stored)) =
+            responder.unless_refused(Shard::or_refuse(shard.reader().occurrences(after, self.limit))?)
+        else {
+            return Ok(());
         };
         let connection = |occurrence: &StoredOccurrence| {
             Some((occurrence.channel.clone(), shard.core.connection_of(&occurrence.channel)?))
@@ -116,11 +115,8 @@ impl Request for ReadOccurrences {
         shard.query(Cost::Quick, responder, move |reader| {
             let mut occurrences = Vec::new();
             for occurrence in &stored {
-                let display = WatchedDisplay::read(
-                    reader,
-                    occurrence.channel.clone(),
-                    online.get(&occurrence.channel).cloned(),
-                )?;
+                let display = reader
+                    .summary_of(occurrence.channel.clone(), online.get(&occurrence.channel).cloned())?;
                 let item = describe(reader, occurrence, &display)?;
                 for watch in &self.watches {
                     for event in events_for(reader, watch, occurrence, &display, now.wall)? {
@@ -159,7 +155,7 @@ fn events_for(
     reader: Reader<'_>,
     watch: &Watch,
     occurrence: &StoredOccurrence,
-    display: &WatchedDisplay,
+    display: &DisplaySummary,
     now: Timestamp,
 ) -> rusqlite::Result<Vec<WebhookEvent>> {
     let mut events = match occurrence.kind {
@@ -187,7 +183,7 @@ fn events_for(
 fn describe(
     reader: Reader<'_>,
     occurrence: &StoredOccurrence,
-    display: &WatchedDisplay,
+    display: &DisplaySummary,
 ) -> rusqlite::Result<OccurrenceItem> {
     let mut item = OccurrenceItem {
         id: hex::encode(&Sha256::digest(display.channel.as_str())[..8]),

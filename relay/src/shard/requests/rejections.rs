@@ -25,12 +25,8 @@ impl Request for RecordRejections {
     fn serve(self, shard: &mut Shard, responder: Responder<Self::Reply>, now: Now) -> rusqlite::Result<()> {
         let ids = self.0.iter().map(|rejection| (Some(rejection.id), &rejection.channel));
         let found = shard.reader().id_statuses(ids, shard.config.retention.ids);
-        let id_statuses = match Shard::or_refuse(found)? {
-            Ok(id_statuses) => id_statuses,
-            Err(refusal) => {
-                responder.respond(Err(refusal));
-                return Ok(());
-            }
+        let Some((responder, id_statuses)) = responder.unless_refused(Shard::or_refuse(found)?) else {
+            return Ok(());
         };
         let mut rejections = Vec::new();
         for (rejection, id_status) in self.0.into_iter().zip(id_statuses) {

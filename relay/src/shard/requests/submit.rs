@@ -49,12 +49,8 @@ impl Request for Submit {
     fn serve(self, shard: &mut Shard, responder: Responder<Self::Reply>, now: Now) -> rusqlite::Result<()> {
         let ids = self.envelopes.iter().map(|envelope| (envelope.id, &envelope.channel));
         let found = shard.reader().id_statuses(ids, shard.config.retention.ids);
-        let id_statuses = match Shard::or_refuse(found)? {
-            Ok(id_statuses) => id_statuses,
-            Err(refusal) => {
-                responder.respond(Err(refusal));
-                return Ok(());
-            }
+        let Some((responder, id_statuses)) = responder.unless_refused(Shard::or_refuse(found)?) else {
+            return Ok(());
         };
         let mut rng = rand::rng();
         let mut act_times = HashMap::default();

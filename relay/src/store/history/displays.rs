@@ -1,5 +1,6 @@
 //! Reading what is on record of displays and their connections.
 
+use beckon_proto::admin::DisplaySummary;
 use beckon_proto::api::{Presence, Tag};
 use beckon_proto::uptime::{Month, Uptime};
 use beckon_proto::{Channel, Name, Timestamp};
@@ -83,6 +84,13 @@ impl Reader<'_> {
             (None, None) => return Ok(None),
         };
         Ok(Some(Presence { name, release, ..presence }))
+    }
+
+    /// `known` is the core's view of the channel.
+    pub fn summary_of(self, channel: Channel, known: Option<Presence>) -> Result<DisplaySummary> {
+        let presence = self.presence(&channel, known)?.map(|presence| Presence { name: None, ..presence });
+        let name = self.name_of(channel.as_str())?;
+        Ok(DisplaySummary { name, groups: self.groups_of(channel.as_str())?, channel, presence })
     }
 
     pub fn visit_displays(self, mut visit: impl FnMut(ListedDisplay<'_>) -> Result<()>) -> Result<()> {
